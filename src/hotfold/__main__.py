@@ -1,0 +1,3 @@
+from hotfold.cli.main import main
+
+main()

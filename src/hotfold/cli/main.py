@@ -1,0 +1,35 @@
+"""The `hotfold` command: gathers the subcommands and turns errors into sentences."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from hotfold.errors import HotfoldError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"hotfold {version('hotfold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make programs faster by reshaping their control flow around what really ran."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="hotfold")
+    except HotfoldError as error:
+        print(f"hotfold: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,53 @@
+"""Reading inputs and writing outputs, so that errors name the file and nothing is left half written."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from hotfold.errors import HotfoldError
+
+StrPath = str | os.PathLike[str]
+
+
+def read_input(path: StrPath, limit_bytes: int) -> bytes:
+    """The contents of a regular file of at most `limit_bytes`."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise HotfoldError(f"{path} is not a regular file; give the path of a file.")
+        if status.st_size > limit_bytes:
+            raise HotfoldError(f"{path} is larger than the limit of {limit_bytes >> 20} MiB.")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise HotfoldError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def check_output(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse, before any long work, an output path that cannot be written or that is one of the inputs."""
+    target = Path(output)
+    if os.path.exists(target):
+        if not target.is_file():
+            raise HotfoldError(f"Cannot write {output}: it is not a regular file; name a file to create.")
+        for source in inputs:
+            if os.path.exists(source) and target.samefile(source):
+                raise HotfoldError(f"The output {output} is the input {source}; choose another output path.")
+    if not os.access(target.absolute().parent, os.W_OK | os.X_OK):
+        raise HotfoldError(f"Cannot write {output}: its folder is missing or not writable.")
+
+
+def write_output(path: StrPath, data: bytes | bytearray, mode: int | None = None) -> None:
+    """Replace `path` by `data` in one step. Without `mode`, the umask decides the permissions."""
+    check_output(path)
+    partial = Path(path).with_name(f".hotfold-{secrets.token_hex(8)}")
+    try:
+        with partial.open("xb") as stream:
+            stream.write(data)
+        if mode is not None:
+            partial.chmod(mode)
+        partial.replace(path)
+    except OSError as error:
+        raise HotfoldError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        partial.unlink(missing_ok=True)
