@@ -1,0 +1,100 @@
+"""Edits that the C API has no single call for."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+from hotfold.ir.capi import Block, Bool, CApi, Handle, Metadata, Pointer, Type, Unsigned, Value, handle_array, to_bytes
+from hotfold.ir.core import llvm
+from hotfold.ir.module import Module
+from hotfold.ir.values import incoming, name_of, phis, set_name
+
+NO_LOCATION = Metadata(0)
+
+
+class _Edits(CApi):
+    CanValueUseFastMathFlags: Callable[[Value], Bool]
+    GetFastMathFlags: Callable[[Value], Unsigned]
+    SetFastMathFlags: Callable[[Value, Unsigned], None]
+    InstructionGetAllMetadataOtherThanDebugLoc: Callable[[Value, Pointer], Handle]
+    ValueMetadataEntriesGetKind: Callable[[Handle, Unsigned], Unsigned]
+    DisposeValueMetadataEntries: Callable[[Handle], None]
+
+
+_api = _Edits()
+
+
+def position_before(module: Module, instruction: Value, location: Metadata = NO_LOCATION) -> None:
+    """Build before `instruction`, after its debug records. New instructions get `location`."""
+    llvm.PositionBuilderBefore(module.builder, instruction)
+    llvm.SetCurrentDebugLocation2(module.builder, location)
+
+
+def position_at_end(module: Module, block: Block, location: Metadata = NO_LOCATION) -> None:
+    llvm.PositionBuilderAtEnd(module.builder, block)
+    llvm.SetCurrentDebugLocation2(module.builder, location)
+
+
+def build_call(module: Module, function: Value, arguments: Sequence[Value], name: str = "") -> Value:
+    signature = llvm.GlobalGetValueType(function)
+    return llvm.BuildCall2(module.builder, signature, function, handle_array(arguments), len(arguments), to_bytes(name))
+
+
+def insert_phi(
+    module: Module, before: Value, type_: Type, inputs: Sequence[tuple[Value, Block]], name: str = ""
+) -> Value:
+    """A new phi, with no location, before a phi or the first other instruction of a block."""
+    llvm.PositionBuilderBeforeInstrAndDbgRecords(module.builder, before)
+    llvm.SetCurrentDebugLocation2(module.builder, NO_LOCATION)
+    phi = llvm.BuildPhi(module.builder, type_, to_bytes(name))
+    add_incoming(phi, inputs)
+    return phi
+
+
+def add_incoming(phi: Value, inputs: Sequence[tuple[Value, Block]]) -> None:
+    input_values = handle_array([value for value, _ in inputs])
+    llvm.AddIncoming(phi, input_values, handle_array([block for _, block in inputs]), len(inputs))
+
+
+def rebuild_phi(module: Module, phi: Value, inputs: Sequence[tuple[Value, Block]]) -> Value:
+    """Replace a phi by one with other inputs, since its incoming blocks cannot be changed. The old handle dies."""
+    new = insert_phi(module, phi, llvm.TypeOf(phi), inputs)
+    llvm.InstructionSetDebugLoc(new, llvm.InstructionGetDebugLoc(phi))
+    if _api.CanValueUseFastMathFlags(phi):
+        _api.SetFastMathFlags(new, _api.GetFastMathFlags(phi))
+    count = ctypes.c_size_t()
+    entries = _api.InstructionGetAllMetadataOtherThanDebugLoc(phi, ctypes.byref(count))
+    for index in range(count.value):
+        kind = _api.ValueMetadataEntriesGetKind(entries, index)
+        llvm.SetMetadata(new, kind, llvm.GetMetadata(phi, kind))
+    _api.DisposeValueMetadataEntries(entries)
+    name = name_of(phi)
+    llvm.ReplaceAllUsesWith(phi, new)
+    llvm.InstructionEraseFromParent(phi)
+    set_name(new, name)
+    return new
+
+
+def new_block_after(module: Module, previous: Block, name: str) -> Block:
+    block = llvm.AppendBasicBlockInContext(module.context, llvm.GetBasicBlockParent(previous), to_bytes(name))
+    llvm.MoveBasicBlockAfter(block, previous)
+    return block
+
+
+def split_edge(module: Module, source: Block, target: Block, name: str) -> Block:
+    """Route every edge from `source` to `target` through one new block, laid out after `source`.
+
+    The phis of `target` are rebuilt, so their handles die.
+    """
+    terminator = llvm.GetBasicBlockTerminator(source)
+    middle = new_block_after(module, source, name)
+    position_at_end(module, middle, llvm.InstructionGetDebugLoc(terminator))
+    llvm.BuildBr(module.builder, target)
+    for index in range(llvm.GetNumSuccessors(terminator)):
+        if llvm.GetSuccessor(terminator, index) == target:
+            llvm.SetSuccessor(terminator, index, middle)
+    for phi in phis(target):
+        inputs = incoming(phi)
+        first = [block for _, block in inputs].index(source)
+        others = [(value, block) for value, block in inputs if block != source]
+        rebuild_phi(module, phi, [*others[:first], (inputs[first][0], middle), *others[first:]])
+    return middle
