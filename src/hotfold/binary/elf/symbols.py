@@ -1,0 +1,52 @@
+"""Function symbols: reading them, and extending a symbol table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold.binary.elf import format as elf
+from hotfold.binary.elf.reader import ElfFile
+
+
+class Symbol(NamedTuple):
+    name: str
+    address: int
+    size: int
+
+
+def function_symbols(file: ElfFile) -> list[Symbol]:
+    """Defined functions from both tables. Of several names for one address, the one to show comes first."""
+    found: list[tuple[int, bool, Symbol]] = []
+    for table_type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
+        symbols, names = file.symbol_table(table_type)
+        functions = symbols[np.isin(symbols["info"] & 15, (elf.STT_FUNC, elf.STT_GNU_IFUNC)) & (symbols["shndx"] != 0)]
+        for name_offset, info, _, _, address, size in functions.tolist():
+            found.append((address, info >> 4 == 0, Symbol(elf.c_string(names, name_offset), address, size)))
+    found.sort(key=lambda entry: (entry[0], entry[1], len(entry[2].name), entry[2].name))
+    return [symbol for _, _, symbol in found]
+
+
+def symbol_addresses(file: ElfFile) -> NDArray[np.int64]:
+    """Every address that a symbol of any kind names."""
+    symbols = np.concatenate([file.symbol_table(elf.SHT_SYMTAB)[0], file.symbol_table(elf.SHT_DYNSYM)[0]])
+    named = (symbols["shndx"] != 0) & (symbols["shndx"] < elf.SHN_LORESERVE) & (symbols["info"] & 15 != elf.STT_TLS)
+    return np.unique(symbols["value"][named].astype(np.int64))
+
+
+def with_local_functions(
+    table: NDArray[Any], names: bytes, added: Sequence[tuple[Symbol, int]]
+) -> tuple[NDArray[Any], bytes]:
+    """The table and its strings, with local symbols added: each with the index of its section."""
+    if not len(table):
+        table, names = np.zeros(1, elf.SYMBOL), b"\0"
+    strings = bytearray(names)
+    # A local symbol belongs to the last file named before it.
+    rows = [(len(strings), elf.STT_FILE, 0, elf.SHN_ABS, 0, 0)]
+    strings += b"hotfold\0"
+    for symbol, section_index in added:
+        rows.append((len(strings), elf.STT_FUNC, 0, section_index, symbol.address, symbol.size))
+        strings += elf.string_bytes(symbol.name)
+    is_local = table["info"] >> 4 == 0
+    return np.concatenate([table[is_local], np.array(rows, elf.SYMBOL), table[~is_local]]), bytes(strings)

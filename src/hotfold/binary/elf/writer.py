@@ -1,0 +1,279 @@
+"""Write a copy of an ELF file with new segments above its image.
+
+Every new byte is covered by a section header, and the headers are in address order: `strip` drops what no section
+covers, and `patchelf` takes the first headers for the sections that follow the program headers.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold.binary.elf import format as elf
+from hotfold.binary.elf.format import Header, Section, Segment, align_up
+from hotfold.binary.elf.headroom import plan_headroom
+from hotfold.binary.elf.reader import MAX_ADDRESS, ElfFile
+from hotfold.binary.elf.symbols import Symbol, with_local_functions
+from hotfold.errors import HotfoldError
+
+OLD_SECTION_PREFIX = ".hotfold.old"
+_DEBUG_PREFIXES = (".debug", ".zdebug", ".gdb_index", ".gnu_debuglink", ".gnu_debugaltlink", ".stab")
+
+
+def describes_old_code(section: Section) -> bool:
+    """Debug data and kept relocations say nothing of moved code, and would mislead the tools that read them."""
+    return not section.is_loaded and (
+        section.name.startswith(_DEBUG_PREFIXES) or section.type in (elf.SHT_RELA, elf.SHT_REL)
+    )
+
+
+@dataclass
+class _NewSegment:
+    flags: int
+    align: int
+    sections: list[Section]
+
+
+class ElfWriter:
+    """Place sections in address order with `start_segment` and `place`, `fill` them, and then `finish`."""
+
+    def __init__(self, file: ElfFile, segment_count: int) -> None:
+        self._file = file
+        self._segments = [replace(segment) for segment in file.segments]
+        if not file.segment(elf.PT_GNU_EH_FRAME):
+            self._segments.append(Segment(elf.PT_GNU_EH_FRAME, elf.PF_R, 0, 0, 0, 0, 0, 4))
+        self._headroom = plan_headroom(file, len(self._segments) + segment_count)
+        self._image = bytearray(file.data[: max(load.offset + load.file_size for load in file.loads)])
+        self._copies = {section: replace(section) for section in file.sections if not describes_old_code(section)}
+        self._new_segments: list[_NewSegment] = []
+        self._unloaded: list[Section] = []
+        self._contents: dict[Section, bytes] = {}
+        self._next_address = file.image_end
+        self.entry = file.header.entry
+        self.symbols: list[tuple[Symbol, Section]] = []
+        self.exported_at: dict[int, int] = {}
+        """Old addresses of functions, to the addresses that their dynamic symbols now give."""
+
+    def patch(self, address: int, data: bytes) -> None:
+        offset = self._file.file_offset(address, len(data))
+        assert offset is not None
+        self._image[offset : offset + len(data)] = data
+
+    def start_segment(self, flags: int, align: int = elf.PAGE_BYTES) -> None:
+        self._next_address = align_up(self._next_address, align)
+        self._new_segments.append(_NewSegment(flags, align, []))
+
+    def place(self, name: str, size: int, align: int, section_type: int = elf.SHT_PROGBITS) -> Section:
+        """Add a section to the current segment. An old section of that name is renamed."""
+        for copy in self._copies.values():
+            if copy.name == name:
+                copy.name, copy.type = OLD_SECTION_PREFIX + name, elf.SHT_PROGBITS
+        segment_flags = self._new_segments[-1].flags
+        flags = elf.SHF_ALLOC
+        flags |= elf.SHF_EXECINSTR if segment_flags & elf.PF_X else 0
+        flags |= elf.SHF_WRITE if segment_flags & elf.PF_W else 0
+        return self._append(Section(0, section_type, flags, 0, 0, size, align=align, name=name))
+
+    def place_evicted(self) -> None:
+        """Add the tables that made way for the program headers to the current segment."""
+        for section in self._headroom.evicted:
+            self._append(self._copies[section])
+
+    def fill(self, section: Section, data: bytes) -> None:
+        assert len(data) == section.size
+        self._contents[section] = data
+
+    def set_unloaded(self, name: str, data: bytes, section_type: int = elf.SHT_PROGBITS) -> Section:
+        """Add a section that is not loaded, or give an old one new contents."""
+        old = (copy for copy in self._copies.values() if copy.name == name and not copy.is_loaded)
+        section = next(old, None)
+        if section is None:
+            section = Section(0, section_type, 0, 0, 0, 0, name=name)
+            self._unloaded.append(section)
+        section.size = len(data)
+        self.fill(section, data)
+        return section
+
+    def finish(self) -> bytes:
+        for section, address in self._headroom.slid.items():
+            self._copies[section].address = address
+        self._keep_old_header()
+        symbol_table = self.set_unloaded(".symtab", b"", elf.SHT_SYMTAB)
+        symbol_names = self.set_unloaded(".strtab", b"", elf.SHT_STRTAB)
+        section_names = self.set_unloaded(".shstrtab", b"", elf.SHT_STRTAB)
+        sections = self._ordered_sections()
+        index_of = {section: index for index, section in enumerate(sections)}
+        renumbered = self._renumber(index_of)
+        self._write_symbols(symbol_table, index_of, renumbered)
+        symbol_table.link = index_of[symbol_names]
+        self._write_section_names(sections)
+        self._move_displaced()
+        output = self._lay_out_file(sections)
+        self._write_headers(output, sections, index_of[section_names])
+        self._write_build_id(output)
+        return bytes(output)
+
+    def _append(self, section: Section) -> Section:
+        section.address = align_up(self._next_address, section.align)
+        self._next_address = section.end
+        if section.end >= MAX_ADDRESS:
+            raise HotfoldError(f"{self._file.path} leaves no room for new code below 2 GiB.")
+        self._new_segments[-1].sections.append(section)
+        return section
+
+    def _keep_old_header(self) -> None:
+        """With a page prepended, the old header stays loaded, since the program may refer to it (`__ehdr_start`)."""
+        if self._headroom.prepended_bytes:
+            size = Header.LAYOUT.size + len(self._file.segments) * Segment.LAYOUT.size
+            address, name = self._file.loads[0].address, OLD_SECTION_PREFIX + ".header"
+            section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, 0, size, name=name)
+            self._copies[section] = section
+
+    def _ordered_sections(self) -> list[Section]:
+        null, *old = self._copies.values()
+        new = [section for segment in self._new_segments for section in segment.sections]
+        staying = [section for section in old if section.is_loaded and section not in new]
+        # Thread-local zeroes take no room, so their address says nothing of their place.
+        staying.sort(key=lambda section: section.offset if section.file_size else 1 << 62)
+        for position, section in enumerate(old):
+            if section in staying and not section.file_size and position and old[position - 1] in staying:
+                staying.remove(section)
+                staying.insert(staying.index(old[position - 1]) + 1, section)
+        return [null, *staying, *new, *(section for section in old if not section.is_loaded), *self._unloaded]
+
+    def _renumber(self, index_of: dict[Section, int]) -> NDArray[np.uint16]:
+        """Update the links between sections. Returns the new index for each old one."""
+        renumbered = np.arange(1 << 16, dtype=np.uint16)
+        for index, section in enumerate(self._file.sections):
+            renumbered[index] = index_of[self._copies[section]] if section in self._copies else elf.SHN_ABS
+        for copy in self._copies.values():
+            copy.link = int(renumbered[copy.link]) % elf.SHN_ABS
+            if copy.type == elf.SHT_RELA or copy.flags & elf.SHF_INFO_LINK:
+                copy.info = int(renumbered[copy.info & 0xFFFF]) % elf.SHN_ABS
+        return renumbered
+
+    def _carried_over(self, table_type: int, renumbered: NDArray[np.uint16]) -> tuple[NDArray[Any], bytes]:
+        old, names = self._file.symbol_table(table_type)
+        table = old.copy()
+        table["shndx"] = renumbered[old["shndx"]]
+        for section in (*self._headroom.slid, *self._headroom.evicted):
+            inside = (old["shndx"] == self._file.sections.index(section)) & (old["value"] >= section.address)
+            table["value"][inside] += np.uint64(self._copies[section].address - section.address)
+        return table, names
+
+    def _write_symbols(self, section: Section, index_of: dict[Section, int], renumbered: NDArray[np.uint16]) -> None:
+        added = [(symbol, index_of[home]) for symbol, home in self.symbols]
+        table, names = with_local_functions(*self._carried_over(elf.SHT_SYMTAB, renumbered), added)
+        self.set_unloaded(".symtab", table.tobytes())
+        self.set_unloaded(".strtab", names)
+        section.info, section.align = int((table["info"] >> 4 == 0).sum()), 8
+        section.entry_size = elf.SYMBOL.itemsize
+        exported, _ = self._carried_over(elf.SHT_DYNSYM, renumbered)
+        copies = {symbol.address: (symbol.size, index) for symbol, index in added}
+        for position in np.flatnonzero(np.isin(exported["value"], list(self.exported_at)) & (exported["shndx"] != 0)):
+            address = self.exported_at[int(exported["value"][position])]
+            exported["value"][position] = address
+            exported["size"][position], exported["shndx"][position] = copies[address]
+        for old in self._file.sections:
+            if old.type == elf.SHT_DYNSYM and old.is_loaded and len(exported):
+                self.patch(old.address, exported.tobytes())
+                break
+
+    def _write_section_names(self, sections: list[Section]) -> None:
+        names = bytearray()
+        for section in sections:
+            section.name_offset = len(names)
+            names += elf.string_bytes(section.name)
+        self.set_unloaded(".shstrtab", bytes(names))
+
+    def _move_displaced(self) -> None:
+        """Carry the sections that made way for the program headers, and all that points at them."""
+        displaced = [*self._headroom.slid, *self._headroom.evicted]
+        for section in displaced:
+            span = slice(section.offset, section.offset + section.size)
+            self._contents[self._copies[section]] = bytes(self._image[span])
+            self._image[span] = bytes(section.size)
+        shifts = {section.address: self._copies[section].address - section.address for section in displaced}
+        for offset, tag, value in self._file.dynamic_entries():
+            if tag in elf.TABLE_TAGS and value in shifts:
+                elf.DYNAMIC.pack_into(self._image, offset, tag, value + shifts[value])
+        for segment in self._segments:
+            if segment.type in (elf.PT_NOTE, elf.PT_INTERP, elf.PT_GNU_PROPERTY) and segment.address in shifts:
+                shift = shifts[segment.address]
+                segment.offset += shift
+                segment.address = segment.physical_address = segment.address + shift
+        for section, address in self._headroom.slid.items():
+            copy = self._copies[section]
+            copy.offset += address - section.address
+            self.patch(address, self._contents[copy])
+
+    def _lay_out_file(self, sections: list[Section]) -> bytearray:
+        prepended = self._headroom.prepended_bytes
+        output = bytearray(prepended) + self._image
+        for old, copy in self._copies.items():
+            if not copy.is_loaded and copy not in self._contents:
+                self._contents[copy] = self._file.contents(old)
+        records: list[Section | Segment] = [*sections[1:], *self._segments]
+        for record in records:
+            record.offset += prepended
+        loads = [self._append_segment(output, segment) for segment in self._new_segments]
+        last_load = max(index for index, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
+        self._segments[last_load + 1 : last_load + 1] = loads
+        for section in sections[1:]:
+            if not section.is_loaded:
+                output += bytes(-len(output) % min(max(section.align, 1), elf.PAGE_BYTES))
+                section.offset = len(output)
+                output += self._contents[section]
+        return output
+
+    def _append_segment(self, output: bytearray, segment: _NewSegment) -> Segment:
+        address = segment.sections[0].address
+        output += bytes((address - len(output)) % segment.align)
+        offset = len(output)
+        for section in segment.sections:
+            section.offset = offset + section.address - address
+            if section.file_size:
+                output += bytes(section.offset - len(output)) + self._contents[section]
+        file_size, memory_size = len(output) - offset, segment.sections[-1].end - address
+        return Segment(elf.PT_LOAD, segment.flags, offset, address, address, file_size, memory_size, segment.align)
+
+    def _write_headers(self, output: bytearray, sections: list[Section], names_index: int) -> None:
+        prepended = self._headroom.prepended_bytes
+        first = next(segment for segment in self._segments if segment.type == elf.PT_LOAD)
+        if prepended:
+            first.offset, first.align = 0, elf.PAGE_BYTES
+            first.address = first.physical_address = first.address - prepended
+            first.file_size += prepended
+            first.memory_size += prepended
+        index = next(section for section in sections if section.name == ".eh_frame_hdr")
+        for segment in self._segments:
+            if segment.type == elf.PT_PHDR:
+                _cover(segment, Header.LAYOUT.size, first.address + Header.LAYOUT.size)
+                segment.file_size = segment.memory_size = len(self._segments) * Segment.LAYOUT.size
+            elif segment.type == elf.PT_GNU_EH_FRAME:
+                _cover(segment, index.offset, index.address)
+                segment.file_size = segment.memory_size = index.size
+            elif segment.type == elf.PT_GNU_STACK:
+                segment.offset = 0
+            elif segment.type == elf.PT_LOAD and prepended:
+                segment.align = elf.PAGE_BYTES
+        output += bytes(-len(output) % 8)
+        header = replace(self._file.header, entry=self.entry, phnum=len(self._segments), shoff=len(output))
+        header.shnum, header.shstrndx = len(sections), names_index
+        output += b"".join(section.pack() for section in sections)
+        headers = header.pack() + b"".join(segment.pack() for segment in self._segments)
+        output[: len(headers)] = headers
+
+    def _write_build_id(self, output: bytearray) -> None:
+        """Debuggers and profilers cache by build ID, so the copy needs its own."""
+        if note := self._file.build_id:
+            home = next(old for old in self._file.sections if old.offset <= note.offset < old.offset + old.file_size)
+            offset = self._copies[home].offset + note.offset - home.offset
+            output[offset : offset + note.size] = hashlib.shake_128(hashlib.sha256(output).digest()).digest(note.size)
+
+
+def _cover(segment: Segment, offset: int, address: int) -> None:
+    segment.offset = offset
+    segment.address = segment.physical_address = address

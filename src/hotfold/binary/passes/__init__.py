@@ -1,0 +1,1 @@
+"""Transformations of one function at a time. `pipeline` gives their order."""

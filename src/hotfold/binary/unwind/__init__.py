@@ -1,0 +1,1 @@
+"""Reading and writing unwind and exception tables."""

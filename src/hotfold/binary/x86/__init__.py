@@ -1,0 +1,1 @@
+"""All that is particular to x86-64 instructions."""
