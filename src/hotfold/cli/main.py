@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from hotfold.cli import ir
 from hotfold.errors import HotfoldError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(ir.ir)
 
 
 def _print_version(asked: bool) -> None:

@@ -61,6 +61,7 @@ class _Core(CApi):
     IsAInlineAsm: Callable[[Value], Value]
     IsAPHINode: Callable[[Value], Value]
     IsACallInst: Callable[[Value], Value]
+    IsAInvokeInst: Callable[[Value], Value]
     GetNumOperands: Callable[[Value], Int]
     GetOperand: Callable[[Value, Unsigned], Value]
     SetOperand: Callable[[Value, Unsigned, Value], None]

@@ -130,6 +130,10 @@ class Module:
                 return f"in function {name_of(function)}: {problem}"
         return problem
 
+    def verify_after(self, step: str) -> None:
+        if problem := self.find_problem():
+            raise HotfoldError(f"{step} made invalid IR of {self.name} ({problem}); please report this bug in hotfold.")
+
     def text(self) -> str:
         return take_message(_api.PrintModuleToString(self.handle))
 

@@ -8,6 +8,7 @@ from hotfold.ir.core import llvm
 from hotfold.ir.enums import Opcode, TailKind
 
 NO_VALUE = Value(0)
+_PADS = (Opcode.LANDINGPAD, Opcode.CATCHPAD, Opcode.CLEANUPPAD, Opcode.CATCHSWITCH)
 
 
 def take_message(message: int) -> str:
@@ -80,6 +81,10 @@ def first_non_phi(block: Block) -> Value:
     while llvm.IsAPHINode(instruction):
         instruction = llvm.GetNextInstruction(instruction)
     return instruction
+
+
+def is_exception_pad(block: Block) -> bool:
+    return llvm.GetInstructionOpcode(first_non_phi(block)) in _PADS
 
 
 def incoming(phi: Value) -> list[tuple[Value, Block]]:

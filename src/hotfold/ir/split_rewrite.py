@@ -1,0 +1,84 @@
+"""Moving the top of a join block, down to a call, onto each of its two incoming edges."""
+
+from hotfold.ir.attributes import add_attribute, parameter, remove_attribute
+from hotfold.ir.capi import Block, Value, to_bytes
+from hotfold.ir.core import llvm
+from hotfold.ir.debug_records import copy_records, drop_records
+from hotfold.ir.edit import insert_phi, position_before, split_edge
+from hotfold.ir.module import Module
+from hotfold.ir.split_triggers import Fact
+from hotfold.ir.values import (
+    block_name,
+    call_arguments,
+    first_non_phi,
+    incoming,
+    is_musttail,
+    name_of,
+    operands,
+    phis,
+)
+
+
+def split_call(module: Module, call: Value, sources: list[Block], facts: list[list[Fact]]) -> list[Block]:
+    """Returns the new block of each source. The call and what stood above it die; after `musttail`, so does the join."""
+    join = llvm.GetInstructionParent(call)
+    ends_function = is_musttail(call)
+    last = llvm.GetBasicBlockTerminator(join) if ends_function else call
+    moved = [first_non_phi(join)]
+    while moved[-1] != last:
+        moved.append(llvm.GetNextInstruction(moved[-1]))
+
+    middles = [split_edge(module, source, join, f"{block_name(source)}.split") for source in sources]
+    copies = [_copy_into(module, middle, join, moved) for middle in middles]
+    for copy_of, edge_facts in zip(copies, facts, strict=True):
+        _sharpen(copy_of[call], call_arguments(call), edge_facts)
+
+    if ends_function:
+        for middle in middles:
+            llvm.InstructionEraseFromParent(llvm.GetBasicBlockTerminator(middle))
+        llvm.DeleteBasicBlock(join)
+        return middles
+
+    old_phis = phis(join)
+    for original in reversed(moved):
+        if llvm.GetFirstUse(original):
+            inputs = [(copy_of[original], middle) for copy_of, middle in zip(copies, middles, strict=True)]
+            name = "phi.call" if original == call else ""
+            merged = insert_phi(module, llvm.GetFirstInstruction(join), llvm.TypeOf(original), inputs, name)
+            llvm.InstructionSetDebugLoc(merged, llvm.InstructionGetDebugLoc(original))
+            llvm.ReplaceAllUsesWith(original, merged)
+        drop_records(original)
+        llvm.InstructionEraseFromParent(original)
+    for phi in reversed(old_phis):
+        if not llvm.GetFirstUse(phi):
+            llvm.InstructionEraseFromParent(phi)
+    return middles
+
+
+def _copy_into(module: Module, middle: Block, join: Block, moved: list[Value]) -> dict[Value, Value]:
+    """Returns what each phi and moved instruction of the join stands for in `middle`."""
+    copy_of = {phi: value for phi in phis(join) for value, block in incoming(phi) if block == middle}
+    position_before(module, llvm.GetBasicBlockTerminator(middle))
+    for original in moved:
+        copy = llvm.InstructionClone(original)
+        llvm.InsertIntoBuilderWithName(module.builder, copy, to_bytes(name_of(original)))
+        for index, operand in enumerate(operands(copy)):
+            if operand in copy_of:
+                llvm.SetOperand(copy, index, copy_of[operand])
+        copy_records(original, copy, copy_of)
+        copy_of[original] = copy
+    return copy_of
+
+
+def _sharpen(copy: Value, original_arguments: list[Value], facts: list[Fact]) -> None:
+    for number, argument in enumerate(call_arguments(copy)):
+        for fact in facts:
+            if fact.value != argument:
+                continue
+            if fact.gives_nonnull:
+                add_attribute(copy, "nonnull", parameter(number))
+            elif fact.gives_constant:
+                if argument == original_arguments[number]:  # One that was a phi keeps the value of its edge.
+                    remove_attribute(copy, "nonnull", parameter(number))
+                    llvm.SetOperand(copy, number, fact.constant)
+                break
