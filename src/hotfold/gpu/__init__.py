@@ -1,0 +1,1 @@
+"""GPU control flow."""

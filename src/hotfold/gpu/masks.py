@@ -1,0 +1,60 @@
+"""The five intrinsics that save and restore a wave's execution mask."""
+
+import re
+from enum import Enum
+
+from hotfold.gpu.sources import callee_name
+from hotfold.ir import values
+from hotfold.ir.capi import Type, Value
+from hotfold.ir.core import llvm
+from hotfold.ir.enums import Opcode
+from hotfold.ir.module import Module
+
+
+class MaskOp(Enum):
+    IF = "if"
+    ELSE = "else"
+    IF_BREAK = "if.break"
+    LOOP = "loop"
+    END_CF = "end.cf"
+
+
+_NAME = re.compile(r"llvm\.amdgcn\.(if|else|if\.break|loop|end\.cf)(\.i\d+)+")
+
+
+def declare(module: Module, operation: MaskOp, mask: Type) -> Value:
+    suffix = f".i{llvm.GetIntTypeWidth(mask)}"
+    pair = module.struct_type([module.i1, mask])
+    result, parameters = {
+        MaskOp.IF: (pair, [module.i1]),
+        MaskOp.ELSE: (pair, [mask]),
+        MaskOp.IF_BREAK: (mask, [module.i1, mask]),
+        MaskOp.LOOP: (module.i1, [mask]),
+        MaskOp.END_CF: (module.void, [mask]),
+    }[operation]
+    name = f"llvm.amdgcn.{operation.value}{suffix * (2 if operation is MaskOp.ELSE else 1)}"
+    return module.declare(name, result, parameters)
+
+
+def operation_named(name: str) -> MaskOp | None:
+    match = _NAME.fullmatch(name)
+    return MaskOp(match[1]) if match else None
+
+
+def operation_of(instruction: Value) -> MaskOp | None:
+    return operation_named(callee_name(instruction))
+
+
+def annotated_functions(module: Module) -> set[Value]:
+    """The functions that call any of the five."""
+    intrinsics = [function for function in module.functions() if operation_named(values.name_of(function))]
+    calls = [call for intrinsic in intrinsics for call in values.users(intrinsic)]
+    return {llvm.GetBasicBlockParent(llvm.GetInstructionParent(call)) for call in calls}
+
+
+def controlling_call(branch: Value) -> Value:
+    """The `if`, `else` or `loop` that a conditional branch follows, or the null handle."""
+    condition = llvm.GetCondition(branch)
+    if llvm.GetInstructionOpcode(condition) == Opcode.EXTRACTVALUE:
+        condition = llvm.GetOperand(condition, 0)
+    return condition if operation_of(condition) else values.NO_VALUE

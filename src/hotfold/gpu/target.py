@@ -1,0 +1,69 @@
+"""What a function's attributes say about the waves that will run it."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from hotfold.errors import HotfoldError
+from hotfold.gpu.metadata import function_metadata
+from hotfold.ir.attributes import string_attribute
+from hotfold.ir.capi import Value
+from hotfold.ir.core import llvm
+from hotfold.ir.module import Module
+
+_KERNEL_CONVENTIONS = (76, 91)  # spir_kernel, amdgpu_kernel
+
+
+class AddressSpace(IntEnum):
+    FLAT = 0
+    GLOBAL = 1
+    LOCAL = 3
+    CONSTANT = 4
+    PRIVATE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class WaveShape:
+    lanes: int
+    required_group: tuple[int, ...] | None  # The x, y and z of `reqd_work_group_size`.
+    single_lane: bool  # A work-group has one work-item, so nothing can diverge.
+
+    @property
+    def x_is_aligned(self) -> bool:
+        """Whether the local x ids of a wave all lie in one aligned run of `lanes` numbers."""
+        if not self.required_group:
+            return False
+        x, y, z = self.required_group
+        return y * z <= 1 or x.bit_count() == 1
+
+    def has_uniform_id(self, dimension: int) -> bool:
+        """Whether all lanes of a wave share their local id in that dimension."""
+        if dimension == 0 or not self.required_group:
+            return False
+        return self.required_group[dimension] == 1 or (self.x_is_aligned and self.required_group[0] >= self.lanes)
+
+
+def check_target(module: Module) -> None:
+    if not module.triple.startswith("amdgcn"):
+        raise HotfoldError(
+            f"{module.name} is IR for {module.triple or 'no particular target'}, not for an AMD GPU; "
+            "compile it with -target amdgcn-amd-amdhsa."
+        )
+
+
+def is_kernel(function: Value) -> bool:
+    return llvm.GetFunctionCallConv(function) in _KERNEL_CONVENTIONS
+
+
+def wave_shape(module: Module, function: Value) -> WaveShape:
+    sizes = [size for size in function_metadata(module, function, "reqd_work_group_size") if llvm.IsAConstantInt(size)]
+    group = tuple(map(llvm.ConstIntGetZExtValue, sizes)) if len(sizes) == 3 else None
+    single_lane = group == (1, 1, 1) or string_attribute(function, "amdgpu-flat-work-group-size") == "1,1"
+    return WaveShape(_lanes(function), group, single_lane)
+
+
+def _lanes(function: Value) -> int:
+    if chosen := re.findall(r"\+wavefrontsize(32|64)", string_attribute(function, "target-features") or ""):
+        return int(chosen[-1])
+    is_gfx10_or_later = re.fullmatch(r"gfx\d\d(\w\w|-.*)", string_attribute(function, "target-cpu") or "")
+    return 32 if is_gfx10_or_later else 64
