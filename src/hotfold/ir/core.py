@@ -149,6 +149,8 @@ class _Core(CApi):
     ValueAsMetadata: Callable[[Value], Metadata]
     GetMDNodeNumOperands: Callable[[Value], Unsigned]
     GetMDNodeOperands: Callable[[Value, Pointer], None]
+    ValueMetadataEntriesGetKind: Callable[[Handle, Unsigned], Unsigned]
+    DisposeValueMetadataEntries: Callable[[Handle], None]
     InstructionGetDebugLoc: Callable[[Value], Metadata]
     InstructionSetDebugLoc: Callable[[Value, Metadata], None]
     GetDebugLocLine: Callable[[Value], Unsigned]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from hotfold.ir.capi import Block, Bool, CApi, Handle, Metadata, Pointer, Type, Unsigned, Value, handle_array, to_bytes
 from hotfold.ir.core import llvm
+from hotfold.ir.enums import Linkage, Opcode
 from hotfold.ir.module import Module
 from hotfold.ir.values import incoming, name_of, phis, set_name
 
@@ -16,8 +17,6 @@ class _Edits(CApi):
     GetFastMathFlags: Callable[[Value], Unsigned]
     SetFastMathFlags: Callable[[Value, Unsigned], None]
     InstructionGetAllMetadataOtherThanDebugLoc: Callable[[Value, Pointer], Handle]
-    ValueMetadataEntriesGetKind: Callable[[Handle, Unsigned], Unsigned]
-    DisposeValueMetadataEntries: Callable[[Handle], None]
 
 
 _api = _Edits()
@@ -29,6 +28,11 @@ def position_before(module: Module, instruction: Value, location: Metadata = NO_
     llvm.SetCurrentDebugLocation2(module.builder, location)
 
 
+def position_at(module: Module, instruction: Value) -> None:
+    """Build before `instruction`, and at its source location."""
+    position_before(module, instruction, llvm.InstructionGetDebugLoc(instruction))
+
+
 def position_at_end(module: Module, block: Block, location: Metadata = NO_LOCATION) -> None:
     llvm.PositionBuilderAtEnd(module.builder, block)
     llvm.SetCurrentDebugLocation2(module.builder, location)
@@ -37,6 +41,35 @@ def position_at_end(module: Module, block: Block, location: Metadata = NO_LOCATI
 def build_call(module: Module, function: Value, arguments: Sequence[Value], name: str = "") -> Value:
     signature = llvm.GlobalGetValueType(function)
     return llvm.BuildCall2(module.builder, signature, function, handle_array(arguments), len(arguments), to_bytes(name))
+
+
+def build_element(module: Module, element: Type, array: Value, index: Value) -> Value:
+    """The address of `array[index]`."""
+    return llvm.BuildGEP2(module.builder, element, array, handle_array([index]), 1, b"")
+
+
+def build_field(module: Module, struct: Type, address: Value, *path: int) -> Value:
+    """The address of a field, or of a field's field."""
+    indices = [module.int32(index) for index in (0, *path)]
+    return llvm.BuildGEP2(module.builder, struct, address, handle_array(indices), len(indices), b"")
+
+
+def build_increment(module: Module, address: Value, step: Value) -> tuple[Value, Value]:
+    """Add to a 64-bit counter, not atomically. Returns the load and the store."""
+    old = llvm.BuildLoad2(module.builder, module.i64, address, b"")
+    return old, llvm.BuildStore(module.builder, llvm.BuildBinOp(module.builder, Opcode.ADD, old, step, b""), address)
+
+
+def build_thread_local(module: Module, variable: Value) -> Value:
+    """The address of this thread's copy of `variable`."""
+    return build_call(module, module.declare("llvm.threadlocal.address.p0", module.ptr, [module.ptr]), [variable])
+
+
+def add_global(module: Module, name: str, contents: Value, linkage: Linkage) -> Value:
+    variable = llvm.AddGlobal(module.handle, llvm.TypeOf(contents), to_bytes(name))
+    llvm.SetInitializer(variable, contents)
+    llvm.SetLinkage(variable, linkage)
+    return variable
 
 
 def insert_phi(
@@ -64,9 +97,9 @@ def rebuild_phi(module: Module, phi: Value, inputs: Sequence[tuple[Value, Block]
     count = ctypes.c_size_t()
     entries = _api.InstructionGetAllMetadataOtherThanDebugLoc(phi, ctypes.byref(count))
     for index in range(count.value):
-        kind = _api.ValueMetadataEntriesGetKind(entries, index)
+        kind = llvm.ValueMetadataEntriesGetKind(entries, index)
         llvm.SetMetadata(new, kind, llvm.GetMetadata(phi, kind))
-    _api.DisposeValueMetadataEntries(entries)
+    llvm.DisposeValueMetadataEntries(entries)
     name = name_of(phi)
     llvm.ReplaceAllUsesWith(phi, new)
     llvm.InstructionEraseFromParent(phi)

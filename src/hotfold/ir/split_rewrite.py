@@ -20,7 +20,7 @@ from hotfold.ir.values import (
 
 
 def split_call(module: Module, call: Value, sources: list[Block], facts: list[list[Fact]]) -> list[Block]:
-    """Returns the new block of each source. The call and what stood above it die; after `musttail`, so does the join."""
+    """Returns the new block of each source. The call and the code above it die; with `musttail`, the join too."""
     join = llvm.GetInstructionParent(call)
     ends_function = is_musttail(call)
     last = llvm.GetBasicBlockTerminator(join) if ends_function else call

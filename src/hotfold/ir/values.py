@@ -5,7 +5,7 @@ from typing import cast
 
 from hotfold.ir.capi import Block, Handle, Type, Value, empty_array, sized_text, to_bytes, to_text
 from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode, TailKind
+from hotfold.ir.enums import Linkage, Opcode, TailKind
 
 NO_VALUE = Value(0)
 _PADS = (Opcode.LANDINGPAD, Opcode.CATCHPAD, Opcode.CLEANUPPAD, Opcode.CATCHSWITCH)
@@ -47,6 +47,10 @@ def source_line(value: Value) -> tuple[str, int]:
     return sized_text(llvm.GetDebugLocFilename, value), llvm.GetDebugLocLine(value)
 
 
+def has_local_linkage(symbol: Value) -> bool:
+    return llvm.GetLinkage(symbol) in (Linkage.INTERNAL, Linkage.PRIVATE)
+
+
 def parameters(function: Value) -> list[Value]:
     return [llvm.GetParam(function, index) for index in range(llvm.CountParams(function))]
 
@@ -79,6 +83,13 @@ def phis(block: Block) -> list[Value]:
 def first_non_phi(block: Block) -> Value:
     instruction = llvm.GetFirstInstruction(block)
     while llvm.IsAPHINode(instruction):
+        instruction = llvm.GetNextInstruction(instruction)
+    return instruction
+
+
+def first_non_alloca(function: Value) -> Value:
+    instruction = llvm.GetFirstInstruction(llvm.GetEntryBasicBlock(function))
+    while llvm.GetInstructionOpcode(instruction) == Opcode.ALLOCA:
         instruction = llvm.GetNextInstruction(instruction)
     return instruction
 
