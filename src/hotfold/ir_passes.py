@@ -24,6 +24,7 @@ class _Pass:
 
 _PASSES = {
     "callsite-splitting": _Pass("hotfold.ir.callsite_splitting", "split_call_sites"),
+    "si-annotate-control-flow": _Pass("hotfold.gpu.annotate", "annotate_control_flow"),
     "assign-guid": _Pass("hotfold.contexts.guid", "assign_guids"),
     "ctx-instr-gen": _Pass("hotfold.contexts.generate", "generate_intrinsics"),
     "ctx-instr-lower": _Pass("hotfold.contexts.lower", "lower_intrinsics", takes_roots=True),
