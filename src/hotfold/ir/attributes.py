@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
-from hotfold.ir.capi import CApi, Handle, Pointer, Size, Text, UInt64, Unsigned, Value, sized_text, to_bytes
+from hotfold.ir.capi import CApi, Handle, Pointer, Size, Text, Type, UInt64, Unsigned, Value, sized_text, to_bytes
 from hotfold.ir.core import llvm
 from hotfold.ir.values import direct_callee
 
@@ -14,6 +14,7 @@ class _Attributes(CApi):
     GetEnumAttributeKindForName: Callable[[Text, Size], Unsigned]
     CreateEnumAttribute: Callable[[Handle, Unsigned, UInt64], Handle]
     GetEnumAttributeValue: Callable[[Handle], UInt64]
+    GetTypeAttributeValue: Callable[[Handle], Type]
     GetEnumAttributeAtIndex: Callable[[Value, Unsigned, Unsigned], Handle]
     GetStringAttributeAtIndex: Callable[[Value, Unsigned, Text, Unsigned], Handle]
     GetStringAttributeValue: Callable[[Handle, Pointer], Handle]
@@ -56,6 +57,12 @@ def call_has_attribute(call: Value, name: str, place: int = FUNCTION) -> bool:
 def attribute_number(owner: Value, name: str, place: int = FUNCTION) -> int | None:
     found = _find(owner, name, place)
     return _api.GetEnumAttributeValue(found) if found else None
+
+
+def attribute_type(owner: Value, name: str, place: int) -> Type | None:
+    """The type in an attribute such as `byref(T)`."""
+    found = _find(owner, name, place)
+    return _api.GetTypeAttributeValue(found) if found else None
 
 
 def string_attribute(function: Value, key: str) -> str | None:
