@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from hotfold.cli import ir
+from hotfold.cli import gpu, ir
 from hotfold.errors import HotfoldError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ir.ir)
+app.add_typer(gpu.app, name="gpu")
 
 
 def _print_version(asked: bool) -> None:

@@ -42,7 +42,12 @@ def operation_named(name: str) -> MaskOp | None:
 
 
 def operation_of(instruction: Value) -> MaskOp | None:
-    return operation_named(callee_name(instruction))
+    return operation_named(callee_name(instruction)) if instruction else None
+
+
+def carries_mask(instruction: Value) -> bool:
+    """Whether it is one of the five, or a field of the result of one."""
+    return bool(_call_behind(instruction))
 
 
 def annotated_functions(module: Module) -> set[Value]:
@@ -54,7 +59,20 @@ def annotated_functions(module: Module) -> set[Value]:
 
 def controlling_call(branch: Value) -> Value:
     """The `if`, `else` or `loop` that a conditional branch follows, or the null handle."""
-    condition = llvm.GetCondition(branch)
-    if llvm.GetInstructionOpcode(condition) == Opcode.EXTRACTVALUE:
-        condition = llvm.GetOperand(condition, 0)
-    return condition if operation_of(condition) else values.NO_VALUE
+    return _call_behind(llvm.GetCondition(branch))
+
+
+def _call_behind(value: Value) -> Value:
+    call = llvm.GetOperand(value, 0) if llvm.GetInstructionOpcode(value) == Opcode.EXTRACTVALUE else value
+    return call if operation_of(call) else values.NO_VALUE
+
+
+def tested_value(terminator: Value) -> Value:
+    """What each lane tests at a conditional branch or a switch, whether or not the branch is annotated."""
+    if llvm.GetInstructionOpcode(terminator) != Opcode.BR:
+        return llvm.GetOperand(terminator, 0)
+    call = controlling_call(terminator)
+    if operation_of(call) is MaskOp.LOOP:
+        call = llvm.GetOperand(call, 0)
+    is_test = operation_of(call) in (MaskOp.IF, MaskOp.IF_BREAK)
+    return llvm.GetOperand(call, 0) if is_test else llvm.GetCondition(terminator)

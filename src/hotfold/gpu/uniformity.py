@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hotfold.gpu import sources
+from hotfold.gpu import masks, sources
 from hotfold.gpu.joins import JoinFinder
 from hotfold.gpu.sources import Variance
 from hotfold.gpu.target import WaveShape
@@ -39,13 +39,19 @@ class Cause:
     carried: Value = values.NO_VALUE  # For UNEVEN_LOOP, the value that comes out of the loop.
 
 
-def find_divergence(function: Value, cfg: ControlFlowGraph, shape: WaveShape) -> dict[Value, Cause]:
-    """Every argument, instruction and branch of a function that may diverge. All others are uniform."""
-    return {} if shape.single_lane else _Propagation(cfg, shape).run(function)
+def find_divergence(
+    function: Value, cfg: ControlFlowGraph, shape: WaveShape, *, through_masks: bool = False
+) -> dict[Value, Cause]:
+    """Every argument, instruction and branch of a function that may diverge. All others are uniform.
+
+    With `through_masks`, an annotated branch is judged by the condition that it had before.
+    """
+    return {} if shape.single_lane else _Propagation(cfg, shape, through_masks).run(function)
 
 
 class _Propagation:
-    def __init__(self, cfg: ControlFlowGraph, shape: WaveShape) -> None:
+    def __init__(self, cfg: ControlFlowGraph, shape: WaveShape, through_masks: bool) -> None:
+        self.through_masks = through_masks
         self.cfg = cfg
         self.shape = shape
         self.joins = JoinFinder(cfg)
@@ -62,10 +68,7 @@ class _Propagation:
             if sources.is_per_lane_parameter(function, number):
                 self.pending.append(parameter)
         for instruction, opcode in self.opcodes.items():
-            if (
-                opcode in sources.MAY_BE_SOURCE
-                and sources.variance(instruction, opcode, self.shape) is Variance.PER_LANE
-            ):
+            if opcode in sources.MAY_BE_SOURCE and self.variance(instruction) is Variance.PER_LANE:
                 self.pending.append(instruction)
         self.causes = dict.fromkeys(self.pending, Cause(Reason.SOURCE))
         while self.pending:
@@ -78,10 +81,13 @@ class _Propagation:
                 self.mark(user, cause)
         return self.causes
 
+    def variance(self, instruction: Value) -> Variance:
+        if self.through_masks and masks.carries_mask(instruction):
+            return Variance.AS_OPERANDS
+        return sources.variance(instruction, self.opcodes[instruction], self.shape)
+
     def mark(self, instruction: Value, cause: Cause) -> None:
-        if instruction in self.causes:
-            return
-        if sources.variance(instruction, self.opcodes[instruction], self.shape) is not Variance.UNIFORM:
+        if instruction not in self.causes and self.variance(instruction) is not Variance.UNIFORM:
             self.causes[instruction] = cause
             self.pending.append(instruction)
 

@@ -1,0 +1,154 @@
+"""Telling in source terms why a value may diverge, by following the analysis's causes back to their root."""
+
+import re
+from collections.abc import Iterator
+
+from hotfold.gpu import masks
+from hotfold.gpu.debuginfo import Position, SourceMap, Variable
+from hotfold.gpu.sources import WORK_ITEM_IDS, callee_name
+from hotfold.gpu.uniformity import Cause, Reason
+from hotfold.ir import values
+from hotfold.ir.capi import Value
+from hotfold.ir.core import llvm
+from hotfold.ir.enums import Opcode
+
+MAX_CLAUSES = 12  # Longer chains lose their middle.
+_INDEX_ARITHMETIC = (Opcode.ADD, Opcode.ZEXT, Opcode.TRUNC, Opcode.FREEZE)
+_CONTROL_CLAUSES = {
+    Reason.JOIN: "{subject} depends on which way a lane went at the branch{place}",
+    Reason.UNEVEN_LOOP: "{subject} comes out of the loop{place}, which lanes leave on different iterations",
+    Reason.TANGLE: "{subject} is computed around a loop with several entries, after the branch{place}",
+}
+
+
+def plain_name(symbol: str) -> str:
+    """The function name in a mangled symbol, without its parameter types."""
+    mangled = re.match(r"_Z(\d+)", symbol)
+    return symbol[mangled.end() : mangled.end() + int(mangled[1])] if mangled else symbol
+
+
+def branch_position(source: SourceMap, branch: Value) -> Position:
+    """The optimizer drops some positions, so fall back on the condition, the code before, and the code after."""
+    position = source.position(branch) or source.position(masks.tested_value(branch))
+    if position:
+        return position
+    block = llvm.GetInstructionParent(branch)
+    after = [instruction for target in values.successors(block) for instruction in values.instructions(target)]
+    return next(filter(None, map(source.position, [*reversed(values.instructions(block)), *after])), position)
+
+
+class Narrator:
+    def __init__(self, source: SourceMap, function: Value, causes: dict[Value, Cause]) -> None:
+        self._source = source
+        self._function = function
+        self._causes = causes
+        self._variables = source.variables(function)
+
+    def why(self, branch: Value) -> str:
+        """One clause per variable and per branch on the way, such as "x depends on get_global_id(0), line 9"."""
+        clauses = list(dict.fromkeys(self._clauses(branch)))
+        if len(clauses) > MAX_CLAUSES:
+            clauses[MAX_CLAUSES // 2 : -MAX_CLAUSES // 2] = ["..."]
+        return "; ".join(clauses)
+
+    def _clauses(self, branch: Value) -> Iterator[str]:
+        home = reader = branch_position(self._source, branch)
+        subject, subject_variable, link = "the condition", None, "depends on"
+        chain = self._chain(branch)
+        outward = [value for value, _ in reversed(chain)]
+        inside_global_id = _inside_global_id(outward)
+        for value, cause in chain:
+            position = self._source.position(value)
+            variable = self._variable(value, home, reader) or self._variable(cause.carried, home, reader)
+            if variable and variable.name != subject and value not in inside_global_id:
+                if subject_variable or link != "depends on":
+                    # One read of the id serves every call, so its position is that of the first.
+                    is_shared = value in outward[:2] and callee_name(outward[0]) in WORK_ITEM_IDS
+                    computed = variable.declared if is_shared or not position else position
+                    yield f"{subject} {link} {variable.name}{_place(computed, home, ', ')}"
+                subject, subject_variable, link = variable.name, variable, "depends on"
+            reader = position or reader
+            if cause.reason is Reason.SOURCE and callee_name(value) in WORK_ITEM_IDS:
+                name = "get_global_id" if inside_global_id else "get_local_id"
+                call = f"{name}({WORK_ITEM_IDS[callee_name(value)]})"
+                yield f"{subject} {link} {call}{_place(self._find_call(call, outward, subject_variable), home, ', ')}"
+            elif cause.reason is Reason.SOURCE:
+                yield self._root_clause(subject, link, value, home)
+            elif cause.reason is not Reason.OPERAND:
+                reader = branch_position(self._source, cause.origin)
+                yield _CONTROL_CLAUSES[cause.reason].format(subject=subject, place=_place(reader, home, " on "))
+                subject, subject_variable, link = "its condition", None, "depends on"
+            elif llvm.GetInstructionOpcode(value) == Opcode.LOAD:
+                link = "reads memory at an address that depends on"
+
+    def _chain(self, branch: Value) -> list[tuple[Value, Cause]]:
+        chain = []
+        value = branch
+        while value:
+            chain.append((value, self._causes[value]))
+            value = self._causes[value].origin
+        return chain
+
+    def _variable(self, value: Value, home: Position, reader: Position) -> Variable | None:
+        """Of the variables that hold a value, prefer one of the branch's function that the reading line mentions."""
+        candidates = [variable for variable in self._variables.get(value, ()) if variable.name]
+        words = re.findall(r"\w+", "".join(self._source.text_around(reader))) if len(candidates) > 1 else []
+        return max(candidates, key=lambda v: (v.declared.function == home.function, v.name in words), default=None)
+
+    def _root_clause(self, subject: str, link: str, root: Value, home: Position) -> str:
+        if not llvm.IsAInstruction(root):
+            owner = f"a parameter of {plain_name(values.name_of(self._function))}()"
+            verb = "is" if root in self._variables else link
+            return f"{subject} {verb} {owner}, and callers may pass another value in each lane"
+        position = self._source.position(root)
+        callee = callee_name(root)
+        opcode = llvm.GetInstructionOpcode(root)
+        if opcode == Opcode.LOAD:
+            what = "memory of which each lane may have its own copy (private or generic)"
+        elif opcode in (Opcode.ATOMICRMW, Opcode.CMPXCHG):
+            what = "the result of an atomic operation"
+        else:
+            what = f"the result of {plain_name(callee)}()" if callee else "an indirect call or inline assembly"
+        return f"{subject} {link} {what}{_place(position, home, ', ')}"
+
+    def _find_call(self, call: str, outward: list[Value], holder: Variable | None) -> Position:
+        """Where the source makes a call that the optimizer merged with others: the nearest line that shows it."""
+        pattern = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|.", call))).encode())
+        positions = list(dict.fromkeys(filter(None, map(self._source.position, outward))))
+        # The first position may be that of another call; the next lies at this one, or after it.
+        for position in [*([holder.declared] if holder else []), *positions[1:2], *positions[:1]]:
+            lines = self._source.lines(position.file)[: position.line]
+            is_exact = holder is not None and position is holder.declared
+            first = position.line if is_exact else positions[0].line
+            for line in range(len(lines), max(first, 1) - 1, -1):
+                if pattern.search(lines[line - 1]):
+                    return Position(position.file, line)
+        return positions[0] if positions else Position()
+
+
+def _inside_global_id(outward: list[Value]) -> list[Value]:
+    """The values from the read of a local id up to its sum with the global offset; none if it is used as it is.
+
+    `get_local_id` and `get_global_id` share these, so a variable that holds one of them is no part of the story.
+    """
+    if callee_name(outward[0]) in WORK_ITEM_IDS:
+        for count, value in enumerate(outward[1:], 1):
+            if llvm.GetInstructionOpcode(value) not in _INDEX_ARITHMETIC:
+                break
+            if any(_reads_hidden_argument(each, depth=8) for each in values.operands(value)):
+                return outward[:count]
+    return []
+
+
+def _reads_hidden_argument(value: Value, depth: int) -> bool:
+    if callee_name(value) == "llvm.amdgcn.implicitarg.ptr":
+        return True
+    opcode = llvm.GetInstructionOpcode(value)
+    goes_on = opcode in (*_INDEX_ARITHMETIC, Opcode.LOAD, Opcode.GETELEMENTPTR, Opcode.EXTRACTELEMENT) and depth > 0
+    return goes_on and any(_reads_hidden_argument(each, depth - 1) for each in values.operands(value))
+
+
+def _place(position: Position, home: Position, prefix: str) -> str:
+    if not position:
+        return ""
+    return f"{prefix}line {position.line}" + ("" if position.file == home.file else f" of {position.file}")

@@ -1,0 +1,166 @@
+"""From IR back to the source: positions, variable names and text."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hotfold.errors import HotfoldError
+from hotfold.files import read_input
+from hotfold.gpu.frontend import MAX_SOURCE_BYTES
+from hotfold.gpu.metadata import metadata_text, node_operands
+from hotfold.ir import values
+from hotfold.ir.capi import CApi, Handle, Int, Metadata, Pointer, Unsigned, Value, sized_text
+from hotfold.ir.core import llvm
+from hotfold.ir.enums import Opcode
+from hotfold.ir.module import Module
+from hotfold.ir.toolchain import llvm_version
+
+_VALUE_RECORD = 2  # LLVMDbgRecordValue
+_WIDTH_CHANGES = (Opcode.TRUNC, Opcode.ZEXT, Opcode.SEXT)
+
+
+class _DebugInfo(CApi):
+    DILocationGetLine: Callable[[Metadata], Unsigned]
+    DILocationGetColumn: Callable[[Metadata], Unsigned]
+    DILocationGetScope: Callable[[Metadata], Metadata]
+    DILocationGetInlinedAt: Callable[[Metadata], Metadata]
+    DIScopeGetFile: Callable[[Metadata], Metadata]
+    DIFileGetDirectory: Callable[[Metadata, Pointer], Handle]
+    DIFileGetFilename: Callable[[Metadata, Pointer], Handle]
+    DIVariableGetLine: Callable[[Metadata], Unsigned]
+    DIVariableGetScope: Callable[[Metadata], Metadata]
+    GetFirstDbgRecord: Callable[[Value], Handle]
+    GetNextDbgRecord: Callable[[Handle], Handle]
+    DbgRecordGetKind: Callable[[Handle], Int]
+    DbgVariableRecordGetValue: Callable[[Handle, Unsigned], Value]
+    DbgVariableRecordGetVariable: Callable[[Handle], Metadata]
+    DbgVariableRecordGetExpression: Callable[[Handle], Metadata]
+
+
+_api = _DebugInfo()
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    file: str = ""
+    line: int = 0  # 0 if unknown.
+    column: int = 0
+    function: str = ""  # The source function, which may have been inlined.
+    caller: "Position | None" = None  # Where it was inlined.
+
+    def __bool__(self) -> bool:
+        return self.line != 0
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    declared: Position
+
+
+class SourceMap:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._positions: dict[Metadata, Position] = {Metadata(0): Position()}
+        self._scopes: dict[Metadata, tuple[str, str]] = {}
+        self._is_plain: dict[Metadata, bool] = {}
+        self._lines: dict[str, list[bytes]] = {}
+
+    def position(self, value: Value) -> Position:
+        return self._position(llvm.InstructionGetDebugLoc(value)) if llvm.IsAInstruction(value) else Position()
+
+    def _position(self, location: Metadata) -> Position:
+        if location not in self._positions:
+            file, function = self._scope(_api.DILocationGetScope(location))
+            outer = _api.DILocationGetInlinedAt(location)
+            caller = self._position(outer) if outer else None
+            if caller is not None and caller.function == function:
+                caller = caller.caller  # clang compiles a kernel as a wrapper around a function of the same name.
+            line, column = _api.DILocationGetLine(location), _api.DILocationGetColumn(location)
+            self._positions[location] = Position(file, line, column, function, caller)
+        return self._positions[location]
+
+    def _scope(self, scope: Metadata) -> tuple[str, str]:
+        """The file and function of a scope."""
+        if scope not in self._scopes:
+            # A lexical block is (file, parent). A subprogram is longer, and starts (file, parent, name).
+            operands = node_operands(self._module, scope)
+            while len(operands) == 2:
+                operands = node_operands(self._module, llvm.ValueAsMetadata(operands[1]))
+            self._scopes[scope] = _path_of(_api.DIScopeGetFile(scope)), metadata_text(operands[2])
+        return self._scopes[scope]
+
+    def source_name(self, function: Value) -> str:
+        """The name that the source gives a function; empty without debug information."""
+        subprogram = llvm.GetSubprogram(function)
+        return self._scope(subprogram)[1] if subprogram else ""
+
+    def parameter_names(self, function: Value) -> dict[int, str]:
+        variables = self.variables(function)
+        parameters = enumerate(values.parameters(function))
+        return {number: variables[value][0].name for number, value in parameters if value in variables}
+
+    def variables(self, function: Value) -> dict[Value, list[Variable]]:
+        """The source variables that each value is held in."""
+        found: dict[Value, list[Variable]] = {}
+        if llvm_version() < 22 or not llvm.GetSubprogram(function):  # Older C APIs cannot read debug records.
+            return found
+        for block in values.blocks(function):
+            for instruction in values.instructions(block):
+                record = _api.GetFirstDbgRecord(instruction)
+                while record:
+                    if _api.DbgRecordGetKind(record) == _VALUE_RECORD and self._names_a_value(record):
+                        value = _api.DbgVariableRecordGetValue(record, 0)
+                        found.setdefault(value, []).append(self._variable(_api.DbgVariableRecordGetVariable(record)))
+                    record = _api.GetNextDbgRecord(record)
+        for value in list(found):
+            # Strength reduction hands a loop counter's name to whichever counter of its own it made.
+            if not value or values.name_of(value).startswith("lsr.iv"):
+                del found[value]
+        # The optimizer often computes with a variable's value from before it was narrowed or widened.
+        for value, variables in list(found.items()):
+            if llvm.GetInstructionOpcode(value) in _WIDTH_CHANGES:
+                found.setdefault(llvm.GetOperand(value, 0), variables)
+        return found
+
+    def _names_a_value(self, record: Handle) -> bool:
+        """Whether the variable is the value itself, not something that a debugger would compute from it."""
+        expression = _api.DbgVariableRecordGetExpression(record)
+        if expression not in self._is_plain:
+            text = values.text_of(llvm.MetadataAsValue(self._module.context, expression))
+            self._is_plain[expression] = "stack_value" not in text and "DW_OP_LLVM_arg" not in text
+        return self._is_plain[expression]
+
+    def _variable(self, variable: Metadata) -> Variable:
+        file, function = self._scope(_api.DIVariableGetScope(variable))
+        name = metadata_text(node_operands(self._module, variable)[1])
+        return Variable(name, Position(file, _api.DIVariableGetLine(variable), 0, function))
+
+    def lines(self, file: str) -> list[bytes]:
+        """A source file's lines; none if the file is gone."""
+        if file not in self._lines:
+            try:
+                self._lines[file] = read_input(file, MAX_SOURCE_BYTES).splitlines()
+            except HotfoldError:
+                self._lines[file] = []
+        return self._lines[file]
+
+    def text_around(self, position: Position) -> tuple[str, str]:
+        """A position's line, before its column and from there on. Columns count bytes."""
+        lines = self.lines(position.file) if position else []
+        line = lines[position.line - 1] if 0 < position.line <= len(lines) else b""
+        start = max(position.column - 1, 0)
+        return decode_source(line[:start]), decode_source(line[start:])
+
+
+def decode_source(text: bytes) -> str:
+    return text.decode("utf-8-sig", errors="replace")
+
+
+def _path_of(file: Metadata) -> str:
+    """Relative to the working directory if the file lies under it."""
+    if not file:
+        return ""
+    path = os.path.join(sized_text(_api.DIFileGetDirectory, file), sized_text(_api.DIFileGetFilename, file))
+    relative = os.path.relpath(path or ".")
+    return path if relative.startswith("..") else relative

@@ -1,0 +1,30 @@
+"""From a kernel's source to annotated IR."""
+
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath, check_output
+from hotfold.gpu import frontend
+from hotfold.gpu.annotate import annotate_control_flow
+from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.masks import annotated_functions
+from hotfold.ir.module import wants_text
+from hotfold.ir.remarks import Remark
+
+
+def annotate_file(path: StrPath, output: StrPath, options: CompileOptions | None = None) -> list[Remark]:
+    """Compile and structurize a `.cl`, `.ll` or `.bc` file, mask its divergent branches, and write `.ll` or `.bc`.
+
+    `llc -start-after=si-annotate-control-flow` turns the output into an object. There is one remark per masked branch.
+    """
+    options = options or CompileOptions()
+    wants_text(output)
+    check_output(output, [path])
+    with frontend.load(path, options, debug_info=False) as original:
+        if annotated_functions(original):
+            raise HotfoldError(f"{path} is annotated already; give it to llc -start-after=si-annotate-control-flow.")
+        module = frontend.run_llc(original, options, stop=frontend.STRUCTURED)
+    with module:
+        remarks = annotate_control_flow(module)
+        if problem := module.find_problem():
+            raise HotfoldError(f"Annotating {path} gave invalid IR ({problem}); this is a fault in hotfold.")
+        module.write(output)
+    return remarks

@@ -1,0 +1,120 @@
+"""Atomic operations for many lanes at once, with the outcome of running the lanes one after another in order."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hotfold.gpu.simulator.arithmetic import on_signed
+from hotfold.gpu.simulator.datatypes import Array, DataType, Operation
+from hotfold.gpu.simulator.memory import Memory
+from hotfold.gpu.simulator.waves import Running
+
+# (cells, offsets, operands...) -> what each lane read. Offsets are sorted, and lanes that share one are in order.
+_Update = Callable[..., Array]
+
+
+def _update_rule(number: int, kind: DataType) -> _Update:
+    """By `LLVMAtomicRMWBinOp`."""
+    rules: list[_Update] = [
+        _scan(lambda old, new: new),
+        _scan(np.add),
+        _scan(np.add, np.negative),
+        _scan(np.bitwise_and),
+        _in_turns(lambda old, new: ~(old & new)),
+        _scan(np.bitwise_or),
+        _scan(np.bitwise_xor),
+        _scan(on_signed(np.maximum, kind)),
+        _scan(on_signed(np.minimum, kind)),
+        _scan(np.maximum),
+        _scan(np.minimum),
+        _in_turns(np.add),  # Floats round differently when regrouped.
+        _in_turns(np.subtract),
+        _scan(np.fmax),
+        _scan(np.fmin),
+        _in_turns(lambda old, limit: (old + 1) * (old < limit)),
+        _in_turns(lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1)),
+        _in_turns(lambda old, amount: np.where(old >= amount, old - amount, old)),
+        _in_turns(lambda old, amount: old - np.minimum(old, amount)),
+        _scan(np.maximum),
+        _scan(np.minimum),
+    ]
+    return rules[number]
+
+
+def read_modify_write(memory: Memory, number: int, kind: DataType) -> Operation:
+    update = _update_rule(number, kind)
+    return lambda running, address, operand: _apply(memory, running, update, address, operand)
+
+
+def compare_exchange(memory: Memory) -> Operation:
+    def run(running: Running, address: Array, expected: Array, new: Array) -> tuple[Array, Array]:
+        old = _apply(memory, running, _exchange_if_equal, address, expected, new)
+        return old, old == expected
+
+    return run
+
+
+def _apply(memory: Memory, running: Running, update: _Update, address: Array, *operands: Array) -> Array:
+    dtype = operands[0].dtype
+    picked = [running.pick(operand) for operand in operands]
+    read = np.empty(running.active_count, dtype)
+    for access in memory.locate(running, address, dtype.itemsize, writes=True):
+        order = np.argsort(access.offsets, kind="stable")
+        lanes = np.arange(len(read))[access.lanes][order]
+        read[lanes] = update(access.target.view(dtype), access.offsets[order], *[each[lanes] for each in picked])
+    return running.place(read)
+
+
+def _is_first(offsets: Array) -> Array:
+    return np.concatenate([[True], offsets[1:] != offsets[:-1]])
+
+
+def _turns(offsets: Array) -> Array:
+    """For each lane, how many before it share its cell."""
+    lanes = np.arange(len(offsets))
+    turns: Array = lanes - np.maximum.accumulate(lanes * _is_first(offsets))
+    return turns
+
+
+def _scan(combine: Operation, prepare: Operation = np.copy) -> _Update:
+    """For an associative operation: prefixes by doubling, so contention costs only its logarithm."""
+
+    def update(cells: Array, offsets: Array, operands: Array) -> Array:
+        turns, prefixes = _turns(offsets), prepare(operands)
+        for step in range(int(turns.max()).bit_length()):
+            later = np.flatnonzero(turns >= 1 << step)
+            prefixes[later] = combine(prefixes[later - (1 << step)], prefixes[later])
+        initial = cells[offsets]
+        written = combine(initial, prefixes)
+        is_last = np.roll(turns == 0, -1)
+        cells[offsets[is_last]] = written[is_last]
+        return np.where(turns == 0, initial, np.roll(written, 1))
+
+    return update
+
+
+def _in_turns(combine: Operation) -> _Update:
+    def update(cells: Array, offsets: Array, operands: Array) -> Array:
+        turns, read = _turns(offsets), np.empty_like(operands)
+        for lanes in np.split(np.argsort(turns, kind="stable"), np.cumsum(np.bincount(turns))[:-1]):
+            read[lanes] = cells[offsets[lanes]]
+            cells[offsets[lanes]] = combine(read[lanes], operands[lanes])
+        return read
+
+    return update
+
+
+def _exchange_if_equal(cells: Array, offsets: Array, expected: Array, new: Array) -> Array:
+    """In each round the first lane that would change a cell does so, which settles all lanes up to it."""
+    read = np.empty_like(expected)
+    waiting = np.arange(len(offsets))
+    while len(waiting):
+        read[waiting] = current = cells[offsets[waiting]]
+        winners = waiting[(current == expected[waiting]) & (current != new[waiting])]
+        if not len(winners):
+            break
+        winners = winners[_is_first(offsets[winners])]
+        cells[offsets[winners]] = new[winners]
+        previous = winners[np.maximum(np.searchsorted(winners, waiting) - 1, 0)]
+        waiting = waiting[(previous < waiting) & (offsets[previous] == offsets[waiting])]
+    return read
