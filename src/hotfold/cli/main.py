@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from hotfold.cli import gpu, ir
+from hotfold.cli import context, gpu, ir
 from hotfold.errors import HotfoldError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ir.ir)
+app.command("cc", context_settings=context.COMPILER_SETTINGS)(context.compiler)
+app.command("c++", context_settings=context.COMPILER_SETTINGS)(context.compiler)
+app.add_typer(context.app, name="context")
 app.add_typer(gpu.app, name="gpu")
 
 

@@ -12,7 +12,7 @@ from hotfold.ir.edit import split_edge
 from hotfold.ir.enums import Opcode, TypeKind
 from hotfold.ir.metadata import attached_numbers
 from hotfold.ir.module import Module
-from hotfold.ir.values import direct_callee, first_non_phi, instructions, is_exception_pad
+from hotfold.ir.values import calls_real_code, direct_callee, first_non_phi, instructions, is_exception_pad
 
 # Guesses that steer counters away from hot edges. A wrong guess costs time, never accuracy.
 _LOOP_TRIPS = 8
@@ -33,7 +33,7 @@ class CountingPlan:
         self.calls: list[Value] = []  # Calls and invokes, but neither intrinsics nor inline assembly.
         self.selects: list[Value] = []
         self.exits: list[Value] = []  # Each `ret` and `resume`.
-        self.checksum = hash64(repr((self.graph.successors, self._scan())))
+        shape = self._scan()
         self._targets = [list(dict.fromkeys(targets)) for targets in self.graph.successors]
         self._has_one_source = [len(set(sources)) == 1 for sources in self.graph.predecessors]
         weights = dict(self._estimate_edges())
@@ -42,6 +42,7 @@ class CountingPlan:
         outside_tree = sorted(edges_to_count(len(self._targets), hottest_first))
         self.counted_edges = [edge for edge in outside_tree if self._can_count(edge)]
         self.uncountable_edges = [edge for edge in outside_tree if not self._can_count(edge)]
+        self.checksum = hash64(repr((self.graph.successors, shape, self.counted_edges)))
 
     @property
     def counter_count(self) -> int:
@@ -66,11 +67,10 @@ class CountingPlan:
             for instruction in instructions(block):
                 opcode = llvm.GetInstructionOpcode(instruction)
                 if opcode in (Opcode.CALL, Opcode.INVOKE):
-                    callee = direct_callee(instruction)
-                    if llvm.GetIntrinsicID(callee) if callee else llvm.IsAInlineAsm(llvm.GetCalledValue(instruction)):
+                    if not calls_real_code(instruction):
                         continue
                     self.calls.append(instruction)
-                    shape.append(symbol_of(callee) if callee else "")
+                    shape.append(symbol_of(callee) if (callee := direct_callee(instruction)) else "")
                 elif opcode == Opcode.ICMP:
                     shape.append(-llvm.GetICmpPredicate(instruction))
                 elif opcode == Opcode.SELECT:

@@ -72,8 +72,8 @@ def string_attribute(function: Value, key: str) -> str | None:
     return sized_text(_api.GetStringAttributeValue, found) if found else None
 
 
-def add_attribute(owner: Value, name: str, place: int = FUNCTION) -> None:
-    attribute = _api.CreateEnumAttribute(llvm.GetTypeContext(llvm.TypeOf(owner)), _kind(name), 0)
+def add_attribute(owner: Value, name: str, place: int = FUNCTION, number: int = 0) -> None:
+    attribute = _api.CreateEnumAttribute(llvm.GetTypeContext(llvm.TypeOf(owner)), _kind(name), number)
     add = _api.AddAttributeAtIndex if llvm.IsAFunction(owner) else _api.AddCallSiteAttribute
     add(owner, place, attribute)
 

@@ -7,7 +7,7 @@ from hotfold.ir.capi import Block, Bool, CApi, Handle, Metadata, Pointer, Type, 
 from hotfold.ir.core import llvm
 from hotfold.ir.enums import Linkage, Opcode
 from hotfold.ir.module import Module
-from hotfold.ir.values import incoming, name_of, phis, set_name
+from hotfold.ir.values import incoming, name_of, phis, set_name, successors
 
 NO_LOCATION = Metadata(0)
 
@@ -116,18 +116,31 @@ def new_block_after(module: Module, previous: Block, name: str) -> Block:
 def split_edge(module: Module, source: Block, target: Block, name: str) -> Block:
     """Route every edge from `source` to `target` through one new block, laid out after `source`.
 
-    The phis of `target` are rebuilt, so their handles die.
+    If there are several such edges, the phis of `target` are rebuilt, so their handles die.
     """
     terminator = llvm.GetBasicBlockTerminator(source)
     middle = new_block_after(module, source, name)
+    _rename_in_phis(module, source, middle, target)
     position_at_end(module, middle, llvm.InstructionGetDebugLoc(terminator))
     llvm.BuildBr(module.builder, target)
-    for index in range(llvm.GetNumSuccessors(terminator)):
-        if llvm.GetSuccessor(terminator, index) == target:
-            llvm.SetSuccessor(terminator, index, middle)
-    for phi in phis(target):
+    edges = [index for index, successor in enumerate(successors(source)) if successor == target]
+    for index in edges:
+        llvm.SetSuccessor(terminator, index, middle)
+    for phi in phis(target) if len(edges) > 1 else ():
         inputs = incoming(phi)
-        first = [block for _, block in inputs].index(source)
-        others = [(value, block) for value, block in inputs if block != source]
-        rebuild_phi(module, phi, [*others[:first], (inputs[first][0], middle), *others[first:]])
+        first = [block for _, block in inputs].index(middle)
+        rebuild_phi(module, phi, [each for index, each in enumerate(inputs) if each[1] != middle or index == first])
     return middle
+
+
+def _rename_in_phis(module: Module, old: Block, empty: Block, target: Block) -> None:
+    """Make the phis of `target` name `empty` instead of `old`, at a cost that does not grow with their inputs.
+
+    Replacing a block also renames it in the phis that its last instruction leads to. Replacing it back touches no
+    phi, since `empty` leads nowhere.
+    """
+    position_at_end(module, old)
+    pointer = llvm.BuildBr(module.builder, target)
+    llvm.ReplaceAllUsesWith(llvm.BasicBlockAsValue(old), llvm.BasicBlockAsValue(empty))
+    llvm.InstructionEraseFromParent(pointer)
+    llvm.ReplaceAllUsesWith(llvm.BasicBlockAsValue(empty), llvm.BasicBlockAsValue(old))

@@ -140,5 +140,11 @@ def direct_callee(call: Value) -> Value:
     return llvm.IsAFunction(llvm.GetCalledValue(call))
 
 
+def calls_real_code(call: Value) -> bool:
+    """Whether the callee is neither an intrinsic nor inline assembly."""
+    callee = llvm.GetCalledValue(call)
+    return not (llvm.GetIntrinsicID(callee) if llvm.IsAFunction(callee) else llvm.IsAInlineAsm(callee))
+
+
 def is_musttail(instruction: Value) -> bool:
     return bool(llvm.IsACallInst(instruction)) and llvm.GetTailCallKind(instruction) == TailKind.MUSTTAIL

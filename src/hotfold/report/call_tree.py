@@ -1,0 +1,42 @@
+"""Call paths as text: an indented tree, folded stacks, or JSON."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from hotfold.contexts.paths import CallPaths
+
+
+@cache
+def printable(name: str) -> str:
+    """Symbols are arbitrary bytes; none may start a line or steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in name)
+
+
+def tree_lines(paths: CallPaths) -> Iterator[str]:
+    width = max(len(f"{paths.calls:,}"), len("entries"))
+    yield f"{'entries':>{width}}  {'total':>{width}}  path\n"
+    for depth, path in paths.walk():
+        place = f"  {printable(path.file)}:{path.line}" if path.line else ""
+        recursion = f"  ({path.recursive_entries:,} recursive)" if path.recursive_entries else ""
+        counts = f"{path.entries:{width},}  {path.total:{width},}"
+        yield f"{counts}  {'  ' * depth}{printable(path.name)}{place}{recursion}\n"
+
+
+def folded_lines(paths: CallPaths) -> Iterator[str]:
+    stack: list[str] = []
+    for depth, path in paths.walk():
+        stack[depth:] = [printable(path.name).replace(";", ":")]
+        if path.entries:
+            yield f"{';'.join(stack)} {path.entries}\n"
+
+
+def json_report(paths: CallPaths) -> dict[str, object]:
+    """A flat list, since a tree may be deeper than a JSON reader allows. `parent` is an index into it."""
+    rows: list[dict[str, object]] = []
+    stack: list[int] = []
+    for depth, path in paths.walk():
+        stack[depth:] = [len(rows)]
+        function = {"name": path.name, "file": path.file, "line": path.line}
+        counts = {"entries": path.entries, "recursive_entries": path.recursive_entries, "total": path.total}
+        rows.append({**function, **counts, "parent": stack[-2] if depth else None})
+    return {"calls": paths.calls, "lost": paths.lost, "paths": rows}
