@@ -116,20 +116,23 @@ def new_block_after(module: Module, previous: Block, name: str) -> Block:
 def split_edge(module: Module, source: Block, target: Block, name: str) -> Block:
     """Route every edge from `source` to `target` through one new block, laid out after `source`.
 
-    If there are several such edges, the phis of `target` are rebuilt, so their handles die.
+    The phis of `target` may be rebuilt, so their handles die.
     """
     terminator = llvm.GetBasicBlockTerminator(source)
     middle = new_block_after(module, source, name)
-    _rename_in_phis(module, source, middle, target)
+    edges = [index for index, successor in enumerate(successors(source)) if successor == target]
+    if len(edges) == 1 and source != target:
+        _rename_in_phis(module, source, middle, target)
+    else:
+        for phi in phis(target):
+            inputs = incoming(phi)
+            first = [block for _, block in inputs].index(source)
+            others = [(value, block) for value, block in inputs if block != source]
+            rebuild_phi(module, phi, [*others[:first], (inputs[first][0], middle), *others[first:]])
     position_at_end(module, middle, llvm.InstructionGetDebugLoc(terminator))
     llvm.BuildBr(module.builder, target)
-    edges = [index for index, successor in enumerate(successors(source)) if successor == target]
     for index in edges:
         llvm.SetSuccessor(terminator, index, middle)
-    for phi in phis(target) if len(edges) > 1 else ():
-        inputs = incoming(phi)
-        first = [block for _, block in inputs].index(middle)
-        rebuild_phi(module, phi, [each for index, each in enumerate(inputs) if each[1] != middle or index == first])
     return middle
 
 
