@@ -11,7 +11,7 @@ from hotfold.gpu import masks
 from hotfold.gpu.masks import MaskOp
 from hotfold.gpu.plan import Facts, Plan, Step, UnstructuredError, plan_masks
 from hotfold.gpu.sources import callee_name
-from hotfold.gpu.target import check_target, wave_shape
+from hotfold.gpu.target import check_target, complete_data_layout, wave_shape
 from hotfold.gpu.uniformity import find_divergence
 from hotfold.ir import edit, values
 from hotfold.ir.capi import Block, Value
@@ -35,6 +35,7 @@ def annotate_control_flow(module: Module) -> list[Remark]:
     done = masks.annotated_functions(module)
     editors = [_Editor(module, function) for function in module.definitions() if function not in done]
     plans = [editor.plan() for editor in editors]
+    complete_data_layout(module)
     remarks = [
         remark_at(PASS_NAME, "AlreadyAnnotated", function, function, "left alone, since it has mask operations already")
         for function in module.definitions()

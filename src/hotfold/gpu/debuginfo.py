@@ -1,6 +1,7 @@
 """From IR back to the source: positions, variable names and text."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +17,10 @@ from hotfold.ir.module import Module
 from hotfold.ir.toolchain import llvm_version
 
 _VALUE_RECORD = 2  # LLVMDbgRecordValue
+# Changes of width, parts of a vector, and the address space that clang gives every variable.
+_HARMLESS_OPERATIONS = re.compile(
+    r"DW_OP_(LLVM_convert|LLVM_fragment|stack_value|constu, \d+, DW_OP_swap, DW_OP_xderef)"
+)
 _WIDTH_CHANGES = (Opcode.TRUNC, Opcode.ZEXT, Opcode.SEXT)
 
 
@@ -128,7 +133,7 @@ class SourceMap:
         expression = _api.DbgVariableRecordGetExpression(record)
         if expression not in self._is_plain:
             text = values.text_of(llvm.MetadataAsValue(self._module.context, expression))
-            self._is_plain[expression] = "stack_value" not in text and "DW_OP_LLVM_arg" not in text
+            self._is_plain[expression] = "DW_OP" not in _HARMLESS_OPERATIONS.sub("", text)
         return self._is_plain[expression]
 
     def _variable(self, variable: Metadata) -> Variable:

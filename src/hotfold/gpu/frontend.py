@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
-from hotfold.gpu.target import check_target
+from hotfold.gpu.target import check_target, complete_data_layout
 from hotfold.ir.attributes import string_attribute
 from hotfold.ir.isolation import summarize
 from hotfold.ir.module import Module, read_module
@@ -54,13 +54,17 @@ def load(path: StrPath, options: CompileOptions, *, debug_info: bool) -> Module:
     except HotfoldError:
         module.close()
         raise
+    complete_data_layout(module)
     return module
 
 
-def run_llc(module: Module, options: CompileOptions, *, stop: str, flags: Sequence[str] = ()) -> Module:
-    """A new module: this one after llc's passes on IR, up to the one named `stop`."""
+def run_llc(
+    module: Module, options: CompileOptions, *, start: str = "", stop: str, flags: Sequence[str] = ()
+) -> Module:
+    """A new module: this one after llc's passes on IR, from the one named `start` to just before `stop`."""
     mcpu = options.mcpu or DEFAULT_MCPU
     command = [find_tool("llc"), f"-mcpu={mcpu}", f"-stop-before={stop}", *flags, "-o", "-"]
+    command += [f"-start-before={start}"] if start else []
     result = subprocess.run(command, input=module.bitcode(), capture_output=True, check=False)
     errors = result.stderr.decode(errors="replace")
     if "not a recognized processor" in errors:

@@ -1,17 +1,34 @@
 """What a function's attributes say about the waves that will run it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
 from hotfold.errors import HotfoldError
 from hotfold.gpu.metadata import function_metadata
 from hotfold.ir.attributes import string_attribute
-from hotfold.ir.capi import Value
+from hotfold.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
 from hotfold.ir.core import llvm
 from hotfold.ir.module import Module
 
 _KERNEL_CONVENTIONS = (76, 91)  # spir_kernel, amdgpu_kernel
+
+
+class _Targets(CApi):
+    GetDataLayoutStr: Callable[[Handle], Text]
+    InitializeAMDGPUTargetInfo: Callable[[], None]
+    InitializeAMDGPUTarget: Callable[[], None]
+    InitializeAMDGPUTargetMC: Callable[[], None]
+    GetTargetFromName: Callable[[Text], Handle]
+    CreateTargetMachine: Callable[[Handle, Text, Text, Text, Int, Int, Int], Handle]
+    CreateTargetDataLayout: Callable[[Handle], Handle]
+    SetModuleDataLayout: Callable[[Handle, Handle], None]
+    DisposeTargetData: Callable[[Handle], None]
+    DisposeTargetMachine: Callable[[Handle], None]
+
+
+_api = _Targets()
 
 
 class AddressSpace(IntEnum):
@@ -44,11 +61,25 @@ class WaveShape:
 
 
 def check_target(module: Module) -> None:
-    if not module.triple.startswith("amdgcn"):
+    if not module.triple.partition("-")[0] == "amdgcn":
         raise HotfoldError(
             f"{module.name} is IR for {module.triple or 'no particular target'}, not for an AMD GPU; "
             "compile it with -target amdgcn-amd-amdhsa."
         )
+
+
+def complete_data_layout(module: Module) -> None:
+    """Hand-written IR often names no layout. LLVM's tools then take the target's, which has 32-bit local pointers."""
+    if _api.GetDataLayoutStr(module.handle):
+        return
+    _api.InitializeAMDGPUTargetInfo()
+    _api.InitializeAMDGPUTarget()
+    _api.InitializeAMDGPUTargetMC()
+    machine = _api.CreateTargetMachine(_api.GetTargetFromName(b"amdgcn"), to_bytes(module.triple), b"", b"", 0, 0, 0)
+    layout = _api.CreateTargetDataLayout(machine)
+    _api.SetModuleDataLayout(module.handle, layout)
+    _api.DisposeTargetData(layout)
+    _api.DisposeTargetMachine(machine)
 
 
 def is_kernel(function: Value) -> bool:

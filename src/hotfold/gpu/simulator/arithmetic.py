@@ -23,7 +23,7 @@ def _remainder_toward_zero(left: Array, right: Array) -> Array:
 
 
 def _divide_toward_zero(left: Array, right: Array) -> Array:
-    return (left - _remainder_toward_zero(left, right)) // right
+    return np.asarray((left - _remainder_toward_zero(left, right)) // right)
 
 
 _DIRECT: dict[int, Operation] = {

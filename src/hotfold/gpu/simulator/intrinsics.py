@@ -11,7 +11,7 @@ import numpy as np
 from hotfold.gpu.simulator.arithmetic import on_signed, on_unsigned, to_integer
 from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, bits_of, join, signed, split, wrap
 
-_TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?(i\d+|b?f\d+|p\d+))+$")
+_TYPE_SUFFIXES = re.compile(r"((?<!\.mul)(?<!\.mulhi)\.(v\d+)?(i\d+|b?f\d+|p\d+))+$")  # mul.i24 is a name.
 _I24, _I32 = DataType(24), DataType(32)
 _BITS_SET = np.array([number.bit_count() for number in range(256)], np.uint8)
 
@@ -49,7 +49,7 @@ def _fused_multiply_add(left: Array, right: Array, addend: Array) -> Array:
     total = product + addend
     addend_part = total - product
     error = (product - (total - addend_part)) + (addend - addend_part) + (product_error + left_low * right_low)
-    return np.where(np.isfinite(error) & (error != 0), total + error, total)
+    return np.asarray(np.where(np.isfinite(error) & (error != 0), total + error, total))
 
 
 def _halves(value: Array) -> tuple[Array, Array]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
-from hotfold.gpu import frontend, masks
-from hotfold.gpu.annotate import annotate_control_flow
+from hotfold.gpu import frontend
 from hotfold.gpu.debuginfo import Position, SourceMap, decode_source
-from hotfold.gpu.explain import find_sites, to_source_branches
+from hotfold.gpu.explain import find_sites
 from hotfold.gpu.frontend import CompileOptions
 from hotfold.gpu.metadata import function_metadata
 from hotfold.gpu.results import BranchActivity, LineActivity, Simulation
@@ -17,6 +16,7 @@ from hotfold.gpu.simulator.arguments import Argument, Binding, Parameter, read_p
 from hotfold.gpu.simulator.datatypes import UnsupportedError
 from hotfold.gpu.simulator.machine import KernelError, Machine
 from hotfold.gpu.simulator.memory import Memory
+from hotfold.gpu.simulator.preparation import annotated_copy, isolate_kernel
 from hotfold.gpu.simulator.probes import Probe, insert_probes
 from hotfold.gpu.simulator.program import BranchCounter
 from hotfold.gpu.simulator.translate import Translator, UntranslatableError
@@ -24,20 +24,12 @@ from hotfold.gpu.simulator.waves import Grid
 from hotfold.gpu.target import WaveShape, is_kernel, wave_shape
 from hotfold.ir import values
 from hotfold.ir.capi import Value
-from hotfold.ir.core import llvm
 from hotfold.ir.module import Module
 from hotfold.progress import Progress, silent
 
 DEFAULT_BUDGET = 1_000_000
 MAX_WORK_ITEMS = 1 << 30
 MAX_GROUP_ITEMS = 1024
-
-# llc would move private arrays into registers and merge local ones, after which their bounds could not be checked.
-_KEEP_OBJECTS = (
-    "-disable-promote-alloca-to-vector",
-    "-disable-promote-alloca-to-lds",
-    "-amdgpu-enable-lower-module-lds=false",
-)
 
 
 def simulate_kernel(
@@ -63,8 +55,7 @@ def simulate_kernel(
             function = _find_kernel(module, kernel)
             parameters = read_parameters(module, function)
             grid = _make_grid(global_size, local_size, wave_shape(module, function), subject)
-            _delete_unused_functions(module, function)
-            with to_source_branches(module, options, _KEEP_OBJECTS) as prepared:
+            with isolate_kernel(module, function, options) as prepared:
                 return _Launch(kernel, subject, parameters, grid).run(prepared, options, arguments, budget, progress)
     except UnsupportedError as error:
         raise HotfoldError(f"{subject} uses {error}, which the simulator cannot run.") from None
@@ -111,13 +102,6 @@ def _make_grid(global_size: Sequence[int], local_size: Sequence[int], shape: Wav
     return Grid((gx, gy, gz), (lx, ly, lz), len(global_size), shape.lanes)
 
 
-def _delete_unused_functions(module: Module, kernel: Value) -> None:
-    """The file's other kernels would only cost time."""
-    while unused := [each for each in module.definitions() if each != kernel and not llvm.GetFirstUse(each)]:
-        for function in unused:
-            llvm.DeleteFunction(function)
-
-
 class _Launch:
     def __init__(self, kernel: str, subject: str, parameters: list[Parameter], grid: Grid) -> None:
         self.kernel = kernel
@@ -131,7 +115,7 @@ class _Launch:
         sites = find_sites(module, module.definitions())
         counters = [BranchCounter() for _ in sites]
         probes = insert_probes(module, sites, counters)
-        with _annotated(module, options) as annotated:
+        with annotated_copy(module, options) as annotated:
             machine, binding = self.load(annotated, probes, arguments, budget)
         machine.run(progress)
         lines, instructions, utilisation = _line_activity(machine)
@@ -168,16 +152,6 @@ class _Launch:
         program = Translator(module, memory, binding.addresses, probes).translate(function)
         program.registers.update(zip(program.parameters, binding.bind(arguments, self.subject), strict=True))
         return Machine(program, memory, self.grid, budget), binding
-
-
-def _annotated(module: Module, options: CompileOptions) -> Module:
-    """A copy, structurized and annotated unless the user's file was."""
-    if masks.annotated_functions(module):
-        return Module(module.bitcode(), module.name)
-    resume = [f"-start-before={frontend.SOURCE_BRANCHES}"]
-    structured = frontend.run_llc(module, options, stop=frontend.STRUCTURED, flags=resume)
-    annotate_control_flow(structured)
-    return structured
 
 
 def _line_activity(machine: Machine) -> tuple[tuple[LineActivity, ...], int, float]:

@@ -39,6 +39,10 @@ _NO_EFFECT = (
     *("lifetime.", "invariant.", "dbg.", "assume", "donothing", "sideeffect", "experimental.noalias.", "prefetch"),
     *("amdgcn.s.barrier.signal", "amdgcn.wave.barrier", "amdgcn.s.wait", "amdgcn.sched.", "amdgcn.s.sleep"),
 )
+_UNPACKING = (
+    *(Opcode.GETELEMENTPTR, Opcode.LOAD, Opcode.EXTRACTELEMENT, Opcode.SHUFFLEVECTOR),
+    *(Opcode.BITCAST, Opcode.INTTOPTR, Opcode.TRUNC, Opcode.LSHR),
+)
 _SOURCE_NAMES = {"__printf_alloc": "printf", "__translate_sampler_initializer": "a sampler"}
 
 
@@ -63,6 +67,7 @@ class _Frame:
     function: Value
     cfg: ControlFlowGraph
     masks: set[Value]  # Values that belong to the wave, not to its lanes.
+    free: set[Value]  # Instructions that do not count as the kernel's work.
     result: int  # The register for the returned value.
     continuation: Segment | None
     entries: list[Segment]  # By block.
@@ -159,7 +164,9 @@ class Translator:
             raise UnsupportedError(f"calls nested more than {MAX_CALL_DEPTH} deep")
         self.call_stack.append(function)
         cfg = ControlFlowGraph(function)
-        frame = _Frame(function, cfg, _mask_values(cfg), result, continuation, [Segment() for _ in cfg.blocks])
+        mask_values = _mask_values(cfg)
+        free = mask_values | _argument_reads(cfg)
+        frame = _Frame(function, cfg, mask_values, free, result, continuation, [Segment() for _ in cfg.blocks])
         frame.slots.update(zip(values.parameters(function), arguments, strict=True))
         for block in reverse_postorder(cfg.successors):
             self.translate_block(frame, block)
@@ -250,7 +257,7 @@ class Translator:
     ) -> None:
         segment = self.segments[-1]
         segment.steps.append(Step(operation, operands, self.slot(frame, instruction), self.position))
-        if counts and not masks.carries_mask(instruction):
+        if counts and instruction not in frame.free:
             segment.lines.append(self.position)
 
     def translate_instruction(self, frame: _Frame, instruction: Value) -> None:
@@ -365,6 +372,21 @@ def _mask_values(cfg: ControlFlowGraph) -> set[Value]:
         if llvm.IsAPHINode(value) and value not in found:
             found.add(value)
             pending += values.operands(value)
+    return found
+
+
+def _argument_reads(cfg: ControlFlowGraph) -> set[Value]:
+    """llc's code for fetching the arguments. It has the first statement's line, wherever it is moved to."""
+    found = {each for each in values.instructions(cfg.blocks[0]) if callee_name(each).endswith("kernarg.segment.ptr")}
+    pending = list(found)
+    while pending:
+        value = pending.pop()
+        for user in values.users(value):
+            is_same_place = llvm.InstructionGetDebugLoc(user) == llvm.InstructionGetDebugLoc(value)
+            has_no_other_input = all(each == value or llvm.IsConstant(each) for each in values.operands(user))
+            if is_same_place and has_no_other_input and llvm.GetInstructionOpcode(user) in _UNPACKING:
+                found.add(user)
+                pending.append(user)
     return found
 
 
