@@ -1,5 +1,53 @@
-"""hotfold: a profile-guided control-flow optimizer."""
+"""hotfold: a profile-guided control-flow optimizer.
+
+The names in `__all__` are the public API of the binary optimizer. `docs/api.md` lists the rest.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from hotfold.errors import HotfoldError
 
-__all__ = ["HotfoldError"]
+if TYPE_CHECKING:
+    from hotfold.jobs.public import (
+        Comparison,
+        Optimized,
+        Settings,
+        bench,
+        convert_profile,
+        instrument,
+        merge_profiles,
+        optimize,
+        original_addresses,
+        record,
+        reset_profile,
+        show_profile,
+        verify,
+        write_report,
+    )
+
+__all__ = [
+    "Comparison",
+    "HotfoldError",
+    "Optimized",
+    "Settings",
+    "bench",
+    "convert_profile",
+    "instrument",
+    "merge_profiles",
+    "optimize",
+    "original_addresses",
+    "record",
+    "reset_profile",
+    "show_profile",
+    "verify",
+    "write_report",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, so that `hotfold cc` does not pay for them on every compile."""
+        if name in __all__:
+            return getattr(import_module("hotfold.jobs.public"), name)
+        raise AttributeError(f"module 'hotfold' has no attribute {name!r}")

@@ -3,8 +3,10 @@
 import os
 import secrets
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from hotfold.errors import HotfoldError
 
@@ -13,13 +15,24 @@ StrPath = str | os.PathLike[str]
 
 def read_input(path: StrPath, limit_bytes: int) -> bytes:
     """The contents of a regular file of at most `limit_bytes`."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise HotfoldError(f"{path} is not a regular file; give the path of a file.")
-        if status.st_size > limit_bytes:
+    with _opened(path) as stream:
+        if os.fstat(stream.fileno()).st_size > limit_bytes:
             raise HotfoldError(f"{path} is larger than the limit of {limit_bytes >> 20} MiB.")
-        return Path(path).read_bytes()
+        return stream.read()
+
+
+def read_start(path: StrPath, size: int) -> bytes:
+    with _opened(path) as stream:
+        return stream.read(size)
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[BinaryIO]:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise HotfoldError(f"{path} is not a regular file; give the path of a file.")
+        with open(path, "rb") as stream:
+            yield stream
     except OSError as error:
         raise HotfoldError(f"Cannot read {path}: {error.strerror}.") from error
 

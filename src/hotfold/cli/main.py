@@ -1,14 +1,16 @@
 """The `hotfold` command: gathers the subcommands and turns errors into sentences."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from hotfold.cli import context, gpu, ir
-from hotfold.errors import HotfoldError
+from hotfold.cli import binary, context, gpu, ir, profile
+from hotfold.cli.output import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in binary.COMMANDS:
+    app.command()(command)
+app.add_typer(profile.app, name="profile")
 app.command()(ir.ir)
 app.command("cc", context_settings=context.COMPILER_SETTINGS)(context.compiler)
 app.command("c++", context_settings=context.COMPILER_SETTINGS)(context.compiler)
@@ -34,8 +36,5 @@ def _root(
 
 
 def main() -> None:
-    try:
+    with exit_on_error():
         app(prog_name="hotfold")
-    except HotfoldError as error:
-        print(f"hotfold: {error}", file=sys.stderr)
-        sys.exit(1)

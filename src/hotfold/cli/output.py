@@ -1,13 +1,37 @@
 """What all commands share when they print."""
 
 import json
-from collections.abc import Mapping
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+
+from hotfold.errors import HotfoldError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
 
 def print_json(report: Mapping[str, object]) -> None:
     print(json.dumps(report, indent=2))
+
+
+def warn(message: str) -> None:
+    print(f"hotfold: {message}", file=sys.stderr)
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """A sentence and a status, in place of a traceback."""
+    try:
+        yield
+    except HotfoldError as error:
+        warn(str(error))
+        sys.exit(1)
+    except MemoryError:
+        warn("There is not enough memory for this input.")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

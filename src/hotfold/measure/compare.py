@@ -44,13 +44,32 @@ def bench(
     """Time `command` with each program in the place of `{}`, or else bound over the path of `first`."""
     if rounds < 2:
         raise HotfoldError("An interval needs at least two rounds.")
-    programs = [first, second, first]
-    for program in programs:
+    for program in (first, second):
         if not os.path.isfile(program):
             raise HotfoldError(f"Cannot read {program}: no such file.")
-    launches = [standing_in(program, first, command) for program in programs]
+    results, mode = time_programs([first, second, first], first, command, rounds, mode, progress)
+    times = [[run.seconds for run in column] for column in zip(*results, strict=True)]
+    speedup, noise = ratio(times[0], times[1]), ratio(times[0], times[2]).value
+    # A difference that the program also shows against itself is no difference.
+    measurable = not speedup.low <= 1 <= speedup.high and abs(speedup.value - 1) > 2 * abs(noise - 1)
+    return Comparison(*speedup, noise, measurable, compare_outputs(results), mode, rounds)
+
+
+def time_programs(
+    programs: Sequence[StrPath],
+    original: StrPath,
+    command: Sequence[StrPath],
+    rounds: int,
+    mode: Mode,
+    progress: Progress,
+) -> tuple[list[list[Run]], Mode]:
+    """Each round's runs, with each program standing in for `original`; and the mode that was used.
+
+    The last program is the first again, to show the noise.
+    """
+    launches = [standing_in(program, original, command) for program in programs]
     progress("Warming up", 0, 1)
-    warm_up = one_by_one(launches[:2])
+    warm_up = one_by_one(launches[:-1])
     _check_statuses(programs, warm_up, "check the command")
     if mode == "auto":
         busy_cores = max(run.cpu_seconds / run.seconds for run in warm_up)
@@ -60,11 +79,7 @@ def bench(
         _check_statuses(programs, runs, "if runs cannot overlap, use --mode elapsed")
         results.append(runs)
         progress("Timing", len(results), rounds)
-    times = [[run.seconds for run in column] for column in zip(*results, strict=True)]
-    speedup, noise = ratio(times[0], times[1]), ratio(times[0], times[2]).value
-    # A difference that the program also shows against itself is no difference.
-    measurable = not speedup.low <= 1 <= speedup.high and abs(speedup.value - 1) > 2 * abs(noise - 1)
-    return Comparison(*speedup, noise, measurable, _compare_outputs(results), mode, rounds)
+    return results, mode
 
 
 def _check_statuses(programs: Sequence[StrPath], runs: Sequence[Run], advice: str) -> None:
@@ -74,7 +89,7 @@ def _check_statuses(programs: Sequence[StrPath], runs: Sequence[Run], advice: st
             raise HotfoldError(f"The run with {program} failed with status {run.status}{said}; {advice}.")
 
 
-def _compare_outputs(results: list[list[Run]]) -> Literal["same", "differ", "vary"]:
+def compare_outputs(results: list[list[Run]]) -> Literal["same", "differ", "vary"]:
     expected = {run.output_digest for first, _, again in results for run in (first, again)}
     if len(expected) > 1:
         return "vary"

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -68,11 +69,17 @@ def _check(status: int) -> None:
         raise PermissionError
 
 
+def check_command(command: Sequence[StrPath]) -> None:
+    if not command or isinstance(command, str):
+        raise HotfoldError("No command was given; put its words after --, with {} for the program.")
+    if PLACEHOLDER not in os.fspath(command[0]) and not shutil.which(command[0]):
+        raise HotfoldError(f"Cannot run {command[0]}: it is not found, or not executable; check the command.")
+
+
 def standing_in(stand_in: StrPath, original: StrPath, command: Sequence[StrPath]) -> Launch:
     """`command` with `stand_in` in the place of `{}`, or else bound over the path of `original`."""
     words = [os.fspath(word) for word in command]
-    if not words:
-        raise HotfoldError("No command was given; put one after --, with {} for the program.")
+    check_command(command)
     path = os.path.abspath(stand_in)
     if any(PLACEHOLDER in word for word in words):
         return Launch([word.replace(PLACEHOLDER, path) for word in words])

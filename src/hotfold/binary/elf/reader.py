@@ -138,6 +138,10 @@ class ElfFile:
         notes = (note for section in self.sections if section.type == elf.SHT_NOTE for note in self.notes(section))
         return next((note for note in notes if (note.owner, note.type) == (b"GNU", elf.NT_GNU_BUILD_ID)), None)
 
+    @property
+    def build_id_bytes(self) -> bytes:
+        return self.data[self.build_id.offset : self.build_id.offset + self.build_id.size] if self.build_id else b""
+
     def _read_header(self) -> Header:
         path, data = self.path, self.data
         if data.startswith(b"#!"):
@@ -200,6 +204,8 @@ class ElfFile:
             raise self.damaged(f"section {section.name!r} lies past its end")
         if section.link >= section_count or section.align > 1 << 30 or max(section.end, section.offset) >= 1 << 48:
             raise self.damaged(f"the header of section {section.name!r} is damaged")
-        is_mapped = section.is_loaded and section.file_size
-        if is_mapped and self.file_offset(section.address, section.size) != section.offset:
+        if section.is_loaded and section.file_size and not self._is_where_loaded(section):
             raise self.damaged(f"section {section.name!r} is not where its segment says")
+
+    def _is_where_loaded(self, section: Section) -> bool:
+        return self.file_offset(section.address, section.size) == section.offset

@@ -28,10 +28,12 @@ def function_symbols(file: ElfFile) -> list[Symbol]:
     return [symbol for _, _, symbol in found]
 
 
-def symbol_addresses(file: ElfFile) -> NDArray[np.int64]:
-    """Every address that a symbol of any kind names."""
+def symbol_addresses(file: ElfFile, symbol_type: int | None = None) -> NDArray[np.int64]:
+    """Every address that a symbol names: one of that type, or of any."""
     symbols = np.concatenate([file.symbol_table(elf.SHT_SYMTAB)[0], file.symbol_table(elf.SHT_DYNSYM)[0]])
     named = (symbols["shndx"] != 0) & (symbols["shndx"] < elf.SHN_LORESERVE) & (symbols["info"] & 15 != elf.STT_TLS)
+    if symbol_type is not None:
+        named &= symbols["info"] & 15 == symbol_type
     return np.unique(symbols["value"][named].astype(np.int64))
 
 

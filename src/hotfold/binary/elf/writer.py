@@ -76,6 +76,10 @@ class ElfWriter:
         flags |= elf.SHF_WRITE if segment_flags & elf.PF_W else 0
         return self._append(Section(0, section_type, flags, 0, 0, size, align=align, name=name))
 
+    def next_address(self, align: int) -> int:
+        """Where `place` would put a section."""
+        return align_up(self._next_address, align)
+
     def place_evicted(self) -> None:
         """Add the tables that made way for the program headers to the current segment."""
         for section in self._headroom.evicted:

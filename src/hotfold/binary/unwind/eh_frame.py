@@ -3,6 +3,7 @@
 import struct
 from typing import NamedTuple
 
+from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.unwind import encoding
 from hotfold.binary.unwind.encoding import Cursor, UnwindError
 
@@ -122,3 +123,11 @@ class EhFrame:
         if size > 0 and 0 < start < start + size < 1 << 32:
             instructions = cursor.data[cursor.position : cursor.end]
             self.frames.append(Frame(start, start + size, common, instructions, table, offset))
+
+
+def read_frames(file: ElfFile) -> EhFrame:
+    section = file.section(".eh_frame")
+    try:
+        return EhFrame(file.contents(section), section.address) if section else EhFrame(b"", 0)
+    except UnwindError as error:
+        raise file.damaged(f"in .eh_frame, {error}") from error

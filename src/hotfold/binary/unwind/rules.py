@@ -61,6 +61,8 @@ def _factored(offset: int) -> int:
 
 ENTRY = _state(STACK_POINTER, 8, b"", ((RETURN_ADDRESS, _saved_at(RETURN_ADDRESS, -8)),), 0)
 """The state right after a call."""
+UNDESCRIBED = _state(-1, 0, b"", (), 0)
+"""The state of code that has no unwind entry. Its copy gets none either."""
 ENTRY_INSTRUCTIONS = bytes([_DEF_CFA, STACK_POINTER, 8]) + ENTRY.saved[0][1]
 
 

@@ -1,0 +1,47 @@
+"""What a worker hands back for one function."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hotfold.binary.unwind.eh_frame import Personality
+
+# Where a chunk goes. The first three are the fragments of `cfg`.
+HOT, WARM, COLD, CONSTANTS, EXCEPTION_TABLES = range(5)
+
+# A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
+FIXUP_COLUMNS = 6
+FROM_FIELD_END, FROM_ZERO = -1, -2
+"""What to subtract, other than the address of a chunk."""
+
+Place = tuple[int, int]
+"""A chunk's number, and an offset in it."""
+
+
+@dataclass(slots=True)
+class Chunk:
+    home: int
+    data: bytes
+    align: int = 1
+    unwind: bytes | None = None
+    """The call-frame instructions of a chunk of code, if its original has any."""
+    exception_table: int | None = None
+    origins: "array[int]" = field(default_factory=lambda: array("I"))
+    """Rows of the address map, with offsets for new addresses."""
+    inlined: list[tuple[int, int, int]] = field(default_factory=list)
+    """The start and end offsets of code from another function, and the address of the call that it replaces."""
+
+
+@dataclass(slots=True)
+class Unit:
+    address: int
+    name: str
+    chunks: list[Chunk]
+    fixups: "array[int]"
+    entries: dict[int, Place]
+    patches: dict[int, Place]
+    table_jumps: list[tuple[int, int, int, int]]
+    """As the address map lists them."""
+    personality: Personality | None
+    stats: Counter[str]
+    counters: int = 0

@@ -1,0 +1,67 @@
+"""What the counts say about a function's code. None of this is a timing."""
+
+from collections import Counter
+
+from hotfold.binary import cfg, fixups
+from hotfold.binary.cfg import Function
+from hotfold.binary.counts import Counts
+from hotfold.binary.emit.relax import jumps_of
+from hotfold.binary.program import Program
+from hotfold.binary.x86 import instructions as x86
+
+_LOOP_ITERATIONS = 10
+_MAX_LOOP_DEPTH = 3
+
+
+def executed_instructions(function: Function) -> int:
+    return sum(block.count * block.instructions for block in function.blocks if block.count)
+
+
+def taken_branches(function: Function) -> int:
+    """Jumps that were taken, with the blocks in their present order. Calls and returns are not counted."""
+    total = 0
+    for block, following in zip(function.blocks, [*function.blocks[1:], None], strict=True):
+        if block.count and block.exit == cfg.DISPATCH:
+            total += block.count
+        elif block.count:
+            targets = {
+                jump.target
+                for jump in jumps_of(block, following if following and following.fragment == block.fragment else None)
+            }
+            total += sum(
+                count for successor, count in zip(block.successors, block.counts, strict=True) if successor in targets
+            )
+    return total
+
+
+def departures(function: Function, counts: Counts) -> Counter[int]:
+    """How often control went to each old address outside the function, by a call or by a jump."""
+    found: Counter[int] = Counter()
+    for block in (*function.blocks, *function.tables):
+        if block.count:
+            for piece in block.pieces:
+                if piece.kind == cfg.CALL and piece.fixup and piece.fixup.kind == fixups.CODE:
+                    found[piece.fixup.target] += block.count
+                elif piece.kind and (seen := counts.targets.get(piece.origin)):
+                    total = sum(count for count, _ in seen)
+                    found.update({target: count * block.count // total for count, target in seen})
+            for successor, count in zip(block.successors, block.counts, strict=True):
+                if successor.exit == cfg.OUTSIDE:
+                    found[successor.origin] += count
+    return +found
+
+
+def instructions_per_visit(program: Program, address: int) -> int:
+    """A guess for code without counts: from `address` on each instruction runs once, and ten times more in a loop."""
+    part = program.part_at(address)
+    instructions = [each for each in program.instructions_of(part) if each.ip >= address] if part else []
+    depth_changes: Counter[int] = Counter()
+    for each in instructions:
+        if x86.KIND[each.code] in (x86.BRANCH, x86.JUMP) and address <= each.near_branch_target <= each.ip:
+            depth_changes[each.near_branch_target] += 1
+            depth_changes[each.next_ip] -= 1
+    total = depth = 0
+    for each in instructions:
+        depth += depth_changes[each.ip]
+        total += _LOOP_ITERATIONS ** min(max(depth, 0), _MAX_LOOP_DEPTH)
+    return total

@@ -1,0 +1,71 @@
+"""Open profiles, told apart by their first bytes, and fit each to the program."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from hotfold.binary.fit import bolt, perf, rebuild
+from hotfold.binary.fit.edges import Observed, edges_from_observations
+from hotfold.binary.program import Program
+from hotfold.binary.x86.cpu import has_jump_erratum
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath
+from hotfold.profile.counts import Profile, merged
+from hotfold.profile.fdata import read_fdata
+from hotfold.profile.kinds import kind_of
+from hotfold.profile.perf_data import read_perf_data
+from hotfold.profile.storage import read_profile
+from hotfold.progress import Progress
+
+_LEAST_MATCH = 0.5
+
+
+class Fitted(NamedTuple):
+    profile: Profile
+    matched: float
+    """The share of the given counts that it holds."""
+
+
+def fit_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitted:
+    shapes = cache(lambda: rebuild.shapes_of(program, progress))
+    profiles, given, kept = [], 0, 0
+    for path in paths:
+        kind = kind_of(path)
+        profile = read_profile(path) if kind == "hotfold" else None
+        observed, total = (None, profile.total) if profile else _foreign(path, kind, program)
+        if profile and not total:
+            raise HotfoldError(f"The profile {path} holds no counts; run the counting copy first.")
+        if profile and profile.code_id != program.file.code_id:
+            observed = rebuild.carried_over(profile, profile.shapes, shapes()) if profile.shapes else Observed()
+        fitting = total
+        if observed is not None:
+            erratum = profile.has_jump_erratum if profile else has_jump_erratum()
+            profile, fitting = edges_from_observations(program, observed, progress)
+            profile = replace(profile, has_jump_erratum=erratum)
+        if profile is None or not profile.total or fitting < _LEAST_MATCH * total:
+            advice = "; it names functions, so give the unstripped file or --debug-file" * (
+                kind == "fdata" and not program.has_symbols
+            )
+            raise HotfoldError(
+                f"The profile {path} is not of {program.file.path}, or is too old: "
+                f"{fitting / max(total, 1):.0%} of its counts fit{advice or '; record it again'}."
+            )
+        profiles.append(profile)
+        given, kept = given + total, kept + fitting
+    return Fitted(merged(profiles), min(kept / given, 1.0))
+
+
+def _foreign(path: StrPath, kind: str, program: Program) -> tuple[Observed, int]:
+    """What a profile of BOLT or perf saw, and the sum of its counts for this file."""
+    if kind == "fdata":
+        fdata = read_fdata(path)
+        total = fdata.branches.total() or sum(count for place, count in fdata.samples.items() if place.symbol)
+        return bolt.observed_in(fdata, program), total
+    observed = perf.observed_in(read_perf_data(path), program.file)
+    total = observed.branches.total() or sum(
+        count for address, count in observed.samples.items() if program.part_at(address)
+    )
+    if not total:
+        raise HotfoldError(f"{path} has no samples of {program.file.path}; record this build, or hotfold's copy of it.")
+    return observed, total

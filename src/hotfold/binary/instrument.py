@@ -1,0 +1,134 @@
+"""Make a copy of a program that counts what it runs."""
+
+import hashlib
+import os
+from array import array
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold.binary.cfg import Declined
+from hotfold.binary.emit import Unit, emit
+from hotfold.binary.link import Linker
+from hotfold.binary.passes.counting import Counting
+from hotfold.binary.passes.dispatch import lower_dispatch
+from hotfold.binary.program import Part, Program
+from hotfold.binary.recover import Recovery
+from hotfold.binary.routines import routine
+from hotfold.binary.selection import Selection
+from hotfold.binary.unwind.encoding import UnwindError
+from hotfold.binary.x86 import runtime
+from hotfold.binary.x86.cpu import has_jump_erratum
+from hotfold.errors import HotfoldError
+from hotfold.parallel import map_in_parallel
+from hotfold.profile import storage
+from hotfold.profile.counters import CALL_SITE, LEAVES, TARGET, CounterPlan
+from hotfold.profile.shapes import FunctionShape, Shapes
+from hotfold.progress import Progress
+
+_HASH_BITS = (11, 16)  # The least and the most.
+_TARGETS_PER_SITE = 8
+
+
+@dataclass(frozen=True)
+class CountingCopy:
+    data: bytes
+    functions: int
+    counters: int
+    declined: dict[int, str]
+
+
+class _Counted(NamedTuple):
+    unit: Unit
+    counted: "array[int]"
+    derived: "array[int]"
+    shape: FunctionShape
+    flag_setters: set[int]
+
+
+def counting_copy(
+    program: Program, profile: Path, selection: Selection, exact: bool, progress: Progress
+) -> CountingCopy:
+    program.prepare_for_workers()
+    parts = [part for part in program.functions() if not selection.reason_against(part.start)]
+    results = map_in_parallel(partial(_add_counters, program, exact), parts, "Adding counters", progress)
+    declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
+    counted = [result for result in results if not isinstance(result, str)]
+    setters = _with_tail_callees(program, {address for result in counted for address in result.flag_setters})
+    declined |= {
+        each.unit.address: "it returns a result in the flags" for each in counted if each.unit.address in setters
+    }
+    counted = [result for result in counted if result.unit.address not in setters]
+    if not counted:
+        cause = next(iter(declined.values()), "it has neither unwind entries nor function symbols")
+        raise HotfoldError(f"No function of {program.file.path} can be moved ({cause}).")
+    progress("Linking", 0, 1)
+    plan = _plan(counted)
+    units = [result.unit for result in counted]
+    units += _runtime(program, plan, Shapes.of([result.shape for result in counted]), profile, exact)
+    runtime_bytes = storage.padded(runtime.COUNTERS_OFFSET + plan.slot_bytes)
+    del counted, results
+    data = Linker(program, units, runtime_bytes=runtime_bytes).writer.finish()
+    return CountingCopy(data, len(units) - 2, len(plan.counted), declined)
+
+
+def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
+    try:
+        recovery = Recovery(program, part)
+        function, shape = recovery.function, recovery.shape()
+        counting = Counting(function, program, exact)
+    except Declined as reason:
+        return str(reason)
+    except UnwindError:
+        return "its unwind rules leave no room for a counter"
+    lower_dispatch(function, program)
+    function.align = 16
+    unit = emit(function)
+    unit.counters = len(counting.counted) // 4
+    return _Counted(unit, counting.counted, counting.derived, shape, counting.flag_setters)
+
+
+def _with_tail_callees(program: Program, functions: set[int]) -> set[int]:
+    pending = list(functions)
+    while pending:
+        for callee in program.jumps_out_of(pending.pop()):
+            if callee not in functions:
+                functions.add(callee)
+                pending.append(callee)
+    return functions
+
+
+def _plan(results: list[_Counted]) -> CounterPlan:
+    first_blocks = np.cumsum([0, *(len(result.derived) // 4 for result in results)][:-1], dtype=np.uint32)
+    counted = _joined([result.counted for result in results], first_blocks)
+    derived = _joined([result.derived for result in results], first_blocks)
+    wanted_bits = (_TARGETS_PER_SITE * int((counted[:, TARGET] == CALL_SITE).sum())).bit_length()
+    entries = (1 << min(max(wanted_bits, _HASH_BITS[0]), _HASH_BITS[1])) + runtime.PROBES
+    return CounterPlan(counted, derived, entries, has_jump_erratum())
+
+
+def _joined(tables: list["array[int]"], first_blocks: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """The rows of all functions, with their blocks numbered on from each function's first."""
+    rows = np.concatenate([np.frombuffer(table, np.uint32) for table in tables]).reshape(-1, 4)
+    shifts = np.repeat(first_blocks, [len(table) // 4 for table in tables])[:, None]
+    rows[:, LEAVES:] += np.where(rows[:, LEAVES:] > 0, shifts, 0).astype(np.uint32)
+    return rows
+
+
+def _runtime(program: Program, plan: CounterPlan, shapes: Shapes, profile: Path, exact: bool) -> list[Unit]:
+    packed = plan.pack()
+    plan_id = int.from_bytes(hashlib.sha256(packed).digest()[:8], "little") | 1
+    records = storage.record(storage.PLAN, packed, plan_id) + storage.record(storage.SHAPES, shapes.pack())
+    slot_header = storage.record_header(storage.SLOT, plan.slot_bytes, plan_id)
+    constants = runtime.constants(storage.header_page(program.file.code_id), records, slot_header, os.fsencode(profile))
+    attach = runtime.attach_lines(len(records), storage.padded(storage.RECORD.size + plan.slot_bytes))
+    hash_bits = (plan.target_entries - runtime.PROBES).bit_length() - 1
+    record = runtime.record_lines(program.file.image_end, plan.counter_bytes, hash_bits, exact)
+    return [
+        routine("hotfold_attach", runtime.ATTACH, attach, constants),
+        routine("hotfold_record", runtime.RECORD, record),
+    ]

@@ -1,0 +1,134 @@
+"""Add counters to a function.
+
+Every edge is known afterwards. One edge of a block without calls needs no counter, since it takes whatever entered and
+did not leave by the other. A block with a call may be left never or twice, so all its edges are counted.
+"""
+
+from array import array
+
+from hotfold.binary import cfg, fixups
+from hotfold.binary.cfg import Block, Function, Piece
+from hotfold.binary.pieces import added, end_of
+from hotfold.binary.program import Program
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86 import runtime
+from hotfold.binary.x86.liveness import is_live
+from hotfold.binary.x86.snippets import Snippet
+from hotfold.profile.counters import CALL_SITE
+from hotfold.profile.counts import CALLED, RESUMED
+
+_FORKING = frozenset(("fork", "_Fork", "__fork", "__libc_fork", "daemon", "forkpty"))
+_CALLS = (cfg.CALL, cfg.INDIRECT_CALL, cfg.SYSTEM_CALL)
+
+
+class Counting:
+    def __init__(self, function: Function, program: Program, exact: bool) -> None:
+        self._function, self._program, self._exact = function, program, exact
+        self.counted, self.derived = array("I"), array("I")
+        """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
+        self.flag_setters: set[int] = set()
+        """Callees whose flags it reads afterwards: a counter in them would overwrite those."""
+        self._live_flags: dict[int, bool] = {}
+        self._free_edges = self._choose_free_edges()
+        self._numbers = {block: number for number, block in enumerate(self._free_edges, 1)}
+        blocks = []
+        for block in function.blocks:
+            self._watch_calls(block)
+            blocks += [block, *self._count_edges(block)]
+        for table in function.tables:
+            blocks += self._count_edges(table)
+        function.blocks = blocks
+        self._count_entries()
+
+    def _choose_free_edges(self) -> dict[Block, int]:
+        """Only edges that lead forwards, so that the counts can be worked out in order."""
+        free, passed = {}, set()
+        for block in self._function.blocks:
+            passed.add(block)
+            if block.exit <= cfg.BRANCH and not any(piece.kind in _CALLS for piece in block.pieces):
+                for position, successor in enumerate(block.successors):
+                    if successor not in passed:
+                        free[block] = position
+                        break
+        return free
+
+    def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
+        number = len(self.counted) // 4
+        self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)))
+        return added(runtime.count(number, self._are_flags_live(target.origin), self._exact), like)
+
+    def _are_flags_live(self, address: int) -> bool:
+        if address not in self._live_flags:
+            self._live_flags[address] = is_live(self._program.reader, address, x86.FLAGS)
+        return self._live_flags[address]
+
+    def _count_edges(self, block: Block) -> list[Block]:
+        """Returns the stubs that hold the counters."""
+        if block.exit == cfg.DISPATCH:
+            return []
+        stubs, free, like = [], self._free_edges.get(block), end_of(block)
+        for position, successor in enumerate(block.successors):
+            if position == free:
+                self.derived.extend((block.site, successor.origin, 0, self._numbers.get(successor, 0)))
+                continue
+            counter = self._counter(block.site, self._numbers.get(block, 0), successor, like)
+            if block.exit == cfg.GOTO:
+                block.pieces += counter
+            else:
+                block.successors[position] = successor.lead_in(counter, like=like)
+                stubs.append(block.successors[position])
+        return stubs
+
+    def _watch_calls(self, block: Block) -> None:
+        """Record where indirect calls go, and give a forked child its own slot at once."""
+        pieces: list[Piece] = []
+        for piece in block.pieces:
+            is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not self._function.has_labels
+            name = self._imported_name(piece) if piece.kind else ""
+            if (piece.kind == cfg.INDIRECT_CALL or is_tail_call) and not name:
+                number = len(self.counted) // 4
+                self.counted.extend((piece.origin, CALL_SITE, 0, 0))
+                pieces += added(
+                    runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact), piece
+                )
+            pieces.append(piece)
+            is_fork = piece.kind == cfg.SYSTEM_CALL and runtime.forks(b"".join(each.data for each in block.pieces))
+            if is_fork or (name in _FORKING and piece.kind in _CALLS):
+                pieces += added(runtime.call_attach(), piece)
+            callee = piece.fixup.target if piece.kind == cfg.CALL and piece.fixup else 0
+            after = piece.origin + len(piece.data)
+            if callee and self._are_flags_live(after) and not self._program.never_returns(callee):
+                self.flag_setters.add(callee)
+        block.pieces = pieces
+
+    def _imported_name(self, piece: Piece) -> str:
+        if piece.fixup is None:
+            return ""
+        if piece.fixup.kind == fixups.CODE:
+            return self._program.callee_name(piece.fixup.target)
+        return self._program.import_name(piece.fixup.target)
+
+    def _count_entries(self) -> None:
+        function, body = self._function, self._function.entry
+        function.entry = body.lead_in(self._counter(CALLED, 0, body, body.start()))
+        first, last = [function.entry], []
+        resumed = {
+            block: block.lead_in(self._counter(RESUMED, 0, block, block.start()))
+            for block in dict.fromkeys((*function.pads.values(), *function.patches.values()))
+            if block in function.pads.values() or not self._is_entry(block)
+        }
+        function.pads = {address: resumed[block] for address, block in function.pads.items()}
+        for address, block in function.patches.items():
+            target = function.entry if self._is_entry(block) else resumed[block]
+            if not self._are_flags_live(address):
+                slow = target.lead_in(added(runtime.call_attach(), block.start()), like=block.start())
+                target = target.lead_in(added([runtime.test_attached()], block.start()), like=block.start())
+                target.branch(x86.NOT_EQUAL, slow, 0, target.successors[0], 0)
+                last.append(slow)
+                (first if self._is_entry(block) else last).insert(0, target)
+            function.patches[address] = target
+        function.blocks = [*first, *function.blocks, *resumed.values(), *last]
+
+    def _is_entry(self, block: Block) -> bool:
+        address = self._function.address
+        return block.origin == address or self._program.file.read(address, block.origin - address) == x86.ENDBR64

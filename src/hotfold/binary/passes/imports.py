@@ -1,0 +1,31 @@
+"""Call other libraries through their GOT slots instead of through the PLT.
+
+The PLT entry is itself only a jump through that slot, so lazy binding and interposition work as before.
+"""
+
+from hotfold.binary import cfg
+from hotfold.binary.cfg import Block, Function
+from hotfold.binary.passes.context import Context
+from hotfold.binary.pieces import added, end_of
+from hotfold.binary.x86 import snippets
+from hotfold.binary.x86.instructions import JUMP_BYTES
+
+
+def bypass_plt(function: Function, context: Context) -> None:
+    for block in function.blocks:
+        if block.count:
+            _bypass_calls(function, block, context)
+            target = block.successors[0] if block.exit == cfg.GOTO and block.jump_bytes else None
+            if target and target.exit == cfg.OUTSIDE and (slot := context.program.import_slot(target.origin)):
+                block.pieces += added([snippets.jump_through(slot)], end_of(block), cfg.INDIRECT_JUMP)
+                block.exit, block.successors, block.counts, block.jump_bytes = cfg.END, [], [], 0
+                function.stats["plt_calls_bypassed"] += 1
+
+
+def _bypass_calls(function: Function, block: Block, context: Context) -> None:
+    for position, piece in enumerate(block.pieces):
+        # A call with prefixes is part of a thread-local access, which stays whole.
+        is_plain_call = piece.kind == cfg.CALL and len(piece.data) == JUMP_BYTES
+        if is_plain_call and piece.fixup and (slot := context.program.import_slot(piece.fixup.target)):
+            block.pieces[position : position + 1] = added([snippets.call_through(slot)], piece, cfg.INDIRECT_CALL)
+            function.stats["plt_calls_bypassed"] += 1

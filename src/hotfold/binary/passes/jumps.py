@@ -1,0 +1,22 @@
+"""Send jumps that lead to another jump straight to its target. A branch to a lone tail call becomes one itself."""
+
+from hotfold.binary import cfg
+from hotfold.binary.cfg import Function
+from hotfold.binary.passes.context import Context
+
+_MAX_HOPS = 8
+
+
+def thread_jumps(function: Function, context: Context) -> None:
+    hops = {block for block in function.blocks if block.exit == cfg.GOTO and not block.pieces}
+    if not hops:
+        return
+    for block in function.blocks:
+        for position, successor in enumerate(block.successors):
+            for _ in range(_MAX_HOPS):
+                if successor not in hops:
+                    break
+                function.stats["jumps_threaded"] += bool(successor.jump_bytes)
+                successor.counts[0] = successor.count = max(successor.count - block.counts[position], 0)
+                block.successors[position] = successor = successor.successors[0]
+    function.drop_unreachable()

@@ -1,0 +1,30 @@
+"""Put a function's blocks in the order that its counts call for."""
+
+from hotfold.binary import cfg
+from hotfold.binary.cfg import Block, Function
+from hotfold.binary.passes.context import Context
+from hotfold.layout.blocks import order_blocks
+
+
+def estimated_size(block: Block) -> int:
+    """With one short jump, if it may need any."""
+    return block.size + 2 * (block.exit <= cfg.BRANCH)
+
+
+def edges_among(blocks: list[Block]) -> list[tuple[int, int, int]]:
+    """The jumps between these blocks, by position."""
+    position = {block: index for index, block in enumerate(blocks)}
+    return [
+        (source, position[successor], count)
+        for source, block in enumerate(blocks)
+        for successor, count in zip(block.successors, block.counts, strict=True)
+        if successor in position
+    ]
+
+
+def reorder_blocks(function: Function, context: Context) -> None:
+    blocks = function.blocks
+    if len(blocks) > 2:
+        sizes = [estimated_size(block) if block.count else 0 for block in blocks]
+        order = order_blocks(sizes, [block.count for block in blocks], edges_among(blocks))
+        function.blocks = [blocks[index] for index in order]

@@ -1,0 +1,172 @@
+"""Tail duplication: give a block its own copy of the few blocks that it jumps to, and so save the jump.
+
+A copy has the same pieces and the same successors as its original, so it adds no behaviour. It takes the share of the
+counts that came from its one predecessor.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+from hotfold.binary import cfg
+from hotfold.binary.cfg import Block, Function
+from hotfold.binary.passes.context import Context
+from hotfold.binary.passes.order import estimated_size
+from hotfold.binary.passes.propagate import propagate, settles_branch
+from hotfold.layout.cache_score import REACH_BYTES, cache_score
+
+# BOLT's limits.
+_CACHE_LINE_BYTES = 64
+_MAX_BYTES = 24
+_ALWAYS_BYTES = 2
+
+_MAX_DISPATCH_BYTES = 96
+_MAX_DISPATCH_BLOCKS = 4
+
+
+def copy_tail(function: Function, source: Block, chain: list[Block], context: Context) -> list[Block]:
+    """Send `source` to copies of `chain`, where each block leads to the next."""
+    copies: list[Block] = []
+    previous = source
+    for original in chain:
+        position = previous.successors.index(original)
+        count = previous.counts[position]
+        share = min(1.0, count / original.count) if original.count else 0.0
+        copy = original.copy()
+        copy.count, copy.counts, copy.fragment = (
+            count,
+            [round(each * share) for each in original.counts],
+            source.fragment,
+        )
+        original.count = max(original.count - count, 0)
+        original.counts = [each - taken for each, taken in zip(original.counts, copy.counts, strict=True)]
+        previous.successors[position] = previous = copy
+        copies.append(copy)
+    function.stats["tails_duplicated"] += 1
+    propagate(function, source, copies[0], context)
+    return copies
+
+
+def _copy_tails(function: Function, context: Context, choose: Callable[[Block], list[Block]]) -> None:
+    blocks = []
+    for block in function.blocks:
+        chain = choose(block) if block.exit == cfg.GOTO and block.counts[0] and block.successors[0] is not block else []
+        blocks += [block, *(copy_tail(function, block, chain, context) if chain else ())]
+    if len(blocks) > len(function.blocks):
+        function.blocks = blocks
+        function.drop_unreachable()
+
+
+def duplicate_tails(function: Function, context: Context) -> None:
+    """One sweep over the order as it stands at the start."""
+    mode = context.settings.tail_duplication
+    if mode != "none" and len(function.blocks) > 2:
+        order = _Order(function)
+        _copy_tails(function, context, getattr(order, mode))
+
+
+class _Order:
+    def __init__(self, function: Function) -> None:
+        self._blocks = blocks = [*function.blocks]
+        self._position = {block: index for index, block in enumerate(blocks)}
+        self._offsets = list(accumulate((max(estimated_size(block), 1) for block in blocks), initial=0))
+
+    def moderate(self, source: Block) -> list[Block]:
+        chain = self.aggressive(source)
+        return chain if len(chain) == 1 and self._falls_into(chain[0]) is None else []
+
+    def aggressive(self, source: Block) -> list[Block]:
+        """Follows the blocks that the tail falls into. A join may end the chain if it mostly jumps anyway."""
+        if not self._is_jump(source) or self._bytes_between(source, source.successors[0]) <= _CACHE_LINE_BYTES:
+            return []
+        chain: list[Block] = []
+        block: Block | None = source.successors[0]
+        while block:
+            chain.append(block)
+            if block is source or block.exit == cfg.DISPATCH or sum(each.size for each in chain) > _MAX_BYTES:
+                return []
+            following = self._falls_into(block)
+            if following and block.exit == cfg.BRANCH:
+                return chain if 2 * block.counts[block.successors.index(following)] < block.count else []
+            block = following
+        return chain
+
+    def cache(self, source: Block) -> list[Block]:
+        tail = source.successors[0]
+        if not self._is_jump(source) or tail.exit == cfg.DISPATCH or not tail.count or tail.size > _MAX_BYTES:
+            return []
+        if tail.exit == cfg.END and tail.size <= _ALWAYS_BYTES:
+            return [tail]
+        following = self._position[source] + 1
+        is_last_hot = following == len(self._blocks) or not self._blocks[following].count
+        return [tail] if not is_last_hot and self._score_change(source, tail) > 0 else []
+
+    def _is_jump(self, source: Block) -> bool:
+        return source.successors[0] in self._position and self._falls_into(source) is None
+
+    def _falls_into(self, block: Block) -> Block | None:
+        return next((each for each in block.successors if self._position.get(each) == self._position[block] + 1), None)
+
+    def _bytes_between(self, one: Block, other: Block) -> int:
+        low, high = sorted((self._position[one], self._position[other]))
+        return self._offsets[high] - self._offsets[low + 1]
+
+    def _span(self, block: Block, inserted_after: int = -1, inserted_bytes: int = 0) -> tuple[int, int]:
+        position = self._position[block]
+        start, end = self._offsets[position : position + 2]
+        return start + inserted_bytes * (position > inserted_after), end - start
+
+    def _score_change(self, source: Block, tail: Block) -> float:
+        """Edges that start further away than the score reaches cannot change it."""
+        position, size, count = self._position[source], self._span(tail)[1], source.counts[0]
+        nearby = self._blocks[max(position - REACH_BYTES, 0) : position + REACH_BYTES]
+        edges = [
+            (block, successor, each)
+            for block in dict.fromkeys((*nearby, tail))
+            for successor, each in zip(block.successors, block.counts, strict=True)
+            if each and successor in self._position
+        ]
+        share, copy = min(1.0, count / tail.count), (self._offsets[position + 1], size)
+        after = [(*self._span(source), *copy, float(count))]
+        for block, successor, each in edges:
+            target = self._span(successor, position, size)
+            if block is tail:
+                after.append((*copy, *target, each * share))
+            if block is not source:
+                after.append((*self._span(block, position, size), *target, each * (1 - share if block is tail else 1)))
+        return cache_score(after) - cache_score(
+            (*self._span(one), *self._span(other), each) for one, other, each in edges
+        )
+
+
+def copy_dispatch(function: Function, context: Context) -> None:
+    """End each hot handler of an interpreter with its own copy of the shared dispatch.
+
+    That saves the jump back, and gives the branch predictor one indirect jump for each handler to learn from.
+    """
+
+    def way_to_dispatch(source: Block) -> list[Block]:
+        chain: list[Block] = []
+        block = source.successors[0]
+        while block.is_code and block is not source and block not in chain and len(chain) < _MAX_DISPATCH_BLOCKS:
+            chain.append(block)
+            if block.exit == cfg.DISPATCH:
+                is_shared = context.counts.hot <= source.counts[0] < 0.9 * chain[0].count
+                return chain if is_shared and sum(each.size for each in chain) <= _MAX_DISPATCH_BYTES else []
+            if not block.successors or 10 * max(block.counts) < 9 * block.count:
+                break
+            block = block.successors[block.counts.index(max(block.counts))]
+        return []
+
+    if function.tables:
+        _copy_tails(function, context, way_to_dispatch)
+
+
+def form_superblocks(function: Function, context: Context) -> None:
+    """Copy a small hot join into a predecessor that settles the join's branch."""
+
+    def settled_join(source: Block) -> list[Block]:
+        join = source.successors[0]
+        is_small_join = join.exit == cfg.BRANCH and join.size <= _MAX_BYTES and source.counts[0] >= context.counts.hot
+        return [join] if is_small_join and settles_branch(source, join, context) else []
+
+    _copy_tails(function, context, settled_join)

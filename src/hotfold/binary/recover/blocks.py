@@ -1,0 +1,204 @@
+"""Build a function's graph."""
+
+import zlib
+from itertools import pairwise
+
+import numpy as np
+
+from hotfold.binary import cfg, fixups
+from hotfold.binary.cfg import Block, Declined, Function, Piece, Table, TableJump
+from hotfold.binary.fixups import Fixup
+from hotfold.binary.program import Part, Program
+from hotfold.binary.recover.body import Body
+from hotfold.binary.recover.patches import PatchPlanner
+from hotfold.binary.recover.tables import Resolved, TableFinder
+from hotfold.binary.unwind import rules
+from hotfold.binary.unwind.encoding import UnwindError
+from hotfold.binary.x86 import instructions as x86
+from hotfold.profile.shapes import FunctionShape
+
+_PIECE_KINDS = {
+    x86.CALL: cfg.CALL,
+    x86.INDIRECT_CALL: cfg.INDIRECT_CALL,
+    x86.SYSTEM_CALL: cfg.SYSTEM_CALL,
+    x86.RETURN: cfg.RETURN,
+    x86.INDIRECT_JUMP: cfg.INDIRECT_JUMP,
+}
+# Jumps and padding depend on where the code lies, so they are no part of a block's shape.
+_SHAPE_BYTE = bytes(
+    0 if kind in (x86.NOP, x86.BRANCH, x86.JUMP) else 1 + code % 251 for code, kind in enumerate(x86.KIND)
+)
+
+
+class Recovery:
+    """Raises `Declined` unless the function can be moved."""
+
+    def __init__(self, program: Program, part: Part) -> None:
+        try:
+            self._body = body = Body(program, part)
+            self._tables = TableFinder(body)
+            self._tables.discover()
+        except UnwindError as error:
+            raise Declined(f"its unwind or exception table is not understood ({error})") from error
+        self._program, self._listing = program, body.listing
+        planner = PatchPlanner(body, self._tables)
+        patches = planner.plan()
+        while not self._tables.confirm({0, *patches.values()}):
+            patches = planner.plan()
+        self._outside: dict[int, Block] = {}
+        self._table_blocks: dict[tuple[object, ...], Block] = {}
+        self._spans: dict[Block, tuple[int, int]] = {}
+        pads = {pad: self._listing.index_at[pad] for pad in sorted(body.pads)}
+        self._blocks = self._cut({*patches.values(), *pads.values()})
+        for block in self._blocks.values():
+            self._connect(block)
+        self.function = Function(
+            address=part.start,
+            name=program.name_of(part.start),
+            blocks=list(self._blocks.values()),
+            tables=list(self._table_blocks.values()),
+            entry=self._blocks[0],
+            pads={pad: self._blocks[index] for pad, index in pads.items()},
+            patches={address: self._blocks[index] for address, index in patches.items()},
+            personality=body.personality,
+            actions=body.actions,
+            parts=[(start, end) for start, end, _ in body.parts],
+            has_labels=planner.has_labels,
+        )
+        self.function.drop_unreachable()
+        _check_returns_to_callers(self.function)
+
+    def shape(self) -> FunctionShape:
+        codes = bytes(map(_SHAPE_BYTE.__getitem__, self._listing.codes))
+        rows = [
+            (block.origin, block.site, zlib.crc32(codes[slice(*self._spans[block])].replace(b"\0", b"")))
+            for block in self.function.blocks
+        ]
+        return FunctionShape(self._program.names.get(self.function.address, ""), np.array(rows, np.uint32))
+
+    def _cut(self, entries: set[int]) -> dict[int, Block]:
+        """Blocks with their pieces, by the index of their first instruction."""
+        body, listing, probes = self._body, self._listing, self._program.probes
+        instructions, addresses, kinds = listing.instructions, listing.addresses, listing.kinds
+        states, handlers, relative = body.states, body.handlers, set(listing.relative)
+        leaders = {*entries, *listing.arrivals, *listing.range_starts, *(call + 1 for call in self._tables.no_return)}
+        leaders.update([index + 1 for index in listing.special if kinds[index] >= x86.BRANCH])
+        leaders.add(len(kinds))
+        # A piece has one state, one handler, and at most one fixup, which is in its last instruction.
+        cuts = {*leaders, *listing.special, *states, *handlers}
+        cuts.update([index + 1 for index in (*listing.special, *relative)])
+        for table in self._tables.resolved.values():
+            cuts.update((table.dispatch.load, table.dispatch.load + 1))
+        ranges = dict(zip(listing.range_starts, zip(body.parts, body.data, strict=True), strict=True))
+        blocks: dict[int, Block] = {}
+        state, handler = states[0], handlers[0]
+        block, leader, part, data = Block(0, cfg.GOTO, state), 0, *ranges[0]
+        for first, following in pairwise(sorted(cuts)):
+            state, handler = states.get(first, state), handlers.get(first, handler)
+            start, last = addresses[first], following - 1
+            if first in leaders:
+                blocks[first] = block = Block(start, cfg.GOTO, state)
+                leader = first
+                part, data = ranges.get(first) or (part, data)
+            kind = kinds[last]
+            if kind != x86.BRANCH and kind != x86.JUMP and (kind != x86.NOP or start in probes):
+                instruction = instructions[last]
+                code = data[start - part.start : instruction.next_ip - part.start]
+                piece = Piece(start, code, state, handler, _PIECE_KINDS.get(kind, cfg.RUN), None, following - first)
+                if kind == x86.CALL:
+                    piece.fixup = Fixup(len(code) - 4, fixups.CODE, instruction.near_branch_target)
+                elif last in relative:
+                    after = x86.bytes_after_displacement(instruction, code)
+                    piece.fixup = Fixup(len(code) - after - 4, fixups.OLD, instruction.memory_displacement, -after)
+                block.pieces.append(piece)
+            if following in leaders:
+                block.state, block.handler, block.site = state, handler, addresses[last]
+                self._spans[block] = leader, following
+        return blocks
+
+    def _connect(self, block: Block) -> None:
+        listing = self._listing
+        following = self._spans[block][1]
+        last = following - 1
+        kind, instruction = listing.kinds[last], listing.instructions[last]
+        runs_on = following in self._blocks and listing.follows(following) and last not in self._tables.no_return
+        after = self._blocks[following] if runs_on else None
+        if kind == x86.BRANCH:
+            block.exit, block.condition, block.jump_bytes = cfg.BRANCH, x86.condition_of(instruction), instruction.len
+            block.successors = [self._at(instruction.near_branch_target), after or self._old(instruction.next_ip)]
+        elif kind == x86.JUMP:
+            block.jump_bytes = instruction.len
+            block.successors = [self._at(instruction.near_branch_target)]
+        elif last in self._tables.resolved:
+            self._connect_table(block, self._tables.resolved[last])
+        elif kind in (x86.RETURN, x86.INDIRECT_JUMP):
+            block.exit = cfg.END
+        elif after:
+            block.state, block.handler = (
+                self._body.states.get(following, block.state),
+                self._body.handlers.get(following, block.handler),
+            )
+            block.successors = [after]
+        else:
+            block.successors = [self._old(instruction.next_ip)]
+        block.counts = [0] * len(block.successors)
+
+    def _at(self, address: int) -> Block:
+        index = self._listing.index_at.get(address)
+        return self._blocks[index] if index in self._blocks else self._old(address)
+
+    def _old(self, address: int) -> Block:
+        if address not in self._outside:
+            self._outside[address] = Block(address, cfg.OUTSIDE, rules.ENTRY, site=address)
+        return self._outside[address]
+
+    def _connect_table(self, block: Block, found: Resolved) -> None:
+        dispatch = found.dispatch
+        load = self._listing.addresses[dispatch.load]
+        block.exit = cfg.DISPATCH
+        block.jump = TableJump(
+            load,
+            dispatch.base,
+            found.base_value,
+            dispatch.selector,
+            dispatch.loaded,
+            dispatch.destination,
+            found.is_bounded,
+        )
+        scratch = dispatch.selector if dispatch.loaded < 0 else dispatch.loaded
+        key = found.address, found.anchor, len(found.targets), scratch, dispatch.destination, block.state
+        if key not in self._table_blocks:
+            positions = {target: position for position, target in enumerate(dict.fromkeys(filter(None, found.targets)))}
+            table = Table(
+                found.address,
+                found.anchor,
+                list(found.targets),
+                [positions.get(target or 0, -1) for target in found.targets],
+            )
+            successors = [self._at(target) for target in positions]
+            self._table_blocks[key] = Block(
+                found.address,
+                cfg.TABLE,
+                block.state,
+                block.handler,
+                [],
+                successors,
+                [0] * len(successors),
+                block.site,
+                jump=block.jump,
+                table=table,
+            )
+        block.successors = [self._table_blocks[key]]
+
+
+def _check_returns_to_callers(function: Function) -> None:
+    """`call; ret` before any frame exists is how split stacks grow: the callee returns past the `ret`."""
+    for block in function.blocks:
+        pieces = block.pieces
+        ends_so = len(pieces) > 2 and pieces[-1].kind == cfg.RETURN and pieces[-2].kind == cfg.CALL
+        if ends_so and pieces[-2].state is rules.ENTRY and x86.sets_split_stack_sizes(pieces[-3].data):
+            raise Declined("it uses split stacks")
+
+
+def recover(program: Program, part: Part) -> Function:
+    return Recovery(program, part).function

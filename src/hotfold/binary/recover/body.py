@@ -1,0 +1,178 @@
+"""Decode a function together with the parts that the compiler split off it, and decline what cannot be moved."""
+
+from bisect import bisect_right
+
+from iced_x86 import Mnemonic, Register
+
+from hotfold.binary.cfg import Declined
+from hotfold.binary.program import Part, Program
+from hotfold.binary.unwind import rules
+from hotfold.binary.unwind.eh_frame import Personality
+from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.listing import Listing
+from hotfold.binary.x86.references import holds
+
+MAX_FUNCTION_BYTES = 4 << 20
+_MAX_PARTS = 64
+_USUAL_PERSONALITIES = ("__gxx_", "__gcc_", "rust_eh_", "__gnat_", "__gnu_objc_", "__gdc_", "__gccgo_", "__objc_")
+_RSEQ_SIGNATURE = b"\x53\x30\x05\x53"
+
+
+class Body:
+    def __init__(self, program: Program, part: Part) -> None:
+        self.program = program
+        self.listing = Listing()
+        self.parts: list[Part] = []
+        self.data: list[bytes] = []
+        self.states: dict[int, rules.State] = {}
+        """By the index of the instruction from which on they hold, like `handlers`."""
+        self.handlers: dict[int, Handler | None] = {}
+        self.personality: Personality | None = None
+        self.actions = Actions()
+        self.pads: set[int] = set()
+        self.taken: set[int] = set()
+        """Addresses of code that its instructions load."""
+        self._jumps: list[int] = []
+        self._add(part)
+        self.settle()
+
+    def holds(self, address: int) -> bool:
+        return any(part.start <= address < part.end for part in self.parts)
+
+    def range_of(self, index: int) -> int:
+        return bisect_right(self.listing.range_starts, index) - 1
+
+    def is_own_part(self, address: int) -> bool:
+        """Whether a jump to `address` stays in this function, although it leaves the parts known so far."""
+        program, first = self.program, self.parts[0]
+        part = program.part_at(address)
+        if part is None or (part.frame is None) != (first.frame is None):
+            return False
+        if address != part.start or not program.is_function(part):
+            return True
+        return not program.is_known_entry(address) and address % 16 != 0 and part.end - part.start < 1 << 12
+
+    def absorb(self, address: int) -> None:
+        """Add the part that holds `address`. Call `settle` afterwards."""
+        if not self.holds(address) and (part := self.program.part_at(address)):
+            self._add(part)
+
+    def settle(self) -> None:
+        """Follow direct jumps, into further parts too."""
+        listing = self.listing
+        while self._jumps:
+            jump = self._jumps.pop()
+            target = listing.instructions[jump].near_branch_target
+            if target not in listing.index_at:
+                if not self.holds(target) and self.is_own_part(target):
+                    self.absorb(target)
+                if not self.holds(target):
+                    continue
+            listing.arrivals.setdefault(self.index_of(target), []).append(jump)
+        for pad in sorted(self.pads):
+            self.absorb(pad)
+            self.index_of(pad)
+        if self._jumps:
+            self.settle()
+
+    def index_of(self, address: int) -> int:
+        if address not in self.listing.index_at:
+            raise Declined("its instructions overlap")
+        return self.listing.index_at[address]
+
+    def _add(self, part: Part) -> None:
+        if part.end - part.start > MAX_FUNCTION_BYTES or len(self.parts) == _MAX_PARTS:
+            raise Declined("it is too large")
+        data = self.program.file.read(part.start, part.end - part.start)
+        if _RSEQ_SIGNATURE in data:
+            raise Declined("it has a restartable sequence (rseq)")
+        special, relative = len(self.listing.special), len(self.listing.relative)
+        indices = self.listing.add_range(data, part.start)
+        self.parts.append(part)
+        self.data.append(data)
+        self._vet_control(part, self.listing.special[special:])
+        self._vet_operands(part, self.listing.relative[relative:])
+        self._vet_references(part, indices)
+        self._add_unwind_rows(part, indices.start)
+
+    def _vet_control(self, part: Part, special: list[int]) -> None:
+        instructions, kinds = self.listing.instructions, self.listing.kinds
+        for index in special:
+            kind = kinds[index]
+            if kind == x86.BRANCH or kind == x86.JUMP:
+                self._jumps.append(index)
+            elif kind == x86.CALL:
+                callee = instructions[index].near_branch_target
+                if part.start < callee < part.end:
+                    raise Declined("it calls into itself, as code that reads the program counter does")
+                if self.program.takes_return_address(callee):
+                    raise Declined("it calls code that changes its return address")
+                if self.program.names.get(callee, "").startswith("__morestack"):
+                    raise Declined("it uses split stacks")
+            elif kind == x86.INVALID:
+                raise Declined("it has data among its instructions")
+            elif kind == x86.UNMOVABLE:
+                raise Declined(f"it uses `{format(instructions[index], 'i').split()[0]}`")
+
+    def _vet_operands(self, part: Part, relative: list[int]) -> None:
+        reader, low, high = self.program.reader, self.program.parts[0].start, self.program.parts[-1].end
+        for index in relative:
+            instruction = self.listing.instructions[index]
+            target = instruction.memory_displacement
+            if target >= 1 << 31 or instruction.memory_base == Register.EIP:
+                raise Declined("it has an operand that new code could not reach")
+            if low <= target < high and reader.is_code(target):
+                if instruction.mnemonic == Mnemonic.LEA:
+                    self.taken.add(target)
+                    if self.holds(target) and self._is_dereferenced(index):
+                        raise Declined("it has data among its instructions")
+                elif self.holds(target):
+                    raise Declined("it has data among its instructions")
+
+    def _is_dereferenced(self, lea: int) -> bool:
+        register = self.listing.instructions[lea].op0_register
+        for instruction in self.listing.instructions[lea + 1 : lea + 16]:
+            if register in (instruction.memory_base, instruction.memory_index) and instruction.mnemonic != Mnemonic.LEA:
+                return True
+            if x86.effects(instruction).kills >> x86.NUMBER[register] & 1 or x86.KIND[instruction.code] >= x86.CALL:
+                break
+        return False
+
+    def _vet_references(self, part: Part, indices: range) -> None:
+        program = self.program
+        if holds(program.object_addresses, part.start, part.end) or self.listing.has_zeroes(indices):
+            raise Declined("it has data among its instructions")
+        if program.references.is_read_within(part.start, part.end):
+            raise Declined("other code reads its bytes")
+
+    def _add_unwind_rows(self, part: Part, first: int) -> None:
+        frame, index_at = part.frame, self.listing.index_at
+        if frame is None:
+            self.states[first], self.handlers[first] = rules.UNDESCRIBED, PASS_THROUGH
+            return
+        rows, table = rules.rows_of(frame), read_table(self.program.file, frame)
+        for offset, state in zip(rows.offsets, rows.states, strict=True):
+            if part.start + offset < part.end:
+                if part.start + offset not in index_at or rules.uses_register(state, rules.RETURN_ADDRESS):
+                    raise Declined("its unwind rules depend on where its instructions lie")
+                self.states[index_at[part.start + offset]] = state
+        for start, handler in zip(table.starts, table.handlers, strict=True):
+            if start < part.end:
+                self.handlers[self.index_of(start)] = handler
+                if handler and handler.pad:
+                    self.pads.add(handler.pad)
+        if frame.exception_table and not _reads_usual_tables(self.program, frame.common.personality):
+            raise Declined("its exception table is for a runtime that we do not know")
+        personality, actions = frame.common.personality, self.actions.merged(table.actions)
+        if actions is None or (personality and self.personality not in (None, personality)):
+            raise Declined("its parts have exception tables that do not agree")
+        self.personality, self.actions = self.personality or personality, actions
+
+
+def _reads_usual_tables(program: Program, personality: Personality | None) -> bool:
+    """A routine without a name is trusted if its table parses."""
+    if personality is None:
+        return False
+    name = program.relocations.symbol_at(personality.address) if personality.is_indirect else ""
+    return not name or name.startswith(_USUAL_PERSONALITIES)

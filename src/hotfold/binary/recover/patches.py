@@ -1,0 +1,169 @@
+"""Choose where the old code gets a jump to the new.
+
+The entry gets one. So do the labels that an indirect jump may reach if we could not follow it: that jump lands in the
+old code, and the patch brings it back. A patch is safe if nothing can arrive at, or read, the bytes after its first.
+Where a place cannot take one, the old code runs on, and the places that it leads to are tried.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from hotfold.binary.cfg import Declined
+from hotfold.binary.recover.body import Body
+from hotfold.binary.recover.tables import TableFinder
+from hotfold.binary.unwind import rules
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.references import holds
+
+_MAX_GUESSED_ENTRIES = 4096
+
+
+class PatchPlanner:
+    def __init__(self, body: Body, tables: TableFinder) -> None:
+        self._body, self._program, self._listing, self._tables = body, body.program, body.listing, tables
+        self.has_labels = False
+        self._pointed_at = self._stored_labels() | {address for address in body.taken if self._is_inside(address)}
+        self._labels: set[int] = set()
+
+    def plan(self) -> dict[int, int]:
+        """For each address to patch, the index of the instruction that its jump leads to."""
+        tables, listing = self._tables, self._listing
+        unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
+        self._vet_addresses(bool(tables.jumps()))
+        self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
+        wanted = set()
+        if unfollowed:
+            followed = {target for table in tables.resolved.values() for target in table.targets}
+            wanted = self._labels - followed
+            # With its frame still in place, a jump is no tail call.
+            if any(self._state_at(jump).offset > rules.ENTRY.offset for jump in unfollowed):
+                wanted = self._labels
+        starts = [listing.index_at[label] for label in sorted(wanted) if label in listing.index_at]
+        self.has_labels = bool(starts)
+        return self._frontier([*starts, 0] if self._is_surely_entered() else starts)
+
+    def _vet_addresses(self, has_indirect_jump: bool) -> None:
+        """Code that takes an address inside itself, yet never jumps to one, compares it with the program counter."""
+        program, body = self._program, self._body
+        if has_indirect_jump:
+            return
+        if any(map(self._is_inside, body.taken)):
+            raise Declined("it reads the program counter")
+        is_stored = program.file.is_position_independent and self._pointed_at
+        if is_stored or any(program.references.is_addressed_within(start + 1, end) for start, end, _ in body.parts):
+            raise Declined("other code or data holds an address inside it")
+
+    def _is_inside(self, address: int) -> bool:
+        return self._body.holds(address) and address != self._body.parts[0].start
+
+    def _is_import_jump(self, jump: int) -> bool:
+        instruction = self._listing.instructions[jump]
+        slot = instruction.memory_displacement
+        return instruction.is_ip_rel_memory_operand and bool(self._program.relocations.symbol_at(slot))
+
+    def _state_at(self, index: int) -> rules.State:
+        while index not in self._body.states:
+            index -= 1
+        return self._body.states[index]
+
+    def _is_surely_entered(self) -> bool:
+        """A cold part that only looks like a function may have cases of its parent's switch in its first bytes."""
+        start = self._body.parts[0].start
+        return (start % 16 == 0 and self._listing.kinds[0] != x86.TRAP) or self._program.is_known_entry(start)
+
+    def _stored_labels(self) -> set[int]:
+        pointers = self._program.relocations.code_pointers
+        spans = (pointers[slice(*pointers.searchsorted([start, end]))] for start, end, _ in self._body.parts)
+        return {address for span in spans for address in span.tolist() if self._is_inside(address)}
+
+    def _guessed_labels(self) -> set[int]:
+        """Too many rather than too few: whatever a table of offsets, or a constant, could make a label of."""
+        program, listing = self._program, self._listing
+        tables = {listing.instructions[index].memory_displacement for index in listing.relative}
+        labels = {address for address in self._body.taken if self._is_inside(address)}
+        if not program.file.is_position_independent:
+            taken = program.references.taken
+            for start, end, _ in self._body.parts:
+                labels.update(filter(self._is_inside, taken[slice(*taken.searchsorted([start, end]))].tolist()))
+            labels &= listing.index_at.keys()
+            tables |= {instruction.memory_displacement for instruction in listing.instructions}
+        found = set(labels)
+        for table in tables:
+            data = program.file.read(table, 4 * _MAX_GUESSED_ENTRIES)
+            offsets = np.frombuffer(data, "<i4", len(data) // 4)
+            for anchor in (table, *labels):
+                for offset in offsets:
+                    target = anchor + int(offset)
+                    if target not in listing.index_at and (self._body.holds(target) or not program.part_at(target)):
+                        break
+                    found.add(target)
+        return found
+
+    def _frontier(self, pending: list[int]) -> dict[int, int]:
+        listing = self._listing
+        patches: dict[int, int] = {}
+        seen = set(pending)
+        while pending:
+            index = pending.pop()
+            # An indirect call must still find its `endbr64`.
+            patched = index + (self._program.file.read(listing.addresses[index], 4) == x86.ENDBR64)
+            if patched < len(listing.addresses) and self._has_room(patched):
+                patches[listing.addresses[patched]] = patched
+                continue
+            for successor in self._next_places(index):
+                if successor not in seen:
+                    seen.add(successor)
+                    pending.append(successor)
+        # Places that were found later may lie inside an earlier patch.
+        for address, following in pairwise(sorted(patches)):
+            if following < address + x86.JUMP_BYTES:
+                del patches[address]
+        return patches
+
+    def _next_places(self, index: int) -> list[int]:
+        listing = self._listing
+        kind, places = listing.kinds[index], []
+        if kind in (x86.BRANCH, x86.JUMP) and listing.instructions[index].near_branch_target in listing.index_at:
+            places.append(listing.index_at[listing.instructions[index].near_branch_target])
+        if index + 1 < len(listing.addresses) and listing.follows(index + 1):
+            places.append(index + 1)
+        return places
+
+    def _has_room(self, index: int) -> bool:
+        program, listing = self._program, self._listing
+        start = listing.addresses[index]
+        end, part_end = start + x86.JUMP_BYTES, self._body.parts[self._body.range_of(index)].end
+        last = index
+        while listing.instructions[last].next_ip < min(end, part_end):
+            last += 1
+            address = listing.addresses[last]
+            if last in listing.arrivals or address in self._body.pads or address in program.probes:
+                return False
+            # After a trap or a call that may not return, moved code continues in the old code.
+            if listing.kinds[last - 1] == x86.TRAP or (
+                listing.kinds[last - 1] >= x86.JUMP and listing.kinds[last] != x86.NOP
+            ):
+                return False
+        if start in program.probes or (end > part_end and not self._is_padding(last, end)):
+            return False
+        return not (
+            any(address in self._labels for address in range(start + 1, end))
+            or holds(program.named_addresses, start + 1, end)
+            or program.references.is_entered_within(start + 1, end)
+            or program.references.is_addressed_within(start + 1, end)
+        )
+
+    def _is_padding(self, last: int, end: int) -> bool:
+        """Whether the bytes between a function's last instruction and `end` are fill that nothing runs into."""
+        program, start = self._program, self._listing.instructions[last].next_ip
+        if self._listing.kinds[last] not in (x86.RETURN, x86.JUMP, x86.INDIRECT_JUMP):
+            return False
+        if program.next_part_start(start - 1) < end or not program.reader.is_code(end - 1):
+            return False
+        for instruction in program.reader.following(start):
+            if instruction.ip >= end:
+                break
+            if instruction.mnemonic not in x86.FILLERS:
+                return False
+        return not holds(program.relocations.code_pointers, start, end)

@@ -1,0 +1,175 @@
+"""From a program and its profile to the optimized file: compile each function that ran, order them, link and verify."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from hotfold.binary import estimates
+from hotfold.binary.cfg import Declined
+from hotfold.binary.counts import Counts
+from hotfold.binary.elf import format as elf
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.emit import Unit, emit
+from hotfold.binary.link import HUGE_PAGE_BYTES, Linker
+from hotfold.binary.passes.context import Context
+from hotfold.binary.passes.pipeline import Pass, pipeline
+from hotfold.binary.pointers import redirectable
+from hotfold.binary.program import Part, Program
+from hotfold.binary.recover import recover
+from hotfold.binary.selection import Selection
+from hotfold.binary.settings import Settings
+from hotfold.binary.verify import Verifier
+from hotfold.errors import HotfoldError
+from hotfold.layout.chains import Edge
+from hotfold.layout.functions import order_functions
+from hotfold.layout.splits import Surroundings, call_gain_per_byte
+from hotfold.parallel import map_in_parallel
+from hotfold.profile.counts import Profile
+from hotfold.progress import Progress
+
+_MAX_ATTEMPTS = 3
+
+
+class Compiled(NamedTuple):
+    """One function. Without a unit it stays where it is: for a reason, or because it never ran."""
+
+    address: int
+    unit: Unit | None = None
+    reason: str | None = None
+    executed: int = 0
+    """Instructions."""
+    matched_rows: list[int] = []  # noqa: RUF012
+    departures: Counter[int] = Counter()  # noqa: RUF012
+    """Where the old code went, and then where the new code goes."""
+    calls: Counter[int] = Counter()  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    data: bytes
+    functions: list[Compiled]
+    """All that were looked at. Those that moved come first, in their new order."""
+    context: Context
+    linker: Linker
+    stats: Counter[str]
+    notes: list[str]
+
+
+def rewrite(
+    program: Program,
+    profile: Profile,
+    settings: Settings,
+    selection: Selection,
+    progress: Progress,
+    with_debug_data: bool = True,
+) -> Rewritten:
+    """A function whose copy does not pass the verifier is declined, and the rest are compiled again without it."""
+    program.prepare_for_workers()
+    parts = _worth_a_look(program, profile)
+    counts = Counts(profile)
+    is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
+    for _ in range(_MAX_ATTEMPTS):
+        pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
+        context = Context(program, counts, settings, selection, pointers, is_skylake)
+        functions = _compile_all(parts, context, progress)
+        if settings.split == "warm":
+            context = replace(context, surroundings=_surroundings(functions))
+            functions = _compile_all(parts, context, progress)
+        rewritten = _link(functions, context, progress)
+        failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
+        if not failures:
+            return rewritten
+        if not all(failure.function for failure in failures):
+            break
+        selection = selection.without({each.function: f"its copy failed the check: {each.cause}" for each in failures})
+    raise HotfoldError(
+        f"The rewrite of {program.file.path} failed its own check, so nothing was written: {failures[0]}."
+    )
+
+
+def _worth_a_look(program: Program, profile: Profile) -> list[Part]:
+    """What ran, and what had no counters: that may have run too, and the report should say why it stays."""
+    ran = set(program.parts_holding(np.append(profile.addresses(), profile.targets["target"])).tolist())
+    counted = {shape.address for shape in profile.shapes} if profile.shapes else None
+    return [
+        part
+        for part in program.parts
+        if (part.start in ran or (counted is not None and part.start not in counted)) and program.is_function(part)
+    ]
+
+
+def _compile_all(parts: list[Part], context: Context, progress: Progress) -> list[Compiled]:
+    results = map_in_parallel(partial(_compile, context, pipeline(context)), parts, "Optimizing", progress)
+    moved = [result for result in results if result.unit]
+    if not moved:
+        cause = next((result.reason for result in results if result.reason), "the profile has no counts for them")
+        raise HotfoldError(f"No function of {context.program.file.path} that ran can be moved ({cause}).")
+    if context.settings.reorder_functions:
+        order = order_functions(_hot_sizes(moved), [result.executed for result in moved], _call_graph(moved))
+        moved = [moved[position] for position in order]
+    return moved + [result for result in results if not result.unit]
+
+
+def _compile(context: Context, passes: list[Pass], part: Part) -> Compiled:
+    try:
+        function = recover(context.program, part)
+    except Declined as reason:
+        return Compiled(part.start, reason=context.selection.reason_against(part.start) or str(reason))
+    rows = context.counts.attach(function)
+    executed, departures = estimates.executed_instructions(function), estimates.departures(function, context.counts)
+    result = Compiled(part.start, None, context.selection.reason_against(part.start), executed, rows, departures)
+    if result.reason or not executed:
+        return result
+    function.stats["taken_branches_before"] = estimates.taken_branches(function)
+    for step in passes:
+        step(function, context)
+    function.stats["taken_branches_after"] = estimates.taken_branches(function)
+    function.avoids_boundaries = context.avoids_boundaries
+    return result._replace(unit=emit(function), calls=estimates.departures(function, context.counts))
+
+
+def _hot_sizes(moved: list[Compiled]) -> list[int]:
+    return [len(result.unit.chunks[0].data) for result in moved if result.unit]
+
+
+def _call_graph(moved: list[Compiled]) -> list[Edge]:
+    position = {address: index for index, result in enumerate(moved) if result.unit for address in result.unit.entries}
+    return [
+        Edge(index, position[callee], count, size // 2)
+        for index, (result, size) in enumerate(zip(moved, _hot_sizes(moved), strict=True))
+        for callee, count in result.calls.items()
+        if callee in position
+    ]
+
+
+def _surroundings(functions: list[Compiled]) -> dict[int, Surroundings]:
+    moved = [result for result in functions if result.unit]
+    starts = list(accumulate(_hot_sizes(moved), initial=0))
+    changes = [0.0] * (len(moved) + 1)
+    for source, target, count, _ in _call_graph(moved):
+        low, high = sorted((source, target))
+        gain = call_gain_per_byte(count, starts[high] - starts[low]) if high > low + 1 else 0.0
+        changes[low + 1] += gain
+        changes[high] -= gain
+    gains = accumulate(changes)
+    return {
+        result.address: Surroundings(start, starts[-1], gain)
+        for result, start, gain in zip(moved, starts, gains, strict=False)
+    }
+
+
+def _link(functions: list[Compiled], context: Context, progress: Progress) -> Rewritten:
+    progress("Linking", 0, 1)
+    units = [result.unit for result in functions if result.unit]
+    redirected = context.redirectable.intersection(unit.address for unit in units)
+    is_large = sum(_hot_sizes(functions)) >= HUGE_PAGE_BYTES // 2
+    code_align = HUGE_PAGE_BYTES if context.settings.huge_pages and is_large else elf.PAGE_BYTES
+    linker = Linker(context.program, units, redirected, code_align=code_align)
+    stats: Counter[str] = Counter(pointers_redirected=len(redirected))
+    for unit in units:
+        stats.update(unit.stats)
+    return Rewritten(linker.writer.finish(), functions, context, linker, stats, [])

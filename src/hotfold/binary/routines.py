@@ -1,0 +1,39 @@
+"""Turn the counting runtime's text into units, so that it is emitted and unwound like any other code."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hotfold.binary import cfg
+from hotfold.binary.cfg import Block, Function, Piece
+from hotfold.binary.emit import Unit, emit
+from hotfold.binary.unwind import rules
+from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions
+from hotfold.binary.x86 import runtime
+
+
+def routine(name: str, address: int, lines: Sequence[str], constants: Sequence[bytes] = ()) -> Unit:
+    """The stack must be equally deep at a jump and at the line before its label."""
+    labels = {line[:-1]: _new_block() for line in lines if line.endswith(":")}
+    blocks, depth = [_new_block()], 0
+    for line in lines:
+        block = blocks[-1]
+        block.state = rules.with_deeper_stack(rules.ENTRY, depth)
+        mnemonic, _, operand = line.partition(" ")
+        if line.endswith(":"):
+            blocks.append(labels[line[:-1]])
+            block.go_to(blocks[-1])
+        elif mnemonic.startswith("j"):
+            blocks.append(_new_block())
+            block.go_to(labels[operand])
+            if mnemonic != "jmp":
+                block.exit, block.condition = cfg.BRANCH, runtime.condition_named(mnemonic)
+                block.successors, block.counts = [labels[operand], blocks[-1]], [0, 0]
+        else:
+            data, fixup, _ = runtime.line_snippet(line)
+            block.pieces.append(Piece(0, data, block.state, PASS_THROUGH, fixup=fixup, is_added=True))
+            depth += runtime.stack_change(line)
+    return emit(Function(address, name, blocks, [], blocks[0], {}, {}, None, Actions(), [], stats=Counter()), constants)
+
+
+def _new_block() -> Block:
+    return Block(0, cfg.END, rules.ENTRY, PASS_THROUGH)

@@ -1,0 +1,45 @@
+"""The two files, and what the address map claims about them."""
+
+from bisect import bisect_right
+
+from hotfold.binary.address_map import COPIED, FILLER, AddressMap
+from hotfold.binary.elf import format as elf
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.frames import Frames
+from hotfold.binary.x86.instructions import JUMP_BYTES
+from hotfold.binary.x86.reader import CodeReader
+
+
+class Files:
+    def __init__(self, old: ElfFile, new: ElfFile, address_map: AddressMap) -> None:
+        self.old, self.new = old, new
+        self.old_code, self.new_code = CodeReader(old), CodeReader(new)
+        self.old_frames, self.new_frames = Frames(old), Frames(new)
+        self.old_relocations, self.new_relocations = Relocations(old), Relocations(new)
+        self.old_end = old.image_end
+        self.entries = {new: (old, function) for new, old, function in address_map.entries.tolist()}
+        self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
+        self.tables = {(function, load): rest for function, load, *rest in address_map.tables.tolist()}
+        # Flat views, since lists of a million integers would be copied into every worker.
+        self._starts, self._origins, self._kinds = (column.copy().data for column in address_map.rows.T)
+        self.inside_patches: set[int] = set()
+        self.pointers: dict[int, int] = {}
+        """From the new value of a redirected pointer to the old."""
+
+    def accept(self, patches: dict[int, int], pointers: dict[int, int]) -> None:
+        self.inside_patches = {address + skip for address in patches for skip in range(1, JUMP_BYTES)}
+        self.pointers = {new: old for old, new in pointers.items()}
+
+    def origin(self, address: int) -> tuple[int, int]:
+        """The old address that a new one claims to stand for, and how many bytes from there on claim to be copies."""
+        row = bisect_right(self._starts, address) - 1
+        if not 0 <= row < len(self._starts) - 1 or self._kinds[row] == FILLER:
+            raise Mismatch("control reaches bytes that are not moved code")
+        if self._kinds[row] == COPIED:
+            return self._origins[row] + address - self._starts[row], self._starts[row + 1] - address
+        return self._origins[row], 0
+
+    def is_executable(self, address: int) -> bool:
+        return any(load.flags & elf.PF_X and load.address <= address < load.end for load in self.new.loads)

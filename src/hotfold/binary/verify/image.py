@@ -1,0 +1,186 @@
+"""Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
+
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+
+from hotfold.binary.elf import format as elf
+from hotfold.binary.elf.format import Section
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.x86.instructions import JUMP_BYTES
+
+Claims = set[tuple[int, int]]
+"""Pairs of a new and an old address that the walk will start from."""
+
+_JUMP_OPCODE = 0xE9
+_RENAMED = ".hotfold.old"
+# Found by address, through a program header.
+_MOVABLE_SEGMENTS = (elf.PT_NOTE, elf.PT_INTERP, elf.PT_GNU_PROPERTY)
+
+
+@dataclass
+class Changes:
+    patches: dict[int, int] = field(default_factory=dict)
+    pointers: dict[int, int] = field(default_factory=dict)
+    """Each from an old address to a new one."""
+
+
+def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
+    _check_loads(old, new)
+    pairs = _pair_sections(old, new)
+    shifts = {one.address: other.address for one, other in pairs if one.address != other.address}
+    _check_headers(old, new, shifts)
+    changes = Changes()
+    redirected_words = _compare_pointers(old, new, changes)
+    for one, other in pairs:
+        before, after = old.contents(one), new.contents(other)
+        if one.is_code:
+            _find_patches(one, before, after, claims, changes)
+        elif one.type != elf.SHT_DYNSYM and not _is_dynamic(old, one):
+            _check_data(old, one, before, after, redirected_words)
+    _check_gaps(old, new)
+    return changes
+
+
+def _check_loads(old: ElfFile, new: ElfFile) -> None:
+    if (old.header.entry, old.header.type) != (new.header.entry, new.header.type) or len(new.loads) <= len(old.loads):
+        raise Mismatch("the entry point or the segments changed")
+    for one, other in zip(old.loads, new.loads, strict=False):
+        same_start = other.address <= one.address if one is old.loads[0] else other.address == one.address
+        same_end = (one.end, one.address + one.file_size) == (other.end, other.address + other.file_size)
+        if not same_start or not same_end or one.flags != other.flags:
+            raise Mismatch(f"the segment at {one.address:#x} changed its extent or permissions")
+    for load in new.loads[len(old.loads) :]:
+        holds_code = any(load.address <= section.address < load.end for section in new.code_sections)
+        if load.flags != elf.PF_R | (elf.PF_X if holds_code else 0) or load.address < elf.align_up(
+            old.image_end, elf.PAGE_BYTES
+        ):
+            raise Mismatch(f"the new segment at {load.address:#x} has the wrong permissions or place")
+
+
+def _pair_sections(old: ElfFile, new: ElfFile) -> list[tuple[Section, Section]]:
+    pairs = []
+    for one in old.sections:
+        if one.is_loaded and one.file_size:
+            candidates = [
+                each for each in new.sections if each.name in (one.name, _RENAMED + one.name) and each.size == one.size
+            ]
+            other = min(candidates, key=lambda each: abs(each.address - one.address), default=None)
+            is_movable = one.type == elf.SHT_NOTE or one.name == ".interp"
+            is_movable = is_movable or any(old.dynamic.get(tag) == one.address for tag in elf.TABLE_TAGS)
+            if other is None or not other.is_loaded or (other.address != one.address and not is_movable):
+                raise Mismatch(f"section {one.name!r} is missing or has moved")
+            pairs.append((one, other))
+    return pairs
+
+
+def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
+    def described(file: ElfFile, moves: dict[int, int]) -> list[tuple[int, ...]]:
+        return sorted(
+            (
+                each.type,
+                each.flags,
+                moves.get(each.address, each.address) if each.type in _MOVABLE_SEGMENTS else each.address,
+                *astuple(each)[5:7],
+            )
+            for each in file.segments
+            if each.type not in (elf.PT_LOAD, elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
+        )
+
+    if described(old, shifts) != described(new, {}):
+        raise Mismatch("a program header changed, such as those that protect the stack and relocated data")
+    before = [
+        (tag, shifts.get(value, value) if tag in elf.TABLE_TAGS else value) for _, tag, value in old.dynamic_entries()
+    ]
+    if before != [(tag, value) for _, tag, value in new.dynamic_entries()]:
+        raise Mismatch("the dynamic section changed")
+
+
+def _is_dynamic(file: ElfFile, section: Section) -> bool:
+    segment = file.segment(elf.PT_DYNAMIC)
+    return segment is not None and segment.address == section.address
+
+
+def _compare_pointers(old: ElfFile, new: ElfFile, changes: Changes) -> set[int]:
+    """Returns the old addresses of the addends that changed."""
+    relocations, after = Relocations(old), Relocations(new).entries
+    before = relocations.entries
+    old_symbols, new_symbols = old.symbol_table(elf.SHT_DYNSYM)[0], new.symbol_table(elf.SHT_DYNSYM)[0]
+    if not all(np.array_equal(before[name], after[name]) for name in ("offset", "type", "symbol")):
+        raise Mismatch("the relocations changed")
+    if not all(np.array_equal(old_symbols[name], new_symbols[name]) for name in ("name", "info", "other")):
+        raise Mismatch("the dynamic symbols changed")
+    is_function = (old_symbols["info"] & 15 == elf.STT_FUNC) & (old_symbols["shndx"] != 0)
+    is_relative = before["type"] == elf.R_X86_64_RELATIVE
+    is_moved = old_symbols["value"] != new_symbols["value"]
+    is_changed = before["addend"] != after["addend"]
+    is_altered = is_moved | (old_symbols["size"] != new_symbols["size"])
+    if (is_changed & ~is_relative).any() or (is_altered & ~(is_function & is_moved)).any():
+        raise Mismatch("a relocation or dynamic symbol changed that is no pointer to a function")
+    if not np.array_equal(old_symbols["shndx"] == 0, new_symbols["shndx"] == 0):
+        raise Mismatch("a dynamic symbol lost or gained its definition")
+    old_values = [*before["addend"][is_relative].tolist(), *old_symbols["value"][is_function].tolist()]
+    new_values = [*after["addend"][is_relative].tolist(), *new_symbols["value"][is_function].tolist()]
+    changes.pointers = {one: other for one, other in zip(old_values, new_values, strict=True) if one != other}
+    if [changes.pointers.get(value, value) for value in old_values] != new_values:
+        raise Mismatch("pointers to one function no longer agree")
+    if len(set(changes.pointers.values())) != len(changes.pointers):
+        raise Mismatch("pointers to different functions became equal")
+    return set(relocations.addend_addresses[is_changed].tolist())
+
+
+def _differences(before: bytes, after: bytes) -> list[int]:
+    return (
+        []
+        if before == after
+        else np.flatnonzero(np.frombuffer(before, np.uint8) != np.frombuffer(after, np.uint8)).tolist()
+    )
+
+
+def _find_patches(section: Section, before: bytes, after: bytes, claims: Claims, changes: Changes) -> None:
+    """A patch may start before its first changed byte, where the old code had a jump too."""
+    covered = 0
+    for offset in _differences(before, after):
+        if offset < covered:
+            continue
+        for start in range(max(offset - JUMP_BYTES + 1, covered), offset + 1):
+            address, covered = section.address + start, start + JUMP_BYTES
+            target = address + JUMP_BYTES + int.from_bytes(after[start + 1 : covered], "little", signed=True)
+            if after[start] == _JUMP_OPCODE and (target, address) in claims:
+                changes.patches[address] = target
+                break
+        else:
+            raise Mismatch(
+                f"the old code at {section.address + offset:#x} changed to something other than a jump to its copy"
+            )
+
+
+def _check_data(old: ElfFile, section: Section, before: bytes, after: bytes, redirected_words: set[int]) -> None:
+    build_id = range(old.build_id.offset, old.build_id.offset + old.build_id.size) if old.build_id else range(0)
+    for offset in _differences(before, after):
+        address = section.address + offset
+        if section.offset + offset not in build_id and not any(address - skip in redirected_words for skip in range(8)):
+            raise Mismatch(f"data changed at {address:#x}, in section {section.name!r}")
+
+
+def _check_gaps(old: ElfFile, new: ElfFile) -> None:
+    """What no section covers stays too, but for the headers and the room that was made for them."""
+    covered = sorted(
+        (section.address, section.end)
+        for file in (old, new)
+        for section in file.sections
+        if section.is_loaded and section.file_size
+    )
+    headers_end = new.loads[0].address + elf.Header.LAYOUT.size + len(new.segments) * elf.Segment.LAYOUT.size
+    for load in old.loads:
+        position, end = (
+            max(load.address, headers_end, old.loads[0].address + old.header.phoff),
+            load.address + load.file_size,
+        )
+        for start, following in (*covered, (end, end)):
+            size = min(start, end) - position
+            if size > 0 and old.read(position, size) != new.read(position, size) and any(new.read(position, size)):
+                raise Mismatch(f"bytes between sections changed after {position:#x}")
+            position = max(position, following)

@@ -1,0 +1,62 @@
+"""Run all checks."""
+
+from bisect import bisect_right
+
+from hotfold.binary.address_map import read_map
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.elf.symbols import function_symbols
+from hotfold.binary.unwind.encoding import UnwindError
+from hotfold.binary.verify.failure import Failure, Mismatch
+from hotfold.binary.verify.files import Files
+from hotfold.binary.verify.frames import check_unwind_index
+from hotfold.binary.verify.image import compare_images
+from hotfold.binary.verify.patches import check_patches, check_pointers, sweep
+from hotfold.binary.verify.rules import Walk
+from hotfold.errors import HotfoldError
+from hotfold.parallel import map_in_parallel
+from hotfold.progress import Progress, silent
+
+
+class Verifier:
+    def __init__(self, old: ElfFile, new: ElfFile) -> None:
+        address_map = read_map(new)
+        if address_map.code_id != old.code_id:
+            raise HotfoldError(f"{new.path} was not made from {old.path}; give the file that it was made from.")
+        if address_map.is_counting:
+            raise HotfoldError(f"{new.path} is a counting copy; only the output of `hotfold optimize` can be verified.")
+        self._files = Files(old, new, address_map)
+        self._roots: dict[int, list[tuple[int, int]]] = {}
+        for new_address, old_address, function in address_map.entries.tolist():
+            self._roots.setdefault(function, []).append((new_address, old_address))
+
+    @property
+    def function_count(self) -> int:
+        return len(self._roots)
+
+    def failures(self, progress: Progress = silent) -> list[Failure]:
+        files = self._files
+        try:
+            changes = compare_images(files.old, files.new, files.claims)
+            check_unwind_index(files.new, files.old_frames.eh_frame, files.new_frames.eh_frame)
+            references = sweep(files, progress)
+            found = [
+                *check_patches(files, changes.patches, references),
+                *check_pointers(files, changes.pointers, references),
+            ]
+        except Mismatch as mismatch:
+            return [Failure(0, "", str(mismatch))]
+        files.accept(changes.patches, changes.pointers)
+        causes = map_in_parallel(self._walk, list(self._roots), "Verifying", progress)
+        found += [(function, cause) for function, cause in zip(self._roots, causes, strict=True) if cause]
+        names = {symbol.address: symbol.name for symbol in reversed(function_symbols(files.old))} if found else {}
+        functions = [0, *sorted(self._roots)]
+        located = [(functions[bisect_right(functions, address) - 1], cause) for address, cause in found]
+        return [Failure(function, names.get(function, f"func_{function:x}"), cause) for function, cause in located]
+
+    def _walk(self, function: int) -> str | None:
+        walk = Walk(self._files, function)
+        try:
+            walk.run(self._roots[function])
+        except (Mismatch, UnwindError) as mismatch:
+            return f"at {walk.new_address:#x} (once {walk.old_address:#x}), {mismatch}"
+        return None

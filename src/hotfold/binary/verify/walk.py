@@ -1,0 +1,133 @@
+"""Walk old and new code in step.
+
+A pair says that the new code at one address does what the old code does at another. It holds if the next instruction
+that has an effect is the same on both sides, and the pairs that follow it hold. Loops close on pairs that were seen.
+This module follows copied code. Wherever the two sides part, `rules` has to explain why.
+"""
+
+from typing import NamedTuple
+
+from iced_x86 import Instruction
+
+from hotfold.binary.unwind.rules import State
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.files import Files
+from hotfold.binary.verify.frames import Unwinding, check_same_handler
+from hotfold.binary.verify.registers import SAME, Registers
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.instructions import KIND
+
+
+class Detour(NamedTuple):
+    """What holds at a pair, where the new code is not simply a copy."""
+
+    registers: Registers = SAME
+    call: int = 0
+    """The old call that is being inlined."""
+    returns_to: int = 0
+    target: int = 0
+    """Where the old indirect call or jump is known to go."""
+    tested_at: int = 0
+    """The added comparison that made a register's value known."""
+    guards: int = 0
+    """Added branches since the old code last advanced."""
+
+
+NO_DETOUR = Detour()
+
+
+class CopyWalk:
+    def __init__(self, files: Files, function: int) -> None:
+        self.files, self.function = files, function
+        self.new_address = self.old_address = 0
+        self.pads: set[int] = set()
+        self._pending: list[tuple[int, int, Detour, State | None]] = []
+        self._seen: set[tuple[int, int, Detour]] = set()
+
+    def push(self, new: int, old: int, detour: Detour, state: State | None) -> None:
+        """`state` is the unwind state that control comes from. At an entry there is none."""
+        if (new, old, detour) not in self._seen:
+            self._seen.add((new, old, detour))
+            self._pending.append((new, old, detour, state))
+
+    def drain(self) -> None:
+        pending = self._pending
+        while pending:
+            new, old, detour, state = pending.pop()
+            if detour is NO_DETOUR:
+                place = self._follow_copy(new, old, state)
+                if place is None:
+                    continue
+                new, old, state = place
+            self.new_address, self.old_address = new, old
+            self.explain(new, old, detour, state)
+
+    def explain(self, new: int, old: int, detour: Detour, state: State | None) -> None:
+        raise NotImplementedError
+
+    def compare_unwinding(self, new: Unwinding, old: Unwinding) -> None:
+        if new.state is not old.state:
+            raise Mismatch("the unwind state differs")
+        if old.personality or new.personality:
+            check_same_handler(old, new)
+            if old.handler and new.handler and old.handler.pad:
+                self.check_reachable(old.handler.pad)
+                self.pads.add(new.handler.pad)
+                self.push(new.handler.pad, old.handler.pad, NO_DETOUR, old.state)
+
+    def check_reachable(self, old: int) -> None:
+        if old in self.files.inside_patches:
+            raise Mismatch(f"control can arrive at {old:#x}, inside a patch")
+
+    def is_same_callee(self, new: int, old: int) -> bool:
+        return (new, old) in self.files.claims or (new == old and old not in self.files.inside_patches)
+
+    def _follow_copy(self, new: int, old: int, state: State | None) -> tuple[int, int, State | None] | None:
+        """Go on while the new code is a plain copy. Returns where that ends, or None if the path has."""
+        files = self.files
+        if new < files.old_end:
+            return new, old, state
+        while True:
+            self.new_address, self.old_address = new, old
+            origin, size = files.origin(new)
+            if origin != old or not size:
+                return new, old, state
+            new_unwinding, old_unwinding = files.new_frames.at(new), files.old_frames.at(old)
+            end = min(old + size, old + new_unwinding.end - new, old_unwinding.end)
+            is_compared = False
+            for theirs, ours in zip(files.old_code.following(old), files.new_code.following(new), strict=False):
+                kind = KIND[theirs.code]
+                is_same = theirs == ours
+                if kind and not self._is_copied_transfer(kind, theirs, ours, is_same):
+                    return ours.ip, theirs.ip, state
+                if not kind and not is_same:
+                    return ours.ip, theirs.ip, state
+                if not is_compared:
+                    self.compare_unwinding(new_unwinding, old_unwinding)
+                    state, is_compared = old_unwinding.state, True
+                if kind >= x86.BRANCH:
+                    if kind == x86.BRANCH:
+                        self.push_branch(ours, theirs, NO_DETOUR, state)
+                    return None
+                if theirs.next_ip >= end:
+                    break
+                if theirs.len != ours.len:
+                    break
+            else:
+                raise Mismatch("the code ends here")
+            new, old = ours.next_ip, theirs.next_ip
+
+    def _is_copied_transfer(self, kind: int, old: Instruction, new: Instruction, is_same: bool) -> bool:
+        if kind == x86.BRANCH:
+            return KIND[new.code] == kind
+        if kind == x86.CALL:
+            return KIND[new.code] == kind and self.is_same_callee(new.near_branch_target, old.near_branch_target)
+        return is_same and kind in (x86.INDIRECT_CALL, x86.SYSTEM_CALL, x86.RETURN, x86.INDIRECT_JUMP)
+
+    def push_branch(self, new: Instruction, old: Instruction, detour: Detour, state: State | None) -> None:
+        ways = old.near_branch_target, old.next_ip
+        difference = x86.condition_of(new) ^ x86.condition_of(old)
+        if difference > 1:
+            raise Mismatch(f"`{new}` tests another condition than `{old}`")
+        self.push(new.near_branch_target, ways[difference], detour, state)
+        self.push(new.next_ip, ways[1 - difference], detour, state)

@@ -1,0 +1,206 @@
+"""What single instructions do: their kind, and the registers and flags they touch."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from iced_x86 import (
+    Code,
+    Decoder,
+    FlowControl,
+    Instruction,
+    InstructionInfoFactory,
+    Mnemonic,
+    OpAccess,
+    OpCodeInfo,
+    OpKind,
+    Register,
+    RegisterExt,
+    RflagsBits,
+)
+
+PLAIN, NOP, SYSTEM_CALL, CALL, INDIRECT_CALL, BRANCH, JUMP, INDIRECT_JUMP, RETURN, TRAP, UNMOVABLE, INVALID = range(12)
+"""Kinds. From `BRANCH` on, an instruction ends its block; from `JUMP` on, the next one does not follow it."""
+
+JUMP_BYTES = 5
+TRAP_BYTE = b"\xcc"
+ENDBR64 = b"\xf3\x0f\x1e\xfa"
+
+# A set of registers and flags is a mask: a bit for each general register in encoding order, and the flags above.
+RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = range(8)
+R11 = 11
+_FLAGS_SHIFT = 16
+FLAGS = (RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF) << _FLAGS_SHIFT
+REGISTERS = 0xFFFF
+CALLEE_SAVED = 1 << RBX | 1 << RSP | 1 << RBP | 0xF000
+REGISTER_NAMES = ("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", *(f"r{number}" for number in range(8, 16)))
+
+IMMEDIATES = frozenset(
+    value for name, value in vars(OpKind).items() if name.startswith("IMMEDIATE") and name != "IMMEDIATE8_2ND"
+)
+HIGH_BYTES = frozenset((Register.AH, Register.CH, Register.DH, Register.BH))
+NUMBER: dict[int, int] = {
+    register: RegisterExt.full_register(register) - Register.RAX  # type: ignore[arg-type]
+    for register in range(Register.AL, Register.R15 + 1)
+}
+"""The number of each general register, whatever its width."""
+BITS: dict[int, int] = {register: 8 * RegisterExt.size(register) for register in NUMBER}  # type: ignore[arg-type]
+
+_EXACT_KINDS = {
+    Code.INVALID: INVALID,
+    Code.CALL_REL32_64: CALL,
+    Code.CALL_RM64: INDIRECT_CALL,
+    Code.JMP_REL8_64: JUMP,
+    Code.JMP_REL32_64: JUMP,
+    Code.JMP_RM64: INDIRECT_JUMP,
+    Code.RETNQ: RETURN,
+    Code.SYSCALL: SYSTEM_CALL,
+    Code.INT_IMM8: SYSTEM_CALL,
+    **dict.fromkeys((Code.HLT, Code.INT3, Code.UD2, Code.UD1_R32_RM32, Code.UD1_R64_RM64), TRAP),
+    **dict.fromkeys((Code.XEND, Code.XABORT_IMM8, Code.XTEST), PLAIN),
+    **dict.fromkeys((*range(Code.JO_REL8_64, Code.JG_REL8_64 + 1, 3),), BRANCH),
+    **dict.fromkeys((*range(Code.JO_REL32_64, Code.JG_REL32_64 + 1, 3),), BRANCH),
+}
+
+
+def _kind(code: Any) -> int:
+    if code in _EXACT_KINDS:
+        return _EXACT_KINDS[code]
+    instruction, info = Instruction(), OpCodeInfo(code)
+    instruction.code = code
+    if info.is_input_output or info.must_be_cpl0:
+        return INVALID  # No user program runs these, so they are constants that happen to decode.
+    if instruction.flow_control != FlowControl.NEXT:
+        return UNMOVABLE
+    return NOP if info.mnemonic == Mnemonic.NOP else PLAIN
+
+
+_CODES = sorted(value for name, value in vars(Code).items() if name.isupper() and isinstance(value, int))
+KIND = bytes(_kind(code) for code in _CODES)
+"""By `Instruction.code`."""
+
+
+def condition_of(branch: Instruction) -> int:
+    """The condition as it is encoded, from 0 to 15. Its lowest bit inverts it."""
+    return branch.condition_code - 1
+
+
+BELOW, NOT_BELOW, EQUAL, NOT_EQUAL, NOT_ABOVE, ABOVE = range(2, 8)
+
+
+class Effects(NamedTuple):
+    reads: int
+    writes: int  # What may change.
+    kills: int  # What certainly gets a whole new value.
+
+
+_info = InstructionInfoFactory()
+_READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+_SHIFTS = frozenset(
+    getattr(Mnemonic, name) for name in ("SHL", "SHR", "SAR", "SAL", "ROL", "ROR", "RCL", "RCR", "SHLD", "SHRD")
+)
+
+
+def flag_effects(instruction: Instruction) -> tuple[int, int]:
+    """The flags that are read, and those that are certainly overwritten. Much quicker than `effects`."""
+    kills = instruction.rflags_modified << _FLAGS_SHIFT & FLAGS
+    # A count of zero leaves the flags alone.
+    if kills and (
+        instruction.is_string_instruction or (instruction.mnemonic in _SHIFTS and _counts_by_cl(instruction))
+    ):
+        kills = 0
+    return instruction.rflags_read << _FLAGS_SHIFT & FLAGS, kills
+
+
+def _counts_by_cl(shift: Instruction) -> bool:
+    return shift.op_kind(shift.op_count - 1) == OpKind.REGISTER
+
+
+def effects(instruction: Instruction) -> Effects:
+    """A call's own effects only: the callee's are not included."""
+    if KIND[instruction.code] == SYSTEM_CALL:
+        return Effects(REGISTERS | FLAGS, 1 << RAX | 1 << RCX | 1 << R11, 0)
+    reads, kills = flag_effects(instruction)
+    writes = instruction.rflags_modified << _FLAGS_SHIFT & FLAGS
+    for used in _info.info(instruction).used_registers():
+        if (register := used.register) in NUMBER:
+            bit, access = 1 << NUMBER[register], used.access
+            if access in _READS:
+                reads |= bit
+            if access not in (OpAccess.READ, OpAccess.COND_READ):
+                writes |= bit
+            if access == OpAccess.WRITE and BITS[register] >= 32:
+                kills |= bit
+    return Effects(reads, writes, kills)
+
+
+def writes_memory(instruction: Instruction) -> bool:
+    passive = (OpAccess.READ, OpAccess.COND_READ, OpAccess.NO_MEM_ACCESS)
+    return any(used.access not in passive for used in _info.info(instruction).used_memory())
+
+
+def register_operand(instruction: Instruction, operand: int) -> int:
+    """The general register, with its width, that an operand names; or `Register.NONE`."""
+    if operand < instruction.op_count and instruction.op_kind(operand) == OpKind.REGISTER:
+        register = instruction.op_register(operand)
+        if register in NUMBER and register not in HIGH_BYTES:
+            return register
+    return Register.NONE
+
+
+def immediate_operand(instruction: Instruction) -> int | None:
+    """The second of two operands, if it is a constant: unsigned, in the width of the first."""
+    if instruction.op_count != 2 or instruction.op1_kind not in IMMEDIATES:
+        return None
+    return instruction.immediate(1) & (1 << BITS.get(instruction.op0_register, 64)) - 1
+
+
+def signed(value: int, bits: int = 64) -> int:
+    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+_bytes_after_displacement: dict[int, int] = {}
+
+
+def bytes_after_displacement(instruction: Instruction, data: bytes) -> int:
+    """For an instruction with a four-byte displacement, which `data` ends with."""
+    code = instruction.code
+    if code not in _bytes_after_displacement:
+        decoder = Decoder(64, data[-instruction.len :])
+        offsets = decoder.get_constant_offsets(decoder.decode())
+        _bytes_after_displacement[code] = instruction.len - offsets.displacement_offset - 4
+    return _bytes_after_displacement[code]
+
+
+def decode(data: bytes, address: int = 0) -> list[Instruction]:
+    return list(Decoder(64, data, ip=address))
+
+
+@cache
+def nops(size: int) -> bytes:
+    """The long no-operations that Intel and AMD recommend."""
+    forms = ("", "90", "6690", "0f1f00", "0f1f4000", "0f1f440000", "660f1f440000", "0f1f8000000000", "0f1f840000000000")
+    longest = bytes.fromhex("662e" + forms[8])
+    rest = size % len(longest)
+    return longest * (size // len(longest)) + bytes.fromhex(forms[rest] if rest < 9 else "66" + forms[8])
+
+
+FILLERS = (Mnemonic.NOP, Mnemonic.INT3)
+"""What linkers put between functions."""
+
+
+def sets_split_stack_sizes(data: bytes) -> bool:
+    return {Register.R10, Register.R11} <= {RegisterExt.full_register(each.op0_register) for each in decode(data)}
+
+
+class Memory(NamedTuple):
+    segment: int  # Only `fs` and `gs` mean anything.
+    base: int
+    selector: int  # The index register.
+    scale: int
+    displacement: int
+
+
+def memory_operand(instruction: Instruction) -> Memory:
+    segment = instruction.segment_prefix if instruction.segment_prefix in (Register.FS, Register.GS) else Register.NONE
+    base, index, scale = instruction.memory_base, instruction.memory_index, instruction.memory_index_scale
+    return Memory(segment, base, index, scale, signed(instruction.memory_displacement))

@@ -1,0 +1,105 @@
+"""`hotfold-bolt` and `hotfold-merge-fdata`: the command lines that builds give `llvm-bolt` and `merge-fdata`."""
+
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+import hotfold
+from hotfold.binary.settings import Settings
+from hotfold.cli.bolt_flags import BOLT, MERGE, Flags, UsageError
+from hotfold.cli.output import exit_on_error, warn
+from hotfold.cli.progress import terminal_progress
+from hotfold.jobs import stand_in
+from hotfold.profile.merge import merged_file
+from hotfold.report import summary
+from hotfold.report.text import printable
+
+_STRATEGIES = {"profile2": "cold", "cdsplit": "warm", "random2": "random2", "randomN": "randomN", "all": "all"}
+
+
+def _wrong_usage(message: object) -> NoReturn:
+    warn(str(message))
+    sys.exit(2)
+
+
+def _parse(flags: Flags, usage: str) -> tuple[dict[str, str], list[str]]:
+    try:
+        given, paths = flags.parse(sys.argv[1:])
+    except UsageError as error:
+        _wrong_usage(error)
+    if given.keys() & {"version", "help", "h"}:
+        print(f"hotfold {version('hotfold')}, standing in for BOLT\nusage: {usage}")
+        sys.exit(0)
+    if not paths:
+        _wrong_usage(f"No input was given; usage: {usage}")
+    return given, paths
+
+
+def _is_on(given: dict[str, str], flag: str, default: bool = False) -> bool:
+    return given[flag].lower() not in ("0", "false", "none") if flag in given else default
+
+
+def _settings(given: dict[str, str]) -> Settings:
+    """What a build leaves unsaid keeps our default: it asks for a fast program, not for BOLT's defaults."""
+    changes: dict[str, Any] = {
+        name: _is_on(given, flag, default=True)
+        for flag, name in (
+            ("reorder-blocks", "reorder_blocks"),
+            ("reorder-functions", "reorder_functions"),
+            ("split-eh", "split_eh"),
+        )
+    }
+    try:
+        changes["seed"] = int(given.get("bolt-seed", 0))
+        changes["min_executions"] = int(given.get("execution-count-threshold", 0))
+        strategy = _STRATEGIES[given.get("split-strategy", "profile2")]
+        changes["split"] = strategy if _is_on(given, "split-functions", default=True) else "none"
+        changes["tail_duplication"] = given.get("tail-duplication", Settings().tail_duplication)
+        return Settings(**changes, tune="skylake" if _is_on(given, "x86-branches-within-32B-boundaries") else "auto")
+    except (ValueError, KeyError, hotfold.HotfoldError) as error:
+        _wrong_usage(f"A flag has a value that is not known: {error}")
+
+
+def bolt() -> None:
+    given, paths = _parse(BOLT, "hotfold-bolt BINARY -o OUT [-instrument | -data PROFILE] [llvm-bolt's flags]")
+    if len(paths) > 1 or "o" not in given:
+        _wrong_usage("Give one input file, and the output after -o.")
+    binary, output, settings = Path(paths[0]), Path(given["o"]), _settings(given)
+    if unused := [f"-{flag}" for flag in given if flag in BOLT.without_pass and _is_on(given, flag)]:
+        warn(f"Note: hotfold has no pass for {', '.join(unused)}.")
+    with exit_on_error(), terminal_progress() as progress:
+        skip, only = (
+            stand_in.functions_matching(binary, given.get(flag), given.get(f"{flag}-file"))
+            for flag in ("skip-funcs", "funcs")
+        )
+        if not only and given.keys() & {"funcs", "funcs-file"}:
+            raise hotfold.HotfoldError(f"No function of {binary} matches -funcs.")
+        if _is_on(given, "instrument"):
+            wanted = given.get("instrumentation-file", "/tmp/prof.fdata")
+            profile = stand_in.counts_path(binary, wanted, _is_on(given, "instrumentation-file-append-pid"))
+            lines = summary.instrumented(
+                hotfold.instrument(binary, output, profile, skip=skip, only=only, progress=progress), binary, output
+            )[:-2]
+        elif data := given.get("data") or given.get("b") or given.get("perfdata") or given.get("p"):
+            result = hotfold.optimize(
+                binary, output, profiles=[data], settings=settings, skip=skip, only=only, progress=progress
+            )
+            lines = summary.optimized(result, binary, output, [])
+        else:
+            stand_in.copy_unchanged(binary, output)
+            lines = [f"No profile was given with -data, so {output} is an unchanged copy."]
+    print("\n".join(map(printable, lines)))
+
+
+def merge_fdata() -> None:
+    given, paths = _parse(MERGE, "hotfold-merge-fdata PROFILE... [-o OUT]")
+    files = [each for path in map(Path, paths) for each in (sorted(path.rglob("*.fdata")) if path.is_dir() else [path])]
+    with exit_on_error():
+        if given.get("o", "-") == "-":
+            data, problems = merged_file(files, _is_on(given, "ignore-bad"))
+            stand_in.write_to_stdout(data)
+        else:
+            problems = hotfold.merge_profiles(files, given["o"], ignore_bad=_is_on(given, "ignore-bad"))
+    for problem in problems:
+        warn(f"Left out: {problem}")

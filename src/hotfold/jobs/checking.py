@@ -1,0 +1,45 @@
+"""`verify` and `address`: questions about a file that hotfold wrote."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+
+import numpy as np
+
+from hotfold.binary.address_map import read_map
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.elf.symbols import function_symbols
+from hotfold.binary.results import OriginalAddress, Verified
+from hotfold.binary.unwind.eh_frame import read_frames
+from hotfold.binary.verify import Verifier
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath
+from hotfold.progress import Progress, silent
+
+
+def verify(original: StrPath, optimized: StrPath, *, progress: Progress = silent) -> Verified:
+    """Check that `optimized` does what `original` does. Raises `HotfoldError`, with the place, if that is not shown."""
+    verifier = Verifier(ElfFile.open(original), ElfFile.open(optimized))
+    if failures := verifier.failures(progress):
+        more = f" (and {len(failures) - 1} more)" if failures[1:] else ""
+        raise HotfoldError(f"{optimized} does not match {original}: {failures[0]}{more}; do not ship it.")
+    return Verified(verifier.function_count)
+
+
+def original_addresses(optimized: StrPath, addresses: Iterable[int]) -> list[OriginalAddress]:
+    """Map addresses in an output, as its own headers number them, back to the original's."""
+    file, wanted = ElfFile.open(optimized), list(addresses)
+    address_map = read_map(file)
+    for address in wanted:
+        if not any(load.address <= address < load.end for load in file.loads):
+            raise HotfoldError(f"{address:#x} is not an address of {optimized}; subtract the address it was loaded at.")
+    symbols = function_symbols(file)
+    names = {symbol.address: symbol.name for symbol in reversed(symbols)}
+    ranges = sorted(
+        {*(frame[:2] for frame in read_frames(file).frames), *((start, start + size) for _, start, size in symbols)}
+    )
+    found = []
+    for address, original in zip(wanted, address_map.original(np.array(wanted, np.int64)).tolist(), strict=True):
+        start, end = ranges[bisect_right(ranges, (original + 1,)) - 1] if ranges else (0, 0)
+        name = names.get(start, f"func_{start:x}") if start <= original < end else None
+        found.append(OriginalAddress(address, original, original != address, name, original - start if name else None))
+    return found

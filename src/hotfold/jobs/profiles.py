@@ -1,0 +1,71 @@
+"""The `profile` commands."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hotfold.binary.fit import fit_profiles
+from hotfold.binary.fit.bolt import as_fdata
+from hotfold.binary.fit.rebuild import shapes_of
+from hotfold.binary.program import Program
+from hotfold.binary.results import FunctionCount, ProfileSummary
+from hotfold.files import StrPath, check_output, write_output
+from hotfold.profile.counts import RESUMED, Profile
+from hotfold.profile.kinds import kind_of
+from hotfold.profile.merge import merged_file
+from hotfold.profile.shapes import Shapes
+from hotfold.profile.storage import encode_profile, read_profile
+from hotfold.progress import Progress, silent
+
+
+def show_profile(
+    profile: StrPath, binary: StrPath, *, debug_file: StrPath | None = None, progress: Progress = silent
+) -> ProfileSummary:
+    """The functions of `binary` that ran. The profile may still be growing, or be freshly reset."""
+    program = Program.open(binary, debug_file)
+    counts: Profile | None = read_profile(profile) if kind_of(profile) == "hotfold" else None
+    matched = 1.0
+    if counts is None or counts.code_id != program.file.code_id:
+        counts, matched = fit_profiles([profile], program, progress)
+    inner = counts.edges[counts.edges["source"] > RESUMED]
+    totals: Counter[int] = Counter()
+    for start, count in zip(
+        program.parts_holding(inner["source"].astype(int)).tolist(), inner["count"].tolist(), strict=True
+    ):
+        totals[start] += count
+    entries = counts.entries()
+    ran = {start for start in totals if (part := program.part_at(start)) and program.is_function(part)} | entries.keys()
+    functions = [
+        FunctionCount(program.name_of(start), start, entries.get(start, 0), totals[start]) for start in sorted(ran)
+    ]
+    return ProfileSummary(sorted(functions, key=lambda function: -function.entries - function.edges), matched)
+
+
+def merge_profiles(profiles: Sequence[StrPath], output: StrPath, *, ignore_bad: bool = False) -> list[str]:
+    """Add up hotfold profiles of one build, or `.fdata` files. Returns why any were left out, if that is allowed."""
+    check_output(output, profiles)
+    data, problems = merged_file(profiles, ignore_bad)
+    write_output(output, data)
+    return problems
+
+
+def convert_profile(
+    profile: StrPath,
+    binary: StrPath,
+    output: StrPath,
+    *,
+    debug_file: StrPath | None = None,
+    progress: Progress = silent,
+) -> float:
+    """Write a profile of any kind as `.fdata` if `output` ends so, or else as hotfold's. Returns the share that fit."""
+    check_output(output, [profile, binary])
+    program = Program.open(binary, debug_file)
+    counts, matched = fit_profiles([profile], program, progress)
+    if os.fspath(output).lower().endswith(".fdata"):
+        write_output(output, as_fdata(counts, program, progress).encode())
+    else:
+        write_output(
+            output, encode_profile(replace(counts, shapes=counts.shapes or Shapes.of(shapes_of(program, progress))))
+        )
+    return matched

@@ -1,0 +1,16 @@
+"""What `hotfold` exports."""
+
+from hotfold.binary.results import Optimized as Optimized
+from hotfold.binary.settings import Settings as Settings
+from hotfold.jobs.checking import original_addresses as original_addresses
+from hotfold.jobs.checking import verify as verify
+from hotfold.jobs.optimizing import optimize as optimize
+from hotfold.jobs.profiles import convert_profile as convert_profile
+from hotfold.jobs.profiles import merge_profiles as merge_profiles
+from hotfold.jobs.profiles import show_profile as show_profile
+from hotfold.jobs.reporting import write_report as write_report
+from hotfold.jobs.training import instrument as instrument
+from hotfold.jobs.training import record as record
+from hotfold.measure.compare import Comparison as Comparison
+from hotfold.measure.compare import bench as bench
+from hotfold.profile.storage import reset_profile as reset_profile

@@ -1,0 +1,34 @@
+"""`report`."""
+
+from collections.abc import Sequence
+
+from hotfold.binary.fit import fit_profiles
+from hotfold.binary.program import Program
+from hotfold.binary.results import Optimized
+from hotfold.binary.rewrite import rewrite
+from hotfold.binary.selection import Selection
+from hotfold.binary.settings import Settings
+from hotfold.binary.survey import survey
+from hotfold.files import StrPath, check_output, write_output
+from hotfold.jobs.optimizing import summarize
+from hotfold.progress import Progress, silent
+from hotfold.report.binary_page import binary_page
+
+
+def write_report(
+    binary: StrPath,
+    profiles: Sequence[StrPath],
+    output: StrPath,
+    *,
+    settings: Settings | None = None,
+    debug_file: StrPath | None = None,
+    progress: Progress = silent,
+) -> Optimized:
+    """Write one HTML page on what `optimize` would do, and return what it would return."""
+    check_output(output, [binary, *profiles, *([debug_file] if debug_file else [])])
+    program = Program.open(binary, debug_file)
+    fitted = fit_profiles(profiles, program, progress)
+    rewritten = rewrite(program, fitted.profile, settings or Settings(), Selection(), progress, with_debug_data=False)
+    result = summarize(program, fitted, rewritten)
+    write_output(output, binary_page(str(binary), result, survey(rewritten)).encode())
+    return result

@@ -1,0 +1,1 @@
+"""Block order, function order and split points, as pure functions of sizes and counts."""

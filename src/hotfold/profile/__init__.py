@@ -1,0 +1,1 @@
+"""Counts and their files. Nothing here knows of ELF or of instructions."""

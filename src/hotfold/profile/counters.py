@@ -1,0 +1,67 @@
+"""What the counters of a counting copy mean, and the counts that follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold import packing
+from hotfold.profile.counts import Edges, edges_from
+
+SOURCE, TARGET, LEAVES, ENTERS = range(4)
+CALL_SITE = 0xFFFFFFFF
+"""As a counter's target: it is no edge, but the runtime's own word for an indirect call site."""
+TARGET_ENTRY = np.dtype([("target", "<u4"), ("counter", "<u4"), ("count", "<i8")])
+
+
+@dataclass(frozen=True)
+class CounterPlan:
+    """A slot holds one 8-byte word for each row of `counted`, and then a hash table of `TARGET_ENTRY`.
+
+    What enters a block without calls also leaves it, so one of its edges needs no counter. Row `n - 1` of `derived`
+    is that edge for the block numbered `n`, and enters only a block of a higher number. Other blocks are numbered 0.
+    """
+
+    counted: NDArray[np.uint32]
+    derived: NDArray[np.uint32]
+    target_entries: int
+    has_jump_erratum: bool
+
+    @property
+    def counter_bytes(self) -> int:
+        return 8 * len(self.counted)
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.counter_bytes + TARGET_ENTRY.itemsize * self.target_entries
+
+    def edges(self, counters: NDArray[np.int64]) -> Edges:
+        counters = np.where(self.counted[:, TARGET] == CALL_SITE, 0, np.maximum(counters, 0))
+        balance = np.zeros(len(self.derived) + 1, np.int64)
+        np.add.at(balance, self.counted[:, ENTERS], counters)
+        np.subtract.at(balance, self.counted[:, LEAVES], counters)
+        flow = balance.tolist()
+        for block, entered in enumerate(self.derived[:, ENTERS].tolist(), 1):
+            if flow[block] > 0 and entered:
+                flow[entered] = min(flow[entered] + flow[block], 1 << 62)
+        rows = np.concatenate([self.counted, self.derived])
+        counts = np.concatenate([counters, np.maximum(np.array(flow[1:], np.int64), 0)])
+        return edges_from(rows[:, SOURCE], rows[:, TARGET], counts)
+
+    def targets(self, table: bytes) -> Edges:
+        entries = np.frombuffer(table, TARGET_ENTRY)
+        entries = entries[(entries["count"] > 0) & (entries["counter"] - np.uint32(1) < len(self.counted))]
+        return edges_from(self.counted[entries["counter"] - 1, SOURCE], entries["target"], entries["count"])
+
+    def pack(self) -> bytes:
+        numbers = np.array([self.target_entries, self.has_jump_erratum], "<u4").tobytes()
+        return packing.pack([numbers, packing.pack_columns(self.counted), packing.pack_columns(self.derived)], level=1)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "CounterPlan":
+        numbers, *tables = packing.unpack(data, 3)
+        target_entries, has_jump_erratum = np.frombuffer(numbers, "<u4").tolist()
+        counted, derived = (packing.unpack_columns(table, 4) for table in tables)
+        if max(table[:, LEAVES:].max(initial=0) for table in (counted, derived)) > len(derived):
+            raise ValueError("a counter belongs to no block")
+        return cls(counted, derived, target_entries, bool(has_jump_erratum))

@@ -1,0 +1,55 @@
+"""Infer edge counts from samples, which say only how much time each block took.
+
+The result is a flow: a sum of paths from the entry to an exit, and of loops. Each block in turn, the busiest first,
+sends what it still lacks around the cheapest way back to itself. A way is cheap through blocks that also lack flow,
+and dear through many instructions that no sample hit.
+"""
+
+import heapq
+from collections.abc import Sequence
+
+_SCALE = 1000
+_SHARES = (0.5, 1.0)  # Two rounds, so that a block's flow can take two ways.
+_WANTING_COST, _FED_COST, _DEAD_END_COST, _JUMP_COST = 0.02, 0.5, 200.0, 0.01
+_MAX_STEPS = 400_000  # For one function. Past it, only the busiest blocks have been served.
+
+
+def infer_flow(
+    successors: Sequence[Sequence[int]], instructions: Sequence[int], samples: Sequence[int], dead_ends: set[int]
+) -> tuple[int, dict[tuple[int, int], int]]:
+    """How often block 0 was entered, and the count of each edge. Blocks without successors are exits."""
+    outside = len(successors)
+    graph = [*(targets or (outside,) for targets in successors), (0,)]
+    sizes = [*instructions, 0]
+    wanted = [*(_SCALE * hits / max(size, 1) for hits, size in zip(samples, instructions, strict=True)), 0.0]
+    flow = [0.0] * len(graph)
+    edges: dict[tuple[int, int], float] = {}
+
+    def cost(block: int) -> float:
+        rate = _WANTING_COST if flow[block] < wanted[block] else _FED_COST if flow[block] else 1.0
+        return sizes[block] * rate + _DEAD_END_COST * (block in dead_ends)
+
+    steps = 0
+    busiest = sorted((block for block in range(outside) if wanted[block]), key=lambda block: -wanted[block])
+    for share in _SHARES:
+        for start in busiest:
+            amount = share * (wanted[start] - flow[start])
+            if amount <= wanted[start] / 8 or steps > _MAX_STEPS:
+                continue
+            came_from: dict[int, int] = {}
+            heap = [(0.0, target, start) for target in sorted(graph[start])]
+            while heap and start not in came_from:
+                distance, block, previous = heapq.heappop(heap)
+                if block not in came_from:
+                    came_from[block] = previous
+                    distance += cost(block)
+                    for target in graph[block]:
+                        heapq.heappush(heap, (distance + _JUMP_COST * (target != block + 1), target, block))
+            steps += len(came_from)
+            block = start
+            while block in came_from:
+                flow[block] += amount
+                edge = came_from.pop(block), block
+                edges[edge], block = edges.get(edge, 0.0) + amount, edge[0]
+    counts = {edge: max(round(amount), 1) for edge, amount in edges.items() if outside not in edge}
+    return max(round(flow[outside]), 1), counts

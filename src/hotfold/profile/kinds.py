@@ -1,0 +1,12 @@
+"""Tell the formats of profiles apart."""
+
+from typing import Literal
+
+from hotfold.files import StrPath, read_start
+from hotfold.profile import perf_data, storage
+
+
+def kind_of(path: StrPath) -> Literal["hotfold", "perf", "fdata"]:
+    """BOLT's format has no mark of its own, so its reader gets whatever is neither of the others."""
+    start = read_start(path, len(storage.MAGIC))
+    return "hotfold" if storage.MAGIC.startswith(start) else "perf" if start == perf_data.MAGIC else "fdata"

@@ -1,0 +1,111 @@
+"""Match the functions and blocks of one build with those of another, by name and by shape."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+
+from hotfold.profile.shapes import FunctionShape
+
+_LEAST_LIKENESS = 0.4
+_MAX_CANDIDATES = 8
+_MAX_DEPTH = 32
+
+
+def aligned(old: Sequence[Hashable], new: Sequence[Hashable], depth: int = 0) -> list[tuple[int, int]]:
+    """Positions that correspond, in order. Items that occur once on each side are the anchors, as in a patience diff.
+
+    Between anchors, stretches of equal length are taken to be the same items, changed.
+    """
+    shorter = min(len(old), len(new))
+    head = next((index for index in range(shorter) if old[index] != new[index]), shorter)
+    tail = next((index for index in range(shorter - head) if old[-1 - index] != new[-1 - index]), shorter - head)
+    old_end, new_end = len(old) - tail, len(new) - tail
+    pairs = [(index, index) for index in range(head)]
+    anchors = _rising(_unique_pairs(old[head:old_end], new[head:new_end])) if depth < _MAX_DEPTH else []
+    if anchors:
+        one = other = head
+        for one_stop, other_stop in [*((a + head, b + head) for a, b in anchors), (old_end, new_end)]:
+            inner = aligned(old[one:one_stop], new[other:other_stop], depth + 1)
+            pairs += [*((one + a, other + b) for a, b in inner), (one_stop, other_stop)]
+            one, other = one_stop + 1, other_stop + 1
+        pairs.pop()
+    elif old_end == new_end:
+        pairs += [(index, index) for index in range(head, old_end)]
+    return pairs + [(old_end + index, new_end + index) for index in range(tail)]
+
+
+def _unique_pairs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+    old_counts, new_counts = Counter(old), Counter(new)
+    position = {item: index for index, item in enumerate(new)}
+    return [(index, position[item]) for index, item in enumerate(old) if old_counts[item] == new_counts[item] == 1]
+
+
+def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest selection whose second members rise."""
+    ends: list[int] = []
+    lengths = []
+    for _, second in pairs:
+        lengths.append(length := bisect_left(ends, second))
+        ends[length : length + 1] = [second]
+    chosen: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(ends) - 1 - len(chosen):
+            chosen.append(pair)
+    return chosen[::-1]
+
+
+def _hashes(function: FunctionShape) -> list[int]:
+    return list(function.blocks[:, 2].tolist())
+
+
+def _likeness(one: FunctionShape, other: FunctionShape) -> float:
+    shared = Counter(_hashes(one)) & Counter(_hashes(other))
+    return 2 * shared.total() / (len(one.blocks) + len(other.blocks))
+
+
+def matched_functions(old: Sequence[FunctionShape], new: Sequence[FunctionShape]) -> dict[int, int]:
+    """Positions in `old` to positions in `new`. Both are in the order of their addresses."""
+    old_keys, new_keys = ([function.blocks[:, 2].tobytes() for function in side] for side in (old, new))
+    by_name = _unique_pairs([each.name or index for index, each in enumerate(old)], [each.name for each in new])
+    matches: dict[int, int] = {}
+    taken: set[int] = set()
+    for one, other in (*by_name, *_unique_pairs(old_keys, new_keys), *aligned(old_keys, new_keys)):
+        is_alike = old_keys[one] == new_keys[other] or _likeness(old[one], new[other]) >= _LEAST_LIKENESS
+        if one not in matches and other not in taken and is_alike:
+            matches[one] = other
+            taken.add(other)
+    for one, other in _changed_functions(old, new, matches):
+        matches[one] = other
+    return matches
+
+
+def _changed_functions(
+    old: Sequence[FunctionShape], new: Sequence[FunctionShape], matches: dict[int, int]
+) -> Iterator[tuple[int, int]]:
+    """Of the functions that are left, those that share the most blocks."""
+    free = set(range(len(new))).difference(matches.values())
+    holders: dict[int, list[int]] = {}
+    for other in sorted(free):
+        for block in set(_hashes(new[other])):
+            holders.setdefault(block, []).append(other)
+    for one in [index for index in range(len(old)) if index not in matches]:
+        rare = (
+            holders[block] for block in set(_hashes(old[one])) if 0 < len(holders.get(block, ())) <= _MAX_CANDIDATES
+        )
+        votes = Counter(sorted(other for group in rare for other in group if other in free))
+        ranked = [(_likeness(old[one], new[other]), other) for other, _ in votes.most_common(_MAX_CANDIDATES)]
+        if ranked and max(ranked)[0] >= _LEAST_LIKENESS:
+            free.remove(max(ranked)[1])
+            yield one, max(ranked)[1]
+
+
+def matched_blocks(old: FunctionShape, new: FunctionShape) -> list[tuple[int, int]]:
+    """The entries always match. Blocks that the compiler put elsewhere match if their shape is unique."""
+    old_hashes, new_hashes = _hashes(old), _hashes(new)
+    matches: dict[int, int] = {}
+    taken: set[int] = set()
+    for one, other in ((0, 0), *_unique_pairs(old_hashes, new_hashes), *aligned(old_hashes, new_hashes)):
+        if one not in matches and other not in taken:
+            matches[one] = other
+            taken.add(other)
+    return list(matches.items())

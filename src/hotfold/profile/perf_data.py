@@ -1,0 +1,209 @@
+"""The `perf.data` of Linux's `perf record`: samples and branch records, as offsets in the files that were mapped."""
+
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath, read_input
+
+MAGIC = b"PERFILE2"
+MAX_FILE_BYTES = 16 << 30
+OUTSIDE = -1
+"""The offset of an address in another file."""
+
+_MMAP, _COMM, _FORK, _SAMPLE, _MMAP2, _ATTRIBUTE, _TRACING, _BUILD_ID, _AUXTRACE, _COMPRESSED = (
+    1,
+    3,
+    7,
+    9,
+    10,
+    64,
+    66,
+    67,
+    71,
+    81,
+)
+_IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID, _RAW, _BRANCHES = (
+    1 << bit for bit in range(12)
+)
+_IDENTIFIER = 1 << 16
+_MISC_EXEC, _MISC_MMAP_DATA, _MISC_MMAP_BUILD_ID, _MISC_BUILD_ID_SIZE = 1 << 13, 1 << 13, 1 << 14, 1 << 15
+_SAMPLE_ID_ALL, _HARDWARE_INDEX, _FEATURE_BUILD_ID = 1 << 18, 1 << 17, 1 << 2
+_PIPE_HEADER_BYTES = 16
+
+
+@dataclass
+class MappedFile:
+    build_id: bytes = b""
+    samples: Counter[int] = field(default_factory=Counter)
+    branches: Counter[tuple[int, int]] = field(default_factory=Counter)
+    runs: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """Code that ran straight from one offset to the branch at another."""
+
+
+class _Event(NamedTuple):
+    sample_type: int
+    has_trailer: bool
+    branch_type: int
+
+
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    file: MappedFile
+
+
+def read_perf_data(path: StrPath) -> dict[str, MappedFile]:
+    """By the path of each file."""
+    try:
+        return _Recording(path, read_input(path, MAX_FILE_BYTES)).replay()
+    except (struct.error, ValueError, OverflowError) as error:
+        raise HotfoldError(
+            f"{path} is cut short or damaged; let `perf record` finish, and use its whole file."
+        ) from error
+
+
+class _Recording:
+    def __init__(self, path: StrPath, data: bytes) -> None:
+        self._path, self._data = path, data
+        self._files: defaultdict[str, MappedFile] = defaultdict(MappedFile)
+        self._events: dict[int, _Event] = {}
+        """By each of their IDs. The first is also under 0."""
+        self._mappings: dict[int, tuple[_Mapping, ...]] = {}
+        self._start, self._end = _PIPE_HEADER_BYTES, len(data)
+        if self._words(8, 1)[0] != _PIPE_HEADER_BYTES:
+            self._read_header()
+
+    def replay(self) -> dict[str, MappedFile]:
+        """Each CPU has its own buffer, so the records are put in order of time first."""
+        records = []
+        for kind, misc, start, end in self._records(self._start, self._end):
+            if kind == _COMPRESSED:
+                raise HotfoldError(f"{self._path} is compressed; record without -z, or expand it with `perf inject`.")
+            if kind == _ATTRIBUTE:
+                size = struct.unpack_from("<I", self._data, start + 4)[0]
+                self._add_event(start, size, start + size, end - start - size)
+            elif kind == _BUILD_ID:
+                self._read_build_id(misc, start, end)
+            elif kind in (_MMAP, _MMAP2, _COMM, _FORK, _SAMPLE):
+                records.append((self._time(kind, start, end), start, end, kind, misc))
+        for _, start, end, kind, misc in sorted(records):
+            if kind == _SAMPLE:
+                self._sample(start)
+            else:
+                self._change_mappings(kind, misc, start, end)
+        return {path: file for path, file in self._files.items() if file.samples or file.branches}
+
+    def _words(self, offset: int, count: int) -> tuple[int, ...]:
+        return struct.unpack_from(f"<{count}Q", self._data, offset)
+
+    def _read_header(self) -> None:
+        size, attributes, attributes_size, self._start, data_size, _, _, features = self._words(16, 8)
+        self._end = self._start + data_size
+        if not data_size or self._end > len(self._data) or size < 64:
+            raise ValueError
+        for start in range(attributes, attributes + attributes_size, size):
+            self._add_event(start, size - 16, *self._words(start + size - 16, 2))
+        if features & _FEATURE_BUILD_ID:
+            start, size = self._words(self._end + 16 * (features & _FEATURE_BUILD_ID - 1).bit_count(), 2)
+            for _, misc, first, end in self._records(start, start + size):
+                self._read_build_id(misc, first, end)
+
+    def _add_event(self, start: int, size: int, ids: int, ids_size: int) -> None:
+        sample_type, _, flags = self._words(start + 24, 3)
+        event = _Event(sample_type, bool(flags & _SAMPLE_ID_ALL), self._words(start + 72, 1)[0] if size >= 80 else 0)
+        if sample_type & _READ or ~sample_type & (_IP | _TID):
+            raise HotfoldError(f"{self._path} holds no plain samples; record with `perf record -e cpu-clock`.")
+        for identifier in (0, *self._words(ids, ids_size // 8)):
+            self._events.setdefault(identifier, event)
+
+    def _records(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+        while position < end:
+            kind, misc, size = struct.unpack_from("<IHH", self._data, position)
+            if size < 8 or position + size > min(end, len(self._data)):
+                raise ValueError
+            yield kind, misc, position + 8, position + size
+            if kind in (_TRACING, _AUXTRACE):  # Their data follows them.
+                size += struct.unpack_from("<I", self._data, position + 8)[0]
+            position += size
+
+    def _name(self, start: int, end: int) -> str:
+        return self._data[start:end].partition(b"\0")[0].decode(errors="surrogateescape")
+
+    def _read_build_id(self, misc: int, start: int, end: int) -> None:
+        identity = self._data[start + 4 : start + 28].ljust(24, b"\0")
+        self._files[self._name(start + 28, end)].build_id = identity[
+            : identity[20] if misc & _MISC_BUILD_ID_SIZE else 20
+        ]
+
+    def _event(self, identifier_offset: int) -> _Event:
+        if not self._events:
+            raise ValueError
+        first = self._events[0]
+        return (
+            self._events.get(self._words(identifier_offset, 1)[0], first) if first.sample_type & _IDENTIFIER else first
+        )
+
+    def _time(self, kind: int, start: int, end: int) -> int:
+        fields, has_trailer, _ = self._event(start if kind == _SAMPLE else end - 8)
+        if not fields & _TIME or (kind != _SAMPLE and not has_trailer):
+            return 0
+        if kind == _SAMPLE:
+            return self._words(start + 8 * (fields & (_IDENTIFIER | _IP | _TID)).bit_count(), 1)[0]
+        return self._words(end - 8 * (fields & (_TIME | _ID | _STREAM_ID | _CPU | _IDENTIFIER)).bit_count(), 1)[0]
+
+    def _change_mappings(self, kind: int, misc: int, start: int, end: int) -> None:
+        process, parent = struct.unpack_from("<II", self._data, start)
+        if kind == _FORK:
+            self._mappings[process] = self._mappings.get(parent, ())
+        elif kind == _COMM:
+            if misc & _MISC_EXEC:
+                self._mappings[process] = ()
+        elif not misc & _MISC_MMAP_DATA:
+            address, size, offset = self._words(start + 8, 3)
+            file = self._files[self._name(start + (32 if kind == _MMAP else 64), end)]
+            if kind == _MMAP2 and misc & _MISC_MMAP_BUILD_ID:
+                length, identity = struct.unpack_from("<B3x20s", self._data, start + 32)
+                file.build_id = identity[:length]
+            older = (
+                each for each in self._mappings.get(process, ()) if each.start < address or each.end > address + size
+            )
+            self._mappings[process] = (_Mapping(address, address + size, offset, file), *older)
+
+    def _locate(self, process: int, address: int) -> tuple[MappedFile | None, int]:
+        for start, end, offset, file in self._mappings.get(process, ()):
+            if start <= address < end:
+                return file, address - start + offset
+        return None, OUTSIDE
+
+    def _sample(self, position: int) -> None:
+        fields, _, branch_type = self._event(position)
+        position += 8 * bool(fields & _IDENTIFIER)
+        address, process = struct.unpack_from("<QI", self._data, position)
+        file, offset = self._locate(process, address)
+        if file:
+            file.samples[offset] += 1
+        if not fields & _BRANCHES:
+            return
+        position += 8 * (fields & (_IP | _TID | _TIME | _ADDR | _ID | _STREAM_ID | _CPU | _PERIOD)).bit_count()
+        if fields & _CALLCHAIN:
+            position += 8 + 8 * self._words(position, 1)[0]
+        if fields & _RAW:
+            position += 4 + struct.unpack_from("<I", self._data, position)[0]
+        count = self._words(position, 1)[0]
+        self._branches(process, self._words(position + 8 + 8 * bool(branch_type & _HARDWARE_INDEX), 3 * count))
+
+    def _branches(self, process: int, words: tuple[int, ...]) -> None:
+        """The newest comes first."""
+        later_file, later_source = None, OUTSIDE
+        for source, target in zip(words[::3], words[1::3], strict=True):
+            (source_file, source_offset), (file, offset) = self._locate(process, source), self._locate(process, target)
+            if file:
+                file.branches[source_offset if source_file is file else OUTSIDE, offset] += 1
+                if file is later_file and offset <= later_source:
+                    file.runs[offset, later_source] += 1
+            later_file, later_source = source_file, source_offset

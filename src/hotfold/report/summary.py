@@ -1,0 +1,90 @@
+"""What the binary optimizer's commands print."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hotfold.report.text import printable
+
+if TYPE_CHECKING:
+    from hotfold.binary import results
+    from hotfold.measure.compare import Comparison
+
+_EXAMPLES = 3
+
+
+def optimized(result: "results.Optimized", binary: Path, output: Path, command: Sequence[str]) -> list[str]:
+    changes = {"functions_split": result.functions_split, "tails_duplicated": result.tails_duplicated, **result.changes}
+    changed = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in changes.items() if count)
+    before, after = result.taken_branches_before, result.taken_branches_after
+    bench = shlex.join(["hotfold", "bench", str(binary), str(output), "--", *(command or ["{}"])]).replace("'{}'", "{}")
+    return [
+        f"Wrote and verified {output} ({result.size_after / result.size_before:.2f} times the size).",
+        f"  Moved:    {_functions(result.functions_rewritten)}, {result.executed_covered:.1%} of executed instructions",
+        f"  Changed:  {changed or 'only the order'}",
+        f"  Profile:  {result.profile_matched:.1%} of its counts matched",
+        f"  Estimate: {before:,} taken branches become {after:,}. That is a count, not a timing.",
+        *declined(result.declined),
+        *(f"  Note:     {note}" for note in result.notes),
+        "Time it, best on input that it was not trained on:",
+        f"  {bench}",
+    ]
+
+
+def _functions(count: int) -> str:
+    return f"{count:,} function{'s' * (count != 1)}"
+
+
+def declined(functions: "Sequence[results.DeclinedFunction]") -> list[str]:
+    lines = [f"  Declined: {_functions(len(functions))}"]
+    for reason, count in Counter(function.reason for function in functions).items():
+        names = [function.name for function in functions if function.reason == reason]
+        more = f" and {count - _EXAMPLES:,} more" if count > _EXAMPLES else ""
+        lines.append(f"    {', '.join(names[:_EXAMPLES])}{more}: {reason}")
+    return lines
+
+
+def recorded(result: "results.Recorded", binary: Path, output: Path) -> list[str]:
+    return [f"Wrote {output}: {_functions(result.functions_executed)} of {binary} ran.", *declined(result.declined)]
+
+
+def instrumented(result: "results.Instrumented", binary: Path, output: Path) -> list[str]:
+    then = ["hotfold", "optimize", str(binary), "-o", os.path.basename(binary) + ".fast", "--profile", result.profile]
+    return [
+        f"Wrote {output}, which counts in {_functions(result.functions_instrumented)}.",
+        *declined(result.declined),
+        "Run it as often as you like, and then:",
+        f"  {shlex.join(then)}",
+    ]
+
+
+def compared(result: "Comparison", first: Path, second: Path) -> list[str]:
+    interval = f"{result.speedup:.3f} (95% interval {result.low:.3f} to {result.high:.3f})"
+    verdict = f"{second} is {'faster' if result.speedup > 1 else 'slower'} than {first}"
+    clock = "CPU time, in turns on one core" if result.mode == "interleaved" else "elapsed time, one run after another"
+    outputs = {"same": "were the same", "differ": "DIFFER", "vary": f"vary even with {first}, and were not compared"}
+    return [
+        f"{verdict if result.measurable else 'There is no measurable difference'}: speed-up {interval}.",
+        f"  {result.rounds} rounds of {clock}. {first} against itself: {result.noise:.3f}.",
+        f"  The outputs {outputs[result.outputs]}.",
+    ]
+
+
+def original_address(found: "results.OriginalAddress") -> str:
+    place = f" {found.function}+{found.offset:#x}" if found.function else ""
+    return printable(f"{found.original:#x}{place}{'' if found.moved else ' (not moved)'}")
+
+
+def profile_table(result: "results.ProfileSummary", top: int) -> list[str]:
+    shown, total = result.functions[: top or None], sum(each.entries + each.edges for each in result.functions)
+    return [
+        f"{'share':>7} {'entries':>15}  {'address':>10}  function",
+        *(
+            f"{(each.entries + each.edges) / total:7.1%} {each.entries:15,}  {each.address:#10x}  {each.name}"
+            for each in shown
+        ),
+        f"{_functions(len(result.functions))} ran. Shares are of counts; {result.profile_matched:.1%} matched.",
+    ]
