@@ -27,8 +27,8 @@ _SUCCESSES = ("Split", "Matched")
 @dataclass(frozen=True)
 class _Mode:
     transform: Callable[[Module, Job], list[Remark]]
+    optimizer_options: Sequence[str]
     needs_runtime: bool = False
-    optimizer_options: Sequence[str] = ()
 
 
 def compile_with_contexts(arguments: Sequence[StrPath], *, cxx: bool = False) -> int:
@@ -43,7 +43,9 @@ def compile_with_contexts(arguments: Sequence[StrPath], *, cxx: bool = False) ->
             raise HotfoldError(f"Cannot count contexts in {job.source} for {module.triple}; build for x86-64 Linux.")
         return instrument(module, is_cxx="c++" in job.language)
 
-    return _compile(arguments, cxx, _Mode(transform, needs_runtime=True))
+    # Counting about doubles a small function, which should be inlined as it is without. LLVM's own threshold is 225.
+    options = ("-mllvm", "-inline-threshold=450")
+    return _compile(arguments, cxx, _Mode(transform, options, needs_runtime=True))
 
 
 def compile_with_profile(profile: StrPath, arguments: Sequence[StrPath], *, cxx: bool = False) -> int:
@@ -60,7 +62,7 @@ def compile_with_profile(profile: StrPath, arguments: Sequence[StrPath], *, cxx:
 
     # At -O3 LLVM would go on to split the call sites that we left alone because they are cold.
     options = ("-mllvm", "-callsite-splitting-duplication-threshold=0")
-    return _compile(arguments, cxx, _Mode(transform, optimizer_options=options))
+    return _compile(arguments, cxx, _Mode(transform, options))
 
 
 def _compile(given: Sequence[StrPath], cxx: bool, mode: _Mode) -> int:

@@ -53,7 +53,9 @@ class Job:
         return Job([*words, *extra, "-emit-llvm-bc", "-disable-llvm-passes", "-o", str(bitcode), *self.words[-3:]])
 
     def back_half(self, bitcode: Path, extra: Sequence[str]) -> "Job":
-        return Job([*(word for word in self.words[:-3] if word != "-v"), *extra, "-x", "ir", str(bitcode)])
+        """The rest of the compilation. `extra` comes first, so that the user's options override it."""
+        words = [word for word in self.words[2:-3] if word != "-v"]
+        return Job([*self.words[:2], *extra, *words, "-x", "ir", str(bitcode)])
 
     def run(self, folder: Path) -> int:
         words = self.words

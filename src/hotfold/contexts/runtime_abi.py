@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from hotfold.contexts.descriptions import Description, encode
 from hotfold.contexts.guid import hash64
 from hotfold.contexts.layout import COUNTER_BYTES, EDGE_BYTES, NODE_BYTES, node_bytes, tag_of
-from hotfold.ir.attributes import add_attribute
+from hotfold.ir.attributes import add_attribute, add_call_string
 from hotfold.ir.capi import Bool, CApi, Handle, Int, Size, Text, Type, Unsigned, Value
 from hotfold.ir.core import llvm
 from hotfold.ir.edit import add_global, build_call, build_element, build_increment, build_thread_local
@@ -111,6 +111,7 @@ class Runtime:
         )
         call = build_call(module, self._find_edge, [slot, record])
         _api.SetInstructionCallConv(call, _PRESERVE_MOST)
+        add_call_string(call, "call-inline-cost", "0")  # It hardly ever runs.
         return self._tagged(call, "link")
 
     def count_entry(self, edge: Value, is_optimized: bool) -> Value:

@@ -13,6 +13,7 @@ FUNCTION = 0xFFFFFFFF
 class _Attributes(CApi):
     GetEnumAttributeKindForName: Callable[[Text, Size], Unsigned]
     CreateEnumAttribute: Callable[[Handle, Unsigned, UInt64], Handle]
+    CreateStringAttribute: Callable[[Handle, Text, Unsigned, Text, Unsigned], Handle]
     GetEnumAttributeValue: Callable[[Handle], UInt64]
     GetTypeAttributeValue: Callable[[Handle], Type]
     GetEnumAttributeAtIndex: Callable[[Value, Unsigned, Unsigned], Handle]
@@ -76,6 +77,12 @@ def add_attribute(owner: Value, name: str, place: int = FUNCTION, number: int = 
     attribute = _api.CreateEnumAttribute(llvm.GetTypeContext(llvm.TypeOf(owner)), _kind(name), number)
     add = _api.AddAttributeAtIndex if llvm.IsAFunction(owner) else _api.AddCallSiteAttribute
     add(owner, place, attribute)
+
+
+def add_call_string(call: Value, key: str, text: str) -> None:
+    context = llvm.GetTypeContext(llvm.TypeOf(call))
+    attribute = _api.CreateStringAttribute(context, key.encode(), len(key), text.encode(), len(text))
+    _api.AddCallSiteAttribute(call, FUNCTION, attribute)
 
 
 def remove_attribute(owner: Value, name: str, place: int = FUNCTION) -> None:
