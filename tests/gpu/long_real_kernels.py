@@ -40,7 +40,8 @@ def test_darktable_becomes_an_object_and_every_branch_is_explained(name, tmp_pat
     assert oracles.to_object(tmp_path / "masked.bc").startswith(b"\x7fELF")
     branches = explain_branches(KERNELS / name)
     assert any(branch.may_diverge for branch in branches)
-    assert all(branch.line and bool(branch.because) == branch.may_diverge for branch in branches)
+    assert all(bool(branch.because) == branch.may_diverge for branch in branches)
+    assert {branch.function for branch in branches if not branch.line} <= {"sin", "cos"}  # libclc's, not inlined.
 
 
 WIDTH, HEIGHT, BAYER = 45, 38, 0x94949494

@@ -168,3 +168,17 @@ kernel void k(global int *restrict a, global int *restrict b, global Record *rec
     scalars = [np.int8(-3), (np.int32(1), np.int32(9)), tuple(np.float32([1, 2, 30, 4])), np.int64(-5 << 35)]
     buffers = [np.zeros(ITEMS, "i4"), np.zeros(ITEMS, "i4"), records, np.arange(1, 6, dtype="u1")]
     assert_same_as_pocl(write(text), "k", [ITEMS], [64], buffers + scalars)
+
+
+def test_copies_by_a_whole_group_and_fast_approximations(write):
+    text = """kernel void k(global float *out, global const float *in) {
+  local float tile[160];
+  event_t copied = async_work_group_copy(tile, in + get_group_id(0), 160, 0);
+  wait_group_events(1, &copied);
+  float x = tile[159 - get_local_id(0)];
+  float3 v = cross((float3)(x, 1, 2), (float3)(3, x, 5));
+  vstore8((float8)(native_sin(x), native_exp(x), native_log(x), native_rsqrt(x), native_divide(3, x), half_sqrt(x),
+                   fast_length(v), pown(x, 3) + rootn(x, 3)), get_global_id(0), out);
+}"""
+    numbers = np.random.default_rng(6).uniform(0.5, 3, 200).astype("f4")
+    assert_same_as_pocl(write(text), "k", [256], [128], [np.zeros(256 * 8, "f4"), numbers], tolerance=1e-3)

@@ -114,6 +114,13 @@ def test_a_divergent_branch_without_a_mask_is_caught(write, tmp_path):
         simulate_kernel(write(unmasked, "run.ll"), "k", [64], [64], [zeros(64), zeros(64)])
 
 
+def test_masks_for_another_wave_size_are_refused(write, tmp_path):
+    annotate_file(write(IF_ELSE), tmp_path / "masked.ll")
+    text = (tmp_path / "masked.ll").read_text().replace("gfx900", "gfx1030").replace("size64", "size32")
+    with pytest.raises(HotfoldError, match="masks whose width is not that of its waves of 32 lanes"):
+        simulate_kernel(write(text, "run.ll"), "k", [64], [64], [zeros(64), zeros(64)])
+
+
 def test_llcs_own_wave_level_code_for_atomics_runs(write, tmp_path):
     source = write(
         "kernel void k(global int *c, global int *o) { int x = get_global_id(0); if (x % 3) o[x] = atomic_add(c, x); }"

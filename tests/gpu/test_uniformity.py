@@ -126,6 +126,13 @@ def test_lanes_that_enter_a_cycle_at_different_blocks_disagree_inside_it():
     assert verdicts(code) == [True, True]
 
 
+def test_thousands_of_nested_branches_need_no_recursion():
+    depth = 3000
+    nest = "\n".join(f"b{i}: br i1 %c, label %b{i + 1}, label %j{i}\nj{i + 1}: br label %j{i}" for i in range(depth))
+    text = f"{TRIPLE}define void @f(i1 %c) {{\n{nest}\nb{depth}: br label %j{depth}\nj0: ret void\n}}"
+    assert our_verdicts(text) == {"f": [True] * depth}
+
+
 def test_generated_control_flow_gets_llvms_verdicts():
     structured = structurize(random_graphs(range(400)), "-mcpu=gfx900")
     ours = our_verdicts(structured)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hotfold.cli.output import JsonFlag, print_json
+from hotfold.cli.progress import terminal_progress
 
 if TYPE_CHECKING:
     from hotfold.gpu import CompileOptions
@@ -119,7 +120,10 @@ def simulate(
     if html:
         check_output(html, [source, *files.paths.values()])
     options = _options(mcpu, includes, defines, cl_std)
-    simulation = simulate_kernel(source, kernel, *sizes, files.arguments, options=options, budget=budget)
+    with terminal_progress() as progress:
+        simulation = simulate_kernel(
+            source, kernel, *sizes, files.arguments, options=options, budget=budget, progress=progress
+        )
     if save:
         files.save(simulation, save)
     if html:

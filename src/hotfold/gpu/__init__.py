@@ -3,12 +3,16 @@
 The names here are the public API. Every function raises `hotfold.HotfoldError` for input that it refuses.
 """
 
-from hotfold.gpu.explain import explain_branches
-from hotfold.gpu.frontend import CompileOptions
-from hotfold.gpu.lower import annotate_file
-from hotfold.gpu.results import Branch, BranchActivity, LineActivity, Simulation
-from hotfold.gpu.simulator.arguments import LocalMemory
-from hotfold.gpu.simulator.launch import simulate_kernel
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hotfold.gpu.explain import explain_branches
+    from hotfold.gpu.frontend import CompileOptions
+    from hotfold.gpu.lower import annotate_file
+    from hotfold.gpu.results import Branch, BranchActivity, LineActivity, Simulation
+    from hotfold.gpu.simulator.arguments import LocalMemory
+    from hotfold.gpu.simulator.launch import simulate_kernel
 
 __all__ = [
     "Branch",
@@ -21,3 +25,19 @@ __all__ = [
     "explain_branches",
     "simulate_kernel",
 ]
+
+_HOMES = {
+    "CompileOptions": "frontend",
+    "LocalMemory": "simulator.arguments",
+    "annotate_file": "lower",
+    "explain_branches": "explain",
+    "simulate_kernel": "simulator.launch",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, since numpy takes longer to import than the pass takes on most files."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'results')}"), name)

@@ -34,6 +34,31 @@ class JoinFinder:
             if self._rank[target] <= self._rank[block] and not cfg.dominators.dominates(target, block)
         }
         self._exits: dict[Loop, list[int]] = {}
+        self._frontiers: dict[int, list[int]] = {}
+        for block in reversed(order):
+            self._frontiers[block] = self._frontier(block)
+
+    def _frontier(self, block: int) -> list[int]:
+        """The first blocks after this one where its label could meet another.
+
+        That cannot happen in blocks that it dominates, unless they lie past an exit of its loop. Stepping over those
+        keeps deep nests and long chains of early exits linear.
+        """
+        cfg = self._cfg
+        loop = cfg.loops.innermost[block]
+        frontier = []
+        seen = {block}
+        stack = list(cfg.successors[block])
+        while stack:
+            target = stack.pop()
+            if target in seen:
+                continue
+            seen.add(target)
+            if cfg.dominators.dominates(block, target) and (not loop or cfg.loops.contains(loop, target)):
+                stack += self._frontiers[target]
+            else:
+                frontier.append(target)
+        return frontier
 
     def after(self, branch: int) -> Reconvergence:
         """What follows if lanes disagree at the end of a reachable block."""
@@ -68,7 +93,7 @@ class JoinFinder:
             block = heapq.heappop(pending)[-1]
             label = labels[block]
             if block not in around:
-                found.joins += [target for target in cfg.successors[block] if meets_another(target, label)]
+                found.joins += [target for target in self._frontiers[block] if meets_another(target, label)]
                 continue
             for target in self._exits_of(around[block]):
                 if meets_another(target, label):

@@ -66,7 +66,7 @@ def explanation_text(branches: Sequence[Branch]) -> str:
     divergent = sum(branch.may_diverge for branch in branches)
     lines.append(f"Branches: {divergent} may diverge, {len(branches) - divergent} uniform.")
     if any(not branch.line for branch in branches):
-        lines.append("Some branches have no source line; IR has lines only if it was compiled with -g.")
+        lines.append("Branches with no line are in built-in functions, or in IR that was compiled without -g.")
     return _printable(lines)
 
 

@@ -155,6 +155,7 @@ class Binding:
             data = buffer.reshape(-1).view(np.uint8)
             if parameter.space == AddressSpace.CONSTANT and len(data) % 4:
                 data = pad_for_wide_loads(data)
+                buffer = data[: buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)
             self._shared[id(argument)] = self._memory.add_shared(parameter.name, data, is_writable=True).address, buffer
         address, self.buffers[number] = self._shared[id(argument)]
         return address

@@ -149,7 +149,7 @@ class _Launch:
         memory = Memory()
         is_opencl = bool(function_metadata(module, function, "kernel_arg_type"))
         binding = Binding(memory, self.parameters, self.grid, is_opencl=is_opencl)
-        program = Translator(module, memory, binding.addresses, probes).translate(function)
+        program = Translator(module, function, memory, binding.addresses, probes).translate()
         program.registers.update(zip(program.parameters, binding.bind(arguments, self.subject), strict=True))
         return Machine(program, memory, self.grid, budget), binding
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from hotfold.gpu.debuginfo import Position
 from hotfold.gpu.simulator.arithmetic import select
-from hotfold.gpu.simulator.datatypes import Array, Data
+from hotfold.gpu.simulator.datatypes import Array, Data, UnsupportedError
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.simulator.program import RUNNING, Program, Segment
 from hotfold.gpu.simulator.waves import Batch, Grid, LaneError, Running, Selection, unpack
 from hotfold.progress import Progress
 
+MAX_GROUP_BYTES = 1 << 31
 _BATCH_LANES = 1 << 15  # Enough to hide Python's cost per operation, and few enough for the processor's cache.
 _RETRY_BATCH_LANES = 1 << 10  # One lane per cell wins each round of a retry loop, and the rest repeat their work.
 _BATCH_BYTES = 1 << 29
@@ -97,6 +98,8 @@ class Machine:
         group_lanes = self.grid.waves_per_group * self.grid.wave_size
         lane_bytes = self.memory.bytes_per(Sharing.LANE) + 8 * len(self.program.registers)
         group_bytes = self.memory.bytes_per(Sharing.WORK_GROUP) + group_lanes * lane_bytes
+        if group_bytes > MAX_GROUP_BYTES:
+            raise UnsupportedError(f"more than {MAX_GROUP_BYTES >> 30} GiB of local and private memory per work-group")
         lanes = _RETRY_BATCH_LANES if self.program.retries_atomics else _BATCH_LANES
         largest = max(1, min(lanes // group_lanes, _BATCH_BYTES // max(group_bytes, 1)))
         start, size, total = 0, 1, math.prod(self.grid.groups)

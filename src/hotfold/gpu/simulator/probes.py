@@ -1,7 +1,7 @@
 """Counting how often a wave splits at a source branch.
 
 Structurizing moves, inverts and merges branches. So a call that takes the condition is put before each branch first;
-it stays where the branch was, and has no effect on how the function is structurized or annotated.
+it stays where the branch was, and is not counted as work.
 """
 
 from collections.abc import Callable, Sequence

@@ -23,6 +23,7 @@ from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.simulator.program import RUNNING, Output, Program, Segment, Step
 from hotfold.gpu.sources import callee_name
+from hotfold.gpu.target import wave_shape
 from hotfold.graph.order import reverse_postorder
 from hotfold.ir import attributes, values
 from hotfold.ir.capi import CApi, Int, Type, Value
@@ -77,9 +78,16 @@ class _Frame:
 
 class Translator:
     def __init__(
-        self, module: Module, memory: Memory, addresses: Mapping[str, int], all_probes: Sequence[probes.Probe]
+        self,
+        module: Module,
+        kernel: Value,
+        memory: Memory,
+        addresses: Mapping[str, int],
+        all_probes: Sequence[probes.Probe],
     ) -> None:
         """`addresses` gives the results of the intrinsics that point to the launch's data."""
+        self.kernel = kernel
+        self.wave_size = wave_shape(module, kernel).lanes
         self.source = SourceMap(module)
         self.layout = Layout(module)
         self.memory = memory
@@ -97,7 +105,8 @@ class Translator:
         self.retries_atomics = False
         self.position = Position()
 
-    def translate(self, kernel: Value) -> Program:
+    def translate(self) -> Program:
+        kernel = self.kernel
         try:
             parameters = [self.typed_slot(self.layout.of(parameter)) for parameter in values.parameters(kernel)]
             with np.errstate(all="ignore"):
@@ -122,7 +131,7 @@ class Translator:
     def slot(self, frame: _Frame, value: Value) -> int:
         if value in frame.slots:
             return frame.slots[value]
-        if llvm.IsAInstruction(value):  # Blocks come in reverse postorder, so only a phi's input can be new.
+        if llvm.IsAInstruction(value):
             frame.slots[value] = self.typed_slot(self.layout.of(value))
             return frame.slots[value]
         if value not in self.constant_slots:
@@ -164,7 +173,7 @@ class Translator:
             raise UnsupportedError(f"calls nested more than {MAX_CALL_DEPTH} deep")
         self.call_stack.append(function)
         cfg = ControlFlowGraph(function)
-        mask_values = _mask_values(cfg)
+        mask_values = _mask_values(cfg, self.wave_size)
         free = mask_values | _argument_reads(cfg)
         frame = _Frame(function, cfg, mask_values, free, result, continuation, [Segment() for _ in cfg.blocks])
         frame.slots.update(zip(values.parameters(function), arguments, strict=True))
@@ -182,6 +191,10 @@ class Translator:
         following = Segment()
         self.segments[-1].successors = [following]
         self.begin(following)
+
+    def barrier(self) -> None:
+        self.segments[-1].ends_at_barrier = True
+        self.cut()
 
     def translate_block(self, frame: _Frame, block: int) -> None:
         *body, terminator = values.instructions(frame.cfg.blocks[block])
@@ -314,13 +327,14 @@ class Translator:
             self.emit(frame, call, probe, RUNNING, self.slot(frame, arguments[1]), counts=False)
         elif symbol.startswith("llvm."):
             self.translate_intrinsic(frame, call, base_name(symbol), arguments)
+        elif plain_name(symbol) == "wait_group_events":  # libclc lacks it. Its copies are done by the work-items.
+            self.barrier()
         else:
-            raise UnsupportedError(_SOURCE_NAMES.get(symbol) or f"{plain_name(symbol)}(), which has no definition here")
+            raise UnsupportedError(_SOURCE_NAMES.get(symbol) or f"the undefined function {plain_name(symbol)}()")
 
     def translate_intrinsic(self, frame: _Frame, call: Value, name: str, arguments: list[Value]) -> None:
         if name in _BARRIERS:
-            self.segments[-1].ends_at_barrier = True
-            self.cut()
+            self.barrier()
         elif name == "amdgcn.end.cf":
             self.restore(frame, call)
         elif name in self.addresses:
@@ -362,16 +376,21 @@ def _needed_at_end(segment: Segment) -> list[int]:
     return [output.slot for output in segment.outputs] + special
 
 
-def _mask_values(cfg: ControlFlowGraph) -> set[Value]:
+def _mask_values(cfg: ControlFlowGraph, wave_size: int) -> set[Value]:
     """The results of the mask intrinsics, and the phis that carry masks to them."""
     found = {each for block in cfg.blocks for each in values.instructions(block) if masks.carries_mask(each)}
     takers = [call for call in found if masks.operation_of(call) not in (None, MaskOp.IF)]
-    pending = [values.call_arguments(call)[-1] for call in takers]
+    taken = [values.call_arguments(call)[-1] for call in takers]
+    pending = taken.copy()
     while pending:
         value = pending.pop()
         if llvm.IsAPHINode(value) and value not in found:
             found.add(value)
             pending += values.operands(value)
+        elif value not in found and not llvm.IsConstant(value):
+            raise UnsupportedError("an execution mask that does not come from the mask intrinsics")
+    if any(llvm.GetIntTypeWidth(llvm.TypeOf(mask)) != wave_size for mask in taken):
+        raise UnsupportedError(f"execution masks whose width is not that of its waves of {wave_size} lanes")
     return found
 
 
