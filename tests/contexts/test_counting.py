@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from generated_ir import seeds
 
 from hotfold.call_paths import read_call_paths
 
@@ -195,7 +196,7 @@ def test_program_with_its_own_libc_functions_and_an_ifunc(shop, capfd):
     assert "supported: not counted" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_random_call_graph_matches_a_model(shop, seed):
     """Each function spends its fuel on a few calls: direct, indirect, in tail position, or back through libc."""
     rng = random.Random(seed)

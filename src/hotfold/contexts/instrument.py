@@ -213,6 +213,7 @@ class _FunctionWriter:
         jumping, restoring = new_block_after(module, block, ""), new_block_after(module, block, "")
         position_at_end(module, jumping)
         call_copy, end_copy = llvm.InstructionClone(call), llvm.InstructionClone(end)
+        add_attribute(call_copy, "nomerge")  # Or the optimizer would join the two calls again.
         if llvm.GetNumOperands(end):
             llvm.SetOperand(end_copy, 0, call_copy)
         for copy in (call_copy, end_copy):

@@ -9,9 +9,9 @@ from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 
 MAX_YAML_BYTES = 256 << 20
-MAX_CALL_DEPTH = 4000
+MAX_CALL_DEPTH = 2000
 _LEVELS_PER_CALL = 3  # A node, its call sites, and one site's callees.
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_FastLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class _Invalid(Exception):
 def parse_yaml(data: bytes, path: StrPath) -> tuple[list[Context], list[Context]]:
     """The roots and the flat profiles."""
     try:
-        sections = _fields(_compose(yaml.parse(data, _Loader)), optional=("Contexts", "FlatProfiles"))
+        sections = _fields(_load(data), optional=("Contexts", "FlatProfiles"))
         roots = [_tree(root) for root in _sequence(sections.get("Contexts"))]
         return roots, [_flat(each) for each in _sequence(sections.get("FlatProfiles"))]
     except _Invalid as error:
@@ -47,6 +47,15 @@ def parse_yaml(data: bytes, path: StrPath) -> tuple[list[Context], list[Context]
     except yaml.YAMLError:
         place = ": it is not text"
     raise HotfoldError(f"{path}{place}; give a profile from `hotfold cc --contexts`, or LLVM's YAML for one.")
+
+
+def _load(data: bytes) -> _Item:
+    try:
+        return _compose(yaml.parse(data, _FastLoader))
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" not in str(error.problem):  # libyaml stops at about 330 calls.
+            raise
+        return _compose(yaml.parse(data, yaml.SafeLoader))
 
 
 def _compose(events: Iterable[yaml.Event]) -> _Item:

@@ -27,7 +27,6 @@ from hotfold.ir.values import (
     first_non_phi,
     instructions,
     is_exception_pad,
-    is_musttail,
     name_of,
     predecessors,
     users,
@@ -123,10 +122,7 @@ def _try_site(module: Module, site: _Site, heat: Heat, costs: CostModel, branch_
         name, reason = obstacle
         return remark_at(_PASS, name, function, site.call, f"did not split {subject}: {reason}")
     remark = remark_at(_PASS, "Split", function, site.call, f"split {subject}: {_describe_gain(site)}")
-    keeps_join = not is_musttail(site.call)
-    middles = split_call(module, site.call, site.sources, site.facts)
-    if keeps_join:
-        branch_facts.note_split(site.join, site.sources, middles)
+    split_call(module, site.call, site.sources, site.facts, branch_facts)
     return remark
 
 

@@ -6,8 +6,9 @@ from hotfold.ir.core import llvm
 from hotfold.ir.debug_records import copy_records, drop_records
 from hotfold.ir.edit import insert_phi, position_before, split_edge
 from hotfold.ir.module import Module
-from hotfold.ir.split_triggers import Fact
+from hotfold.ir.split_triggers import BranchFacts, Fact
 from hotfold.ir.values import (
+    NO_VALUE,
     block_name,
     call_arguments,
     first_non_phi,
@@ -16,11 +17,12 @@ from hotfold.ir.values import (
     name_of,
     operands,
     phis,
+    successors,
 )
 
 
-def split_call(module: Module, call: Value, sources: list[Block], facts: list[list[Fact]]) -> list[Block]:
-    """Returns the new block of each source. The call and the code above it die; with `musttail`, the join too."""
+def split_call(module: Module, call: Value, sources: list[Block], facts: list[list[Fact]], known: BranchFacts) -> None:
+    """The call and the code above it die; with `musttail`, the join does too."""
     join = llvm.GetInstructionParent(call)
     ends_function = is_musttail(call)
     last = llvm.GetBasicBlockTerminator(join) if ends_function else call
@@ -28,7 +30,8 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
     while moved[-1] != last:
         moved.append(llvm.GetNextInstruction(moved[-1]))
 
-    middles = [split_edge(module, source, join, f"{block_name(source)}.split") for source in sources]
+    middles = [_split_edge_with_hint(module, source, join, known) for source in sources]
+    known.note_split(join, sources, middles)
     copies = [_copy_into(module, middle, join, moved) for middle in middles]
     for copy_of, edge_facts in zip(copies, facts, strict=True):
         _sharpen(copy_of[call], call_arguments(call), edge_facts)
@@ -37,7 +40,7 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
         for middle in middles:
             llvm.InstructionEraseFromParent(llvm.GetBasicBlockTerminator(middle))
         llvm.DeleteBasicBlock(join)
-        return middles
+        return
 
     old_phis = phis(join)
     for original in reversed(moved):
@@ -52,7 +55,19 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
     for phi in reversed(old_phis):
         if not llvm.GetFirstUse(phi):
             llvm.InstructionEraseFromParent(phi)
-    return middles
+
+
+def _split_edge_with_hint(module: Module, source: Block, join: Block, known: BranchFacts) -> Block:
+    """A loop's hints belong on the branch that goes back to its header, and on no other."""
+    branch, kind = llvm.GetBasicBlockTerminator(source), module.metadata_kind("llvm.loop")
+    hint = llvm.GetMetadata(branch, kind)
+    headers = [target for target in successors(source) if known.is_back_edge(source, target)] if hint else []
+    middle = split_edge(module, source, join, f"{block_name(source)}.split")
+    if join in headers:
+        llvm.SetMetadata(llvm.GetBasicBlockTerminator(middle), kind, hint)
+        if len(headers) == 1:
+            llvm.SetMetadata(branch, kind, NO_VALUE)
+    return middle
 
 
 def _copy_into(module: Module, middle: Block, join: Block, moved: list[Value]) -> dict[Value, Value]:

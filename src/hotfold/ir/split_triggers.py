@@ -44,26 +44,33 @@ class BranchFacts:
 
     def on_edges(self, join: Block, sources: list[Block], subjects: set[Value]) -> list[list[Fact]]:
         """For each source, nearest first, the facts about `subjects` that hold from the join's dominator to it."""
-        if self._dominator_of is None:
-            if not any(_may_know(join, source, subjects) for source in sources):
-                return [[] for _ in sources]
-            self._dominator_of = _immediate_dominators(self._function)
-        return [_climb(join, source, self._dominator_of.get(join), subjects) for source in sources]
+        if self._dominator_of is None and not any(_may_know(join, source, subjects) for source in sources):
+            return [[] for _ in sources]
+        return [_climb(join, source, self._dominators().get(join), subjects) for source in sources]
+
+    def is_back_edge(self, source: Block, target: Block) -> bool:
+        return self._nearest_above(source, (target,)) is not None
 
     def note_split(self, join: Block, sources: list[Block], middles: list[Block]) -> None:
-        # A split changes no dominator but that of a join with one way in, such as a loop header.
-        if self._dominator_of is None or self._dominator_of.get(join) not in sources:
+        if (dominator_of := self._dominator_of) is None:
             return
-        entering = sources.index(self._dominator_of[join])
-        above: Block | None = sources[1 - entering]
-        while above is not None and above not in (join, sources[entering]):
-            above = self._dominator_of.get(above)
-        if above != sources[entering]:
-            self._dominator_of[join] = middles[entering]
-        self._dominator_of.update({m: s for m, s in zip(middles, sources, strict=True) if self._is_reachable(s)})
+        entry = llvm.GetEntryBasicBlock(self._function)
+        for source, middle, other in zip(sources, middles, reversed(sources), strict=True):
+            if source in dominator_of or source == entry:
+                dominator_of[middle] = source
+            # A split changes no dominator but that of a join with one way in, such as a loop header.
+            if dominator_of.get(join) == source and self._nearest_above(other, (join, source)) != source:
+                dominator_of[join] = middle
 
-    def _is_reachable(self, block: Block) -> bool:
-        return block in (self._dominator_of or {}) or block == llvm.GetEntryBasicBlock(self._function)
+    def _dominators(self) -> dict[Block, Block]:
+        if self._dominator_of is None:
+            self._dominator_of = _immediate_dominators(self._function)
+        return self._dominator_of
+
+    def _nearest_above(self, block: Block | None, among: tuple[Block, ...]) -> Block | None:
+        while block is not None and block not in among:
+            block = self._dominators().get(block)
+        return block
 
 
 def _immediate_dominators(function: Value) -> dict[Block, Block]:

@@ -1,0 +1,82 @@
+"""`hotfold cc --use`."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from generated_ir import generate, seeds
+
+SOURCE = Path(__file__).with_name("programs") / "feedback.c"
+UNOPTIMIZED_IR = ("-O2", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", "-")
+
+
+@pytest.fixture
+def trained(shop, built_once):
+    shop.output = shop.run(built_once("feedback.c", "-O2")).stdout
+    return shop
+
+
+def profile_data(text, function):
+    """The `!prof` nodes of a function, in order, as lists of numbers."""
+    nodes = dict(re.findall(r"^(!\d+) = (.*)", text, re.MULTILINE))
+    body = re.search(rf"^define .* @{function}\(.*\n(?:.*\n)*?}}", text, re.MULTILINE)[0]
+    return [[int(n) for n in re.findall(r"i\d\d (-?\d+)", nodes[name])] for name in re.findall(r"!prof (!\d+)", body)]
+
+
+def test_profile_becomes_counts_weights_targets_and_a_summary(trained, cli):
+    result = cli("cc", "--use", trained.profile, SOURCE, *UNOPTIMIZED_IR)
+    entries, branch, switch, (kind, calls, _, often, _, seldom) = profile_data(result.stdout, "branchy")
+    assert (entries, branch, switch) == ([1000], [100, 900], [250, 250, 250, 250])
+    assert (kind, calls, often, seldom) == (0, 1000, 990, 10)
+    assert profile_data(result.stdout, "pick") == [[1000], [800, 200]]
+    assert profile_data(result.stdout, "main") == [[1], [1000, 1]]
+    assert profile_data(result.stdout, "cold_site") == [[0]]
+    assert '!"ProfileSummary"' in result.stdout and '!{!"MaxFunctionCount", i64 1000}' in result.stdout
+    assert result.stderr == ""
+
+
+def test_moved_source_keeps_its_counts_gets_a_direct_call_and_computes_the_same(trained, cli):
+    moved = shutil.copy(SOURCE, trained.folder)
+    text = cli("cc", "--use", trained.profile, moved, "-O3", "-g", "-S", "-emit-llvm", "-o", "-").stdout
+    assert re.search(r"call .*@often\(", text)
+    cli("cc", f"--use={trained.profile}", moved, "-O2", "-o", trained.folder / "fast")
+    assert trained.run("./fast").stdout == trained.output
+
+
+def test_hot_site_gets_a_larger_budget_and_cold_site_none(trained, cli):
+    remarks = cli("cc", "--use", trained.profile, SOURCE, *UNOPTIMIZED_IR, "-Rpass=split", "-Rpass-missed=split").stderr
+    found = re.findall(r"feedback.c:(\d+): (\w+): .* \[callsite-splitting (\w+)\]", remarks)
+    assert found == [("23", "hot_site", "Split"), ("28", "cold_site", "Cold")]
+
+
+def test_changed_function_loses_its_counts_with_a_remark(trained, cli):
+    changed = trained.write("feedback.c", "\n\n" + SOURCE.read_text().replace("x % 10 == 0", "x % 10 != 0"))
+    result = cli("cc", "--use", trained.profile, changed, *UNOPTIMIZED_IR)
+    assert re.fullmatch(r"hotfold: .*feedback.c:11: branchy: changed .*\n", result.stderr)
+    assert profile_data(result.stdout, "branchy") == []
+    assert profile_data(result.stdout, "pick") == [[1000], [800, 200]]
+
+
+def test_file_that_the_profile_does_not_know_is_reported(trained, cli):
+    other = trained.write("other.c", "int unrelated(void) { return 1; }")
+    assert "knows no function" in cli("cc", "--use", trained.profile, other, *UNOPTIMIZED_IR).stderr
+
+
+@pytest.mark.parametrize(("contents", "complaint"), [(None, "Cannot read"), ("", "not a context profile")])
+def test_unusable_profile_is_an_error(shop, cli, contents, complaint):
+    if contents is not None:
+        shop.profile.write_text(contents)
+    assert complaint in cli("cc", "--use", shop.profile, SOURCE, "-o", shop.folder / "app", status=1).stderr
+    assert not (shop.folder / "app").exists()
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_generated_program_computes_the_same_plain_counted_and_optimized(shop, cli, seed):
+    source = shop.write("generated.ll", generate(seed, functions=15))
+    shop.run("clang-22", source, "-o", "plain")
+    expected = shop.run("./plain").stdout
+    assert shop.run(shop.build(source, "-O1")).stdout == expected
+    remarks = cli("cc", "--use", shop.profile, source, "-O1", "-Rpass=profile|split", "-o", shop.folder / "fast").stderr
+    assert remarks.count("Matched") == 18 and "Split" in remarks
+    assert shop.run("./fast").stdout == expected
