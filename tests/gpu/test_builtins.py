@@ -103,7 +103,8 @@ kernel void k(global int4 *out, global const int *in, global const float4 *float
 
 
 @pytest.mark.parametrize(
-    ("global_size", "local_size"), [([70], [35]), ([12, 10], [4, 5]), ([4, 6, 10], [2, 3, 5]), ([64, 32], [32, 32])]
+    ("global_size", "local_size"),
+    [([70], [35]), ([2048], [1024]), ([12, 10], [4, 5]), ([4, 6, 10], [2, 3, 5]), ([64, 32], [32, 32])],
 )
 def test_work_item_functions(write, global_size, local_size):
     names = ["global_id", "local_id", "group_id", "global_size", "local_size", "num_groups", "global_offset"]

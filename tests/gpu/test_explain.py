@@ -95,6 +95,15 @@ def test_functions_that_are_called_and_built_in_functions(write):
     assert {(branch.line, branch.context) for branch in branches if branch != own} == {(4, "inside lgamma()")}
 
 
+def test_variables_of_inlined_functions_are_named_only_at_their_own_branches(write):
+    path = write("""static int twice(int hidden) { return hidden * hidden; }
+        kernel void k(global int *out) {
+          int x = get_global_id(0);
+          if (twice(x ^ 5) > 9) out[x] = 1;
+        }""")
+    assert [branch.because for branch in explain_branches(path)] == ["x depends on get_global_id(0), line 3"]
+
+
 def test_unrolled_copies_are_one_branch(write):
     path = write("""kernel void k(volatile global int *out) {
           for (int i = 0; i < 4; i++)

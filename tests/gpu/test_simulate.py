@@ -9,6 +9,7 @@ from gpu.pocl import assert_generated_kernel_agrees
 
 from hotfold import HotfoldError
 from hotfold.gpu import CompileOptions, LocalMemory, annotate_file, simulate_kernel
+from hotfold.ir_passes import run_ir_passes
 
 IF_ELSE = """kernel void k(global int *out, volatile global int *log) {
   int x = get_global_id(0);
@@ -131,6 +132,49 @@ def test_llcs_own_wave_level_code_for_atomics_runs(write, tmp_path):
     added = np.arange(100) * (np.arange(100) % 3 != 0)
     assert result.buffers[0][0] == added.sum()
     np.testing.assert_array_equal(result.buffers[1], (np.cumsum(added) - added) * (added != 0))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_the_output_of_annotate_runs_like_its_source(write, tmp_path, seed):
+    """It has local variables in one struct, private arrays in vectors, and atomics that are combined per wave."""
+    source = write(generators.random_kernel(seed))
+    annotate_file(source, tmp_path / "masked.bc")
+    arguments = [np.zeros(200 * generators.OUTPUTS_PER_ITEM, "u4"), np.arange(256, dtype="u4") * 977, zeros(8), 3]
+    direct, masked = (simulate_kernel(path, "k", [200], [100], arguments) for path in (source, tmp_path / "masked.bc"))
+    assert direct.buffers[0].any()
+    np.testing.assert_equal(dict(masked.buffers), dict(direct.buffers))
+
+
+def test_odd_types_in_memory_and_a_uniform_switch_in_annotated_ir(write, tmp_path):
+    code = """define amdgpu_kernel void @k(ptr addrspace(1) %out, ptr addrspace(3) %unused, i32 %n) {
+        entry: %id = call i32 @llvm.amdgcn.workitem.id.x()
+        %row = getelementptr [32 x i8], ptr addrspace(1) %out, i32 %id
+        %pair = load {i128, i24, <8 x i1>}, ptr addrspace(1) %row
+        switch i32 %n, label %end [i32 9, label %end  i32 5, label %test]
+        test: %odd = trunc i32 %id to i1
+        br i1 %odd, label %change, label %join
+        change: %wide = extractvalue {i128, i24, <8 x i1>} %pair, 0
+        %more = mul i128 %wide, 18446744073709551617
+        %new = insertvalue {i128, i24, <8 x i1>} {i128 0, i24 -2, <8 x i1> bitcast (i8 5 to <8 x i1>)}, i128 %more, 0
+        br label %join
+        join: %result = phi {i128, i24, <8 x i1>} [%pair, %test], [%new, %change]
+        store {i128, i24, <8 x i1>} %result, ptr addrspace(1) %row
+        br label %end
+        end: ret void }"""
+    run_ir_passes(write(oracles.TRIPLE + code, "in.ll"), tmp_path / "masked.ll", ["si-annotate-control-flow"])
+    rows = np.arange(64, dtype=np.uint8).reshape(2, 32)
+    product = int.from_bytes(rows[1, :16], "little") * (2**64 + 1) % 2**128
+    for path in (tmp_path / "masked.ll", tmp_path / "in.ll"):
+        taken, skipped = (simulate_kernel(path, "k", [2], [2], [rows, LocalMemory(4), n]).buffers[0] for n in (5, 9))
+        assert (skipped == rows).all() and (taken[0] == rows[0]).all()
+        assert bytes(taken[1, :21]) == product.to_bytes(16, "little") + bytes([254, 255, 255, rows[1, 19], 5])
+
+
+def test_a_group_may_not_outgrow_the_single_wave_that_a_kernel_was_compiled_for(write):
+    path = write("__attribute__((amdgpu_flat_work_group_size(1, 64))) kernel void k() { barrier(0); }")
+    assert simulate_kernel(path, "k", [64], [64]).waves == 1
+    with pytest.raises(HotfoldError, match="at most 64 work-items to a group"):
+        simulate_kernel(path, "k", [128], [128])
 
 
 def test_a_wave_that_waits_for_another_does_not_starve_it(write):

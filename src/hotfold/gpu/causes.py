@@ -1,5 +1,6 @@
 """Telling in source terms why a value may diverge, by following the analysis's causes back to their root."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -52,14 +53,16 @@ class Narrator:
         return "; ".join(clauses)
 
     def _clauses(self, branch: Value) -> Iterator[str]:
-        home = reader = branch_position(self._source, branch)
+        home = nearest_branch = reader = branch_position(self._source, branch)
         subject, subject_variable, link = "the condition", None, "depends on"
         chain = self._chain(branch)
         outward = [value for value, _ in reversed(chain)]
         inside_global_id = _inside_global_id(outward)
         for value, cause in chain:
             position = self._source.position(value)
-            variable = self._variable(value, home, reader) or self._variable(cause.carried, home, reader)
+            variable = self._variable(value, nearest_branch, reader) or self._variable(
+                cause.carried, nearest_branch, reader
+            )
             if variable and variable.name != subject and value not in inside_global_id:
                 if subject_variable or link != "depends on":
                     # One read of the id serves every call, so its position is that of the first.
@@ -75,7 +78,7 @@ class Narrator:
             elif cause.reason is Reason.SOURCE:
                 yield self._root_clause(subject, link, value, home)
             elif cause.reason is not Reason.OPERAND:
-                reader = branch_position(self._source, cause.origin)
+                nearest_branch = reader = branch_position(self._source, cause.origin)
                 yield _CONTROL_CLAUSES[cause.reason].format(subject=subject, place=_place(reader, home, " on "))
                 subject, subject_variable, link = "its condition", None, "depends on"
             elif llvm.GetInstructionOpcode(value) == Opcode.LOAD:
@@ -89,11 +92,14 @@ class Narrator:
             value = self._causes[value].origin
         return chain
 
-    def _variable(self, value: Value, home: Position, reader: Position) -> Variable | None:
-        """Of the variables that hold a value, prefer one of the branch's function that the reading line mentions."""
-        candidates = [variable for variable in self._variables.get(value, ()) if variable.name]
+    def _variable(self, value: Value, branch: Position, reader: Position) -> Variable | None:
+        """A variable that holds the value, in the branch's function or else a caller. The reading line breaks ties."""
+        functions = branch.functions()
+        candidates = [
+            each for each in self._variables.get(value, ()) if each.name and each.declared.function in functions
+        ]
         words = re.findall(r"\w+", "".join(self._source.text_around(reader))) if len(candidates) > 1 else []
-        return max(candidates, key=lambda v: (v.declared.function == home.function, v.name in words), default=None)
+        return min(candidates, key=lambda v: (functions.index(v.declared.function), v.name not in words), default=None)
 
     def _root_clause(self, subject: str, link: str, root: Value, home: Position) -> str:
         if not llvm.IsAInstruction(root):
@@ -151,4 +157,6 @@ def _reads_hidden_argument(value: Value, depth: int) -> bool:
 def _place(position: Position, home: Position, prefix: str) -> str:
     if not position:
         return ""
-    return f"{prefix}line {position.line}" + ("" if position.file == home.file else f" of {position.file}")
+    return f"{prefix}line {position.line}" + (
+        "" if position.file == home.file else f" of {os.path.basename(position.file)}"
+    )

@@ -56,6 +56,10 @@ class Position:
     def __bool__(self) -> bool:
         return self.line != 0
 
+    def functions(self) -> list[str]:
+        """Its function, then those that it was inlined into."""
+        return [self.function, *(self.caller.functions() if self.caller is not None else ())]
+
 
 @dataclass(frozen=True, slots=True)
 class Variable:

@@ -60,9 +60,7 @@ def _functions_in_use(module: Module) -> list[Value]:
     for function in module.definitions():
         for block in values.blocks(function):
             for position in set(map(source.position, values.instructions(block))):
-                while position.caller is not None:
-                    inlined.add(position.function)
-                    position = position.caller
+                inlined.update(position.functions()[:-1])
     return [
         function
         for function in module.definitions()
@@ -97,7 +95,7 @@ def _function_sites(module: Module, source: SourceMap, function: Value) -> list[
                 kind=kind,
                 may_diverge=may_diverge,
                 because=_CONSEQUENCES.get(kind, "") + narrator.why(terminator) if may_diverge else "",
-                context=_context(source, position) if position else _block_context(cfg, block),
+                context=_context(source, terminator, position) if position else _block_context(cfg, block),
                 copies=0,
             )
             sites[key] = Site(branch)
@@ -129,9 +127,9 @@ def _kind(cfg: ControlFlowGraph, block: int, terminator: Value, text: str) -> Br
     return "loop entry" if re.match(r"(for|while)\b", text) else "if"
 
 
-def _context(source: SourceMap, position: Position) -> str:
+def _context(source: SourceMap, terminator: Value, position: Position) -> str:
     parts = []
-    before, after = source.text_around(position)
+    before, after = source.text_around(source.position(terminator))  # Not a position borrowed from a neighbour.
     # Built-in functions and macros have no lines of their own, so their branches lie at the call.
     call = re.match(r"(\w+)\s*\(", after)
     if call and call[1] not in _KEYWORDS and not re.search(r"(\bif\s*\(|&&|\|\|)[\s(!]*$", before):

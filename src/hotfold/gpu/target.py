@@ -43,7 +43,12 @@ class AddressSpace(IntEnum):
 class WaveShape:
     lanes: int
     required_group: tuple[int, ...] | None  # The x, y and z of `reqd_work_group_size`.
-    single_lane: bool  # A work-group has one work-item, so nothing can diverge.
+    largest_group: int | None  # From "amdgpu-flat-work-group-size".
+
+    @property
+    def single_lane(self) -> bool:
+        """A work-group has one work-item, so nothing can diverge."""
+        return self.required_group == (1, 1, 1) or self.largest_group == 1
 
     @property
     def x_is_aligned(self) -> bool:
@@ -89,8 +94,8 @@ def is_kernel(function: Value) -> bool:
 def wave_shape(module: Module, function: Value) -> WaveShape:
     sizes = [size for size in function_metadata(module, function, "reqd_work_group_size") if llvm.IsAConstantInt(size)]
     group = tuple(map(llvm.ConstIntGetZExtValue, sizes)) if len(sizes) == 3 else None
-    single_lane = group == (1, 1, 1) or string_attribute(function, "amdgpu-flat-work-group-size") == "1,1"
-    return WaveShape(_lanes(function), group, single_lane)
+    limits = re.fullmatch(r"\d+, *(\d{1,9})", string_attribute(function, "amdgpu-flat-work-group-size") or "")
+    return WaveShape(_lanes(function), group, int(limits[1]) if limits else None)
 
 
 def _lanes(function: Value) -> int:

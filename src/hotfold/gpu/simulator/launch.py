@@ -96,9 +96,11 @@ def _make_grid(global_size: Sequence[int], local_size: Sequence[int], shape: Wav
             )
     gx, gy, gz = map(int, [*global_size, 1, 1][:3])
     lx, ly, lz = map(int, [*local_size, 1, 1][:3])
-    required = (1, 1, 1) if shape.single_lane else shape.required_group
-    if required not in (None, (lx, ly, lz)):
-        raise HotfoldError(f"{subject} requires the local size {','.join(map(str, required or ()))}; give that.")
+    if shape.required_group and shape.required_group != (lx, ly, lz):
+        raise HotfoldError(f"{subject} requires the local size {','.join(map(str, shape.required_group))}; give that.")
+    # llc drops the barriers of a kernel whose groups fit one wave. It makes no such use of larger limits.
+    if shape.largest_group and shape.largest_group <= shape.lanes and lx * ly * lz > shape.largest_group:
+        raise HotfoldError(f"{subject} allows at most {shape.largest_group} work-items to a group; ask for fewer.")
     return Grid((gx, gy, gz), (lx, ly, lz), len(global_size), shape.lanes)
 
 
