@@ -170,12 +170,16 @@ class Function:
     parts: list[tuple[int, int]]
     has_labels: bool = False
     """Whether an indirect jump that we could not follow may stay inside the function."""
+    closed: frozenset[int] = frozenset()
+    """Old addresses where no further entry may lie: what is known of a jump table depends on the way there."""
     side_entries: dict[int, Block] = field(default_factory=dict)
     """Further old addresses at which moved callers may enter."""
     table_jumps: list[tuple[int, int, int, int]] = field(default_factory=list)
     """What the address map tells the verifier about each."""
     trampolines: dict[tuple[int, int], Block] = field(default_factory=dict)
     """By the calling fragment and the landing pad."""
+    unreliable_registers: int = 0
+    """Those that may not hold what they did where nothing reads them, which a debugger must not show."""
     align: int = 1
     avoids_boundaries: bool = False
     stats: Counter[str] = field(default_factory=Counter)

@@ -11,6 +11,7 @@ import numpy as np
 from hotfold.binary import estimates
 from hotfold.binary.cfg import Declined
 from hotfold.binary.counts import Counts
+from hotfold.binary.dwarf import add_debug_data
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.emit import Unit, emit
@@ -79,7 +80,7 @@ def rewrite(
         if settings.split == "warm":
             context = replace(context, surroundings=_surroundings(functions))
             functions = _compile_all(parts, context, progress)
-        rewritten = _link(functions, context, progress)
+        rewritten = _link(functions, context, with_debug_data, progress)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
             return rewritten
@@ -162,7 +163,7 @@ def _surroundings(functions: list[Compiled]) -> dict[int, Surroundings]:
     }
 
 
-def _link(functions: list[Compiled], context: Context, progress: Progress) -> Rewritten:
+def _link(functions: list[Compiled], context: Context, with_debug_data: bool, progress: Progress) -> Rewritten:
     progress("Linking", 0, 1)
     units = [result.unit for result in functions if result.unit]
     redirected = context.redirectable.intersection(unit.address for unit in units)
@@ -172,4 +173,5 @@ def _link(functions: list[Compiled], context: Context, progress: Progress) -> Re
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)
-    return Rewritten(linker.writer.finish(), functions, context, linker, stats, [])
+    notes = add_debug_data(context.program.debug_file, units, linker, progress) if with_debug_data else []
+    return Rewritten(linker.writer.finish(), functions, context, linker, stats, notes)

@@ -55,6 +55,7 @@ class _Emitter:
             function.table_jumps,
             function.personality,
             function.stats,
+            function.unreliable_registers,
         )
 
     def _place(self, blocks: list[Block]) -> Placement:

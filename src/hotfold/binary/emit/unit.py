@@ -44,4 +44,5 @@ class Unit:
     """As the address map lists them."""
     personality: Personality | None
     stats: Counter[str]
+    unreliable_registers: int
     counters: int = 0

@@ -36,6 +36,7 @@ def lower_dispatch(function: Function, program: Program, hot_count: int | None =
             following[site] = lowering.rewrite(site, may_test)
             function.stats["cases_promoted"] += lowering.has_tested
         function.blocks += lowering.add_stubs()
+        function.unreliable_registers |= lowering.borrowed
     function.blocks = [each for block in function.blocks for each in (block, *following.get(block, ()))]
 
 
@@ -48,6 +49,8 @@ class _Lowering:
         self._is_converted = self._table.anchor is None and program.file.is_position_independent
         self._table.new_anchor = self._table.targets[0] if self._is_converted else self._table.anchor
         self.has_tested = False
+        self.borrowed = 1 << self._jump.selector if self._is_converted and self._jump.loaded < 0 else 0
+        """The register that carries the entry, where the old jump needed none."""
 
     def rewrite(self, site: Block, may_test: bool) -> list[Block]:
         """Returns the blocks that now follow the site."""
@@ -75,7 +78,7 @@ class _Lowering:
         for index, position in enumerate(table.entries):
             if position >= 0:
                 is_unchanged = block.successors[position].exit == cfg.OUTSIDE
-                restores = self._restores(index, self._is_converted and self._jump.loaded < 0, not is_unchanged)
+                restores = self._restores(index, bool(self.borrowed), not is_unchanged)
                 table.entries[index] = ways.setdefault((position, tuple(restores)), len(ways))
         successors, counts, stubs = [], [], []
         shares = [0] * len(block.successors)
@@ -93,7 +96,7 @@ class _Lowering:
 
     def _new_load(self, jump: cfg.TableJump, load: Piece) -> list[Piece]:
         table = self._table
-        register = jump.selector if self._is_converted and jump.loaded < 0 else jump.loaded
+        register = jump.selector if self.borrowed else jump.loaded
         width = 8 if table.new_anchor is None else 4
         code = [snippets.table_load(register, jump.base, jump.selector, width, table.number, jump.base_value)]
         if self._is_converted:

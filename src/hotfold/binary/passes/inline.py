@@ -105,10 +105,10 @@ def _frameless_region(callee: Function, context: Context) -> _Region | None:
     quick += sum(
         count for block in blocks for to, count in zip(block.successors, block.counts, strict=True) if not to.is_code
     )
-    if quick < _LEAST_QUICK_SHARE * entries:
+    exits = [successor for block in blocks for successor in block.successors if successor not in blocks]
+    if quick < _LEAST_QUICK_SHARE * entries or any(each.origin in callee.closed for each in exits):
         return None
-    exits = sum(successor not in blocks for block in blocks for successor in block.successors)
-    return _Region(blocks, entries, size + x86.JUMP_BYTES * exits, min(quick / entries, 1))
+    return _Region(blocks, entries, size + x86.JUMP_BYTES * len(exits), min(quick / entries, 1))
 
 
 def _is_frameless(block: Block) -> bool:

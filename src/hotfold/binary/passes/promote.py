@@ -28,6 +28,7 @@ def promote_calls(function: Function, context: Context) -> None:
                 if _is_promotable(function, block, piece) and (targets := _usual_targets(piece, context)):
                     guards, rest = _promote(block, position, targets, context)
                     function.stats["calls_promoted"] += bool(guards)
+                    function.unreliable_registers |= bool(guards) << x86.R11
                     blocks += guards
                     pending += rest
                     if guards:

@@ -20,6 +20,7 @@ _MAX_DISTANCE = 4
 
 
 class _Rewrite(NamedTuple):
+    register: int
     source_pieces: list[Piece]
     copy_pieces: list[Piece]
     way: int | None  # The successor that the copy's branch always takes.
@@ -35,6 +36,7 @@ def propagate(function: Function, source: Block, copy: Block, context: Context) 
     if rewrite is None:
         return
     source.pieces, copy.pieces = rewrite.source_pieces, rewrite.copy_pieces
+    function.unreliable_registers |= 1 << rewrite.register
     function.stats["moves_propagated"] += 1
     if rewrite.way is not None:
         copy.go_to(copy.successors[rewrite.way], copy.count).jump_bytes = 0
@@ -53,7 +55,9 @@ def _best_rewrite(source: Block, copy: Block, context: Context) -> _Rewrite | No
         if move and not touched & move.mask:
             rewritten = _rewrite_copy(move, copy, context)
             if rewritten:
-                return _Rewrite([*source.pieces[:-1], *singles[:position], *singles[position + 1 :]], *rewritten)
+                return _Rewrite(
+                    move.register, [*source.pieces[:-1], *singles[:position], *singles[position + 1 :]], *rewritten
+                )
         reads, writes, _ = x86.effects(x86.decode(singles[position].data)[0])
         touched |= reads | writes
     return None

@@ -64,6 +64,7 @@ class Recovery:
             actions=body.actions,
             parts=[(start, end) for start, end, _ in body.parts],
             has_labels=planner.has_labels,
+            closed=frozenset(self._listing.addresses[index] for index in self._tables.crossed & self._blocks.keys()),
         )
         self.function.drop_unreachable()
         _check_returns_to_callers(self.function)
@@ -78,7 +79,7 @@ class Recovery:
 
     def _cut(self, entries: set[int]) -> dict[int, Block]:
         """Blocks with their pieces, by the index of their first instruction."""
-        body, listing, probes = self._body, self._listing, self._program.probes
+        body, listing = self._body, self._listing
         instructions, addresses, kinds = listing.instructions, listing.addresses, listing.kinds
         states, handlers, relative = body.states, body.handlers, set(listing.relative)
         leaders = {*entries, *listing.arrivals, *listing.range_starts, *(call + 1 for call in self._tables.no_return)}
@@ -101,7 +102,7 @@ class Recovery:
                 leader = first
                 part, data = ranges.get(first) or (part, data)
             kind = kinds[last]
-            if kind != x86.BRANCH and kind != x86.JUMP and (kind != x86.NOP or start in probes):
+            if kind != x86.BRANCH and kind != x86.JUMP and (kind != x86.NOP or self._is_wanted_nop(last)):
                 instruction = instructions[last]
                 code = data[start - part.start : instruction.next_ip - part.start]
                 piece = Piece(start, code, state, handler, _PIECE_KINDS.get(kind, cfg.RUN), None, following - first)
@@ -115,6 +116,12 @@ class Recovery:
                 block.state, block.handler, block.site = state, handler, addresses[last]
                 self._spans[block] = leader, following
         return blocks
+
+    def _is_wanted_nop(self, index: int) -> bool:
+        """Padding is dropped. A lone byte may instead be a probe, or stand for a line of source."""
+        listing = self._listing
+        is_lone_byte = listing.instructions[index].len == 1 and listing.kinds[index - 1] != x86.NOP
+        return is_lone_byte or listing.addresses[index] in self._program.probes
 
     def _connect(self, block: Block) -> None:
         listing = self._listing

@@ -37,7 +37,7 @@ class TableFinder:
         """The calls that the proofs take not to return."""
         self.seen_targets: set[int] = set()
         """Those of every table that was met, followed or not."""
-        self._dropped: set[int] = set()
+        self.crossed: set[int] = set()
         self._entries: dict[tuple[int, int | None, int | None], tuple[tuple[int | None, ...], bool]] = {}
 
     def jumps(self) -> list[int]:
@@ -68,6 +68,7 @@ class TableFinder:
                 self.resolved[jump] = table._replace(is_bounded=False)
             else:
                 del self.resolved[jump]
+        self.crossed = paths.crossed
         return len(self.resolved) == count
 
     def _paths(self, entries: set[int]) -> Paths:

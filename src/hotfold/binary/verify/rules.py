@@ -115,7 +115,7 @@ class Walk(CopyWalk):
         """Whether the new instruction stands for the old. If so, what follows is now pending."""
         origin, copied_bytes = self.files.origin(new.ip)
         kind = KIND[new.code]
-        if kind == x86.CALL and origin == detour.call:
+        if kind in (x86.CALL, x86.INDIRECT_CALL) and origin == detour.call:
             return self._match_late_call(new, old, detour)
         if kind == x86.INDIRECT_JUMP and not copied_bytes and self._is_same_import(new, old.ip) and not detour.call:
             self._added_states.append(self.files.new_frames.at(new.ip).state)
@@ -156,11 +156,7 @@ class Walk(CopyWalk):
             raise Mismatch(f"`{old}` cannot be moved")
 
     def _match_call(self, new: Instruction, old: Instruction, detour: Detour) -> bool:
-        callee = _callee(old, detour)
-        if KIND[new.code] == x86.CALL:
-            is_same = bool(callee) and self.is_same_callee(new.near_branch_target, callee)
-        else:
-            is_same = new == old or (bool(callee) and self._is_same_import(new, callee))
+        is_same = (KIND[new.code] == x86.INDIRECT_CALL and new == old) or self._calls(new, _callee(old, detour))
         if not is_same or detour.call:
             return False
         _check_no_stale_register(detour)
@@ -169,11 +165,16 @@ class Walk(CopyWalk):
 
     def _match_late_call(self, new: Instruction, old: Instruction, detour: Detour) -> bool:
         """Inlined code calls the rest of its function, which starts with the return address on top of the stack."""
-        if not self.is_same_callee(new.near_branch_target, old.ip):
+        if not self._calls(new, old.ip):
             return False
         values.check_dead(self.files.old_code, old.ip, detour.registers.stale)
         self.push(new.next_ip, detour.returns_to, NO_DETOUR, self.check_unwinding(new, old.ip, detour))
         return True
+
+    def _calls(self, new: Instruction, callee: int) -> bool:
+        if KIND[new.code] == x86.CALL:
+            return bool(callee) and self.is_same_callee(new.near_branch_target, callee)
+        return self._is_same_import(new, callee)
 
     def _is_same_import(self, new: Instruction, stub: int) -> bool:
         is_through_slot = new.is_ip_rel_memory_operand and not new.segment_prefix

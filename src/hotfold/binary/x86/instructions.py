@@ -204,3 +204,9 @@ def memory_operand(instruction: Instruction) -> Memory:
     segment = instruction.segment_prefix if instruction.segment_prefix in (Register.FS, Register.GS) else Register.NONE
     base, index, scale = instruction.memory_base, instruction.memory_index, instruction.memory_index_scale
     return Memory(segment, base, index, scale, signed(instruction.memory_displacement))
+
+
+def dwarf_numbers(registers: int) -> int:
+    """A mask of registers, with DWARF's numbers for ours."""
+    numbers = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
+    return sum(1 << number for ours, number in enumerate(numbers) if registers >> ours & 1)

@@ -72,6 +72,8 @@ class Paths:
         self._listing, self._entries, self._is_fixed, self._returns = listing, entries, is_fixed, returns
         self._constants: dict[tuple[int, int], int] = {}
         self._writes: dict[int, int] = {}
+        self.crossed: set[int] = set()
+        """The instructions that a walk went back past. A further entry at one could break its proof."""
 
     def constant(self, register: int, index: int) -> int | None:
         """The address that a register always holds before an instruction."""
@@ -159,6 +161,7 @@ class Paths:
     def _before(self, index: int) -> Iterator[tuple[int, bool]]:
         """Each instruction that may run just before, and whether it gets here by jumping."""
         listing = self._listing
+        self.crossed.add(index)
         if listing.follows(index) and (listing.kinds[index - 1] != x86.CALL or self._returns(index - 1)):
             yield index - 1, False
         for jump in listing.arrivals.get(index, ()):

@@ -55,7 +55,8 @@ def takes_return_address(reader: CodeReader, address: int) -> bool:
         if instruction.code == Code.POP_R64:
             return True
         if instruction.memory_base == Register.RSP and instruction.memory_displacement == 0:
-            if x86.writes_memory(instruction) and not instruction.is_stack_instruction:
+            is_fence = instruction.has_lock_prefix and x86.immediate_operand(instruction) == 0
+            if x86.writes_memory(instruction) and not instruction.is_stack_instruction and not is_fence:
                 return True
         elif instruction.is_stack_instruction or instruction.op0_register == Register.RSP:
             break

@@ -1,0 +1,92 @@
+"""Run hotfold and BOLT on a subject, and note what that cost."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from subjects import ENVIRONMENT
+
+_LAYOUT = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh -jump-tables=move -use-gnu-stack"
+BOLT_TUNINGS = {
+    "bolt-layout": _LAYOUT,
+    "bolt-32B": f"{_LAYOUT} --x86-branches-within-32B-boundaries",
+    "bolt-all": f"{_LAYOUT} -indirect-call-promotion=calls -inline-small-functions -plt=hot -peepholes=all -hugify",
+}
+
+
+def _memory_of_tree(process):
+    """Proportional set size, so that what forked workers share counts once."""
+    total = 0
+    with suppress(OSError, IndexError):
+        total += int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) << 10
+        for children in Path(f"/proc/{process}/task").glob("*/children"):
+            total += sum(map(_memory_of_tree, children.read_text().split()))
+    return total
+
+
+def costed(command, log):
+    """Seconds, and the peak memory of all its processes together, sampled five times a second."""
+    with open(log, "w") as stream:
+        start, peak = time.perf_counter(), 0
+        child = subprocess.Popen(command, stdout=stream, stderr=subprocess.STDOUT)
+        while child.poll() is None:
+            peak = max(peak, _memory_of_tree(child.pid))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.2)
+    if child.returncode:
+        sys.exit(f"{command[0]} failed; see {log}")
+    return time.perf_counter() - start, peak
+
+
+def _train(subject, program):
+    subprocess.run(subject.command("train", program), env=ENVIRONMENT, check=True, stdout=subprocess.DEVNULL)
+
+
+def _cost(steps):
+    return {"seconds": sum(seconds for seconds, _ in steps), "peak": max(peak for _, peak in steps)}
+
+
+def hotfold(*words):
+    return [sys.executable, "-m", "hotfold", *words]
+
+
+def hotfold_profile(subject, program):
+    counting, profile = program.with_name("hotfold-counting"), program.with_name("hotfold.prof")
+    profile.unlink(missing_ok=True)
+    step = costed(hotfold("instrument", program, "-o", counting, "--profile", profile), f"{counting}.log")
+    _train(subject, counting)
+    return step
+
+
+def hotfold_variant(program, name, flags=()):
+    output = program.with_name(name)
+    command = hotfold(
+        "optimize", program, "-o", output, "--profile", program.with_name("hotfold.prof"), "--json", *flags
+    )
+    return costed(command, f"{output}.log")
+
+
+def run_hotfold(subject, program):
+    cost = _cost([hotfold_profile(subject, program), hotfold_variant(program, "hotfold")])
+    return cost | json.loads(program.with_name("hotfold.log").read_text())
+
+
+def run_bolt(subject, linked):
+    """The cost is that of instrumenting and of its cheapest tuning."""
+    counting, profile = linked.with_name("bolt-counting"), linked.with_name("bolt.fdata")
+    command = ["llvm-bolt-22", linked, "-instrument", f"-instrumentation-file={profile}", "-o", counting]
+    instrumenting = costed(
+        [*command, "-runtime-instrumentation-lib=/usr/lib/llvm-22/lib/libbolt_rt_instr.a"], f"{counting}.log"
+    )
+    _train(subject, counting)
+    steps = []
+    for name, flags in BOLT_TUNINGS.items():
+        output = linked.with_name(name)
+        command = ["llvm-bolt-22", linked, "-o", output, f"-data={profile}", *flags.split()]
+        steps.append(
+            costed([*command, "-runtime-hugify-lib=/usr/lib/llvm-22/lib/libbolt_rt_hugify.a"], f"{output}.log")
+        )
+    return _cost([instrumenting, min(steps)])

@@ -1,0 +1,11 @@
+CREATE TEMP TABLE customer AS SELECT i AS id, md5(i::text) AS name, i % 211 AS city, (i % 977 * 1.5)::numeric AS balance FROM generate_series(1, 20000) i;
+CREATE TEMP TABLE sale(id serial PRIMARY KEY, customer int, amount int, day date);
+CREATE INDEX ON sale(customer);
+INSERT INTO sale(customer, amount, day) SELECT i * 7877 % 20000 + 1, i % 9 + 1, date '2020-01-01' + i % 900 FROM generate_series(1, 80000) i;
+ANALYZE customer, sale;
+SELECT city, count(*), sum(amount * balance) FROM sale JOIN customer ON customer.id = customer GROUP BY 1 ORDER BY 3 DESC LIMIT 3;
+SELECT count(*) FROM customer WHERE name LIKE '%a1%' OR upper(name) ~ '^F.*0$';
+SELECT sum(place) FROM (SELECT rank() OVER (PARTITION BY city ORDER BY name) AS place FROM customer) ranks;
+UPDATE customer SET balance = balance - (SELECT coalesce(sum(amount), 0) FROM sale WHERE customer = customer.id);
+DO $$ BEGIN FOR i IN 1..3000 LOOP EXECUTE format('SELECT max(day) FROM sale s JOIN sale t USING (day, customer) WHERE s.id = %s', i); END LOOP; END $$;
+DELETE FROM sale WHERE amount IN (2, 5);

@@ -1,0 +1,90 @@
+"""An old compile unit: its functions and lines, and the edits that keep a debugger's breakpoints out of patches.
+
+A breakpoint is a byte written into the code. Inside a patch it would change where the jump goes.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from hotfold.binary.dwarf import lines
+from hotfold.binary.dwarf import names as dw
+from hotfold.binary.dwarf.lines import LineTable, Row
+from hotfold.binary.dwarf.lists import spans_of
+from hotfold.binary.dwarf.sections import DwarfError
+from hotfold.binary.dwarf.units import Entry, Unit, Value
+from hotfold.binary.unwind.encoding import uleb
+
+PatchEnds = Mapping[int, int]
+"""From each address inside a patch to the address after it."""
+
+
+class Edit(NamedTuple):
+    section: str
+    offset: int
+    data: bytes
+
+
+class Placed(NamedTuple):
+    offset: int
+    parents: tuple[int, ...]
+
+
+class OldUnit:
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.lines = unit, LineTable(unit)
+        self.functions: dict[int, Placed] = {}
+        """By the start of each of their ranges."""
+        self.variables: list[Placed] = []
+        """Those that only this unit can name."""
+        for offset, entry, parents in unit.addressed_entries():
+            if entry.tag == dw.TAG_subprogram:
+                self.functions.update((span.start, Placed(offset, parents)) for span in spans_of(unit, entry))
+            elif dw.AT_external not in entry.attributes and dw.AT_name in entry.attributes:
+                self.variables.append(Placed(offset, parents))
+
+    def line_edits(self, patch_ends: PatchEnds) -> Iterator[Edit]:
+        table = self.lines
+        if not any(row.address in patch_ends and not row.flags & lines.SEQUENCE_END for row in table.rows):
+            return
+        rows: list[Row] = []
+        for row in reversed(table.rows):
+            if row.flags & lines.SEQUENCE_END or row.address not in patch_ends:
+                rows.append(row)
+            elif rows and patch_ends[row.address] < rows[-1].address:
+                rows.append(row._replace(address=patch_ends[row.address]))
+        # Other sections hold the offsets of line programs, so the new one must fit where the old one was.
+        for kept in (rows, [row._replace(column=0, discriminator=0) for row in rows]):
+            program = lines.encode_rows(reversed(kept), table.coding)
+            if len(program) <= table.end - table.start:
+                yield Edit(lines.LINE, table.start, program.rjust(table.end - table.start, lines.NO_OPERATION))
+                return
+        raise DwarfError("a line program does not fit its place")
+
+    def scope_edits(self, function: Entry, patch_ends: PatchEnds) -> Iterator[Edit]:
+        pending = [*function.children]
+        while pending:
+            entry = pending.pop()
+            pending += entry.children
+            for span in spans_of(self.unit, entry):
+                if span.start in patch_ends:
+                    step = min(patch_ends[span.start], span.end) - span.start
+                    if moved := _changed(span.first, step):
+                        yield moved
+                    shrunk = -step * span.second_is_length if moved else span.start - span.end
+                    yield from filter(None, [_changed(span.second, shrunk)])
+            for attribute in (dw.AT_entry_pc, *([dw.AT_low_pc] if entry.tag == dw.TAG_label else [])):
+                value = self.unit.address(entry.attributes[attribute]) if attribute in entry.attributes else None
+                if value and value.form == dw.FORM_addr and value.number in patch_ends:
+                    yield from filter(None, [_changed(value, patch_ends[value.number] - value.number)])
+
+
+def _changed(value: Value, step: int) -> Edit | None:
+    """None if the new number does not fit."""
+    size, number = value.end - value.start, value.number + step
+    if value.form != dw.FORM_udata:
+        return Edit(value.section, value.start, number.to_bytes(size, "little")) if size else None
+    if len(uleb(number)) > size:
+        return None
+    return Edit(
+        value.section, value.start, bytes(number >> 7 * byte & 0x7F | 0x80 * (byte < size - 1) for byte in range(size))
+    )
