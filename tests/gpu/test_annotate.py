@@ -83,6 +83,15 @@ SHAPES = {
         ret void""",
         "if.break loop end.cf",
     ),
+    "closing on a split edge beside an earlier exit": (
+        """entry: br label %head
+        head: br i1 %u, label %latch, label %exit
+        latch: %done = icmp eq i32 %n, %id
+        br i1 %done, label %exit, label %head
+        exit: %way = phi i32 [0, %head], [1, %latch]
+        ret void""",
+        "if.break loop end.cf",
+    ),
     "closing on a split edge": ("top: br i1 %u, label %entry, label %join\n" + IF, "if end.cf"),
 }
 
@@ -114,9 +123,11 @@ def test_the_mask_type_follows_the_wave_size(attributes, mask):
     assert ours == llvm_annotate(function(IF, attributes))
 
 
-def test_a_split_edge_that_the_body_bypasses_is_reported():
+def test_a_split_edge_that_some_lanes_can_bypass_is_reported():
     names = {shape: [remark.name for remark in our_annotate(function(SHAPES[shape][0]))[1]] for shape in SHAPES}
-    assert [shape for shape in SHAPES if "LanesNotRestored" in names[shape]] == ["closing on a split edge"]
+    assert [shape for shape in SHAPES if "LanesNotRestored" in names[shape]] == [
+        shape for shape in SHAPES if "split edge" in shape
+    ]
 
 
 @pytest.mark.parametrize("mcpu", ["gfx900", "gfx1030"])

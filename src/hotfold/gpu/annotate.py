@@ -192,7 +192,8 @@ class _Editor:
         block = cfg.blocks[step.block]
         loop = cfg.loops.innermost[step.block]
         if loop and loop.header == step.block:  # Restore once, not on every iteration.
-            block = _split_off_entries(self.module, block, {cfg.blocks[latch] for latch in loop.latches})
+            entries = set(values.predecessors(block)) - {cfg.blocks[latch] for latch in loop.latches}
+            block = _gather_edges(self.module, entries, block, "endcf.split", leaves_loop=False)
         if _is_dead_end(block):
             return
         mask = self.saved_masks[step.opener]
@@ -221,6 +222,10 @@ class _Editor:
                 before = llvm.GetBasicBlockTerminator(middle)
                 leaving = edit.insert_phi(self.module, before, llvm.TypeOf(phi), [(value, source)], "split")
                 llvm.SetOperand(phi, index, leaving)
+            # LLVM also keeps an exit that only the loop led to that way.
+            others = set(values.predecessors(target)) - {middle}
+            if others and others <= {self.cfg.blocks[block] for block in loop.own_nodes}:
+                _gather_edges(self.module, others, target, "split", leaves_loop=True)
         return middle
 
 
@@ -228,23 +233,23 @@ def _is_dead_end(block: Block) -> bool:
     return llvm.GetInstructionOpcode(values.first_non_phi(block)) == Opcode.UNREACHABLE
 
 
-def _split_off_entries(module: Module, header: Block, latches: set[Block]) -> Block:
-    """Route the edges that enter a loop through a new block, laid out before its header."""
-    entries = [block for block in values.predecessors(header) if block not in latches]
-    preheader = edit.new_block_after(module, header, f"{values.block_name(header)}endcf.split")
-    llvm.MoveBasicBlockBefore(preheader, header)
-    edit.position_at_end(module, preheader, llvm.InstructionGetDebugLoc(llvm.GetBasicBlockTerminator(header)))
-    jump = llvm.BuildBr(module.builder, header)
-    for entry in entries:
-        terminator = llvm.GetBasicBlockTerminator(entry)
+def _gather_edges(module: Module, sources: set[Block], target: Block, suffix: str, *, leaves_loop: bool) -> Block:
+    """Route the edges from `sources` through a new block, laid out before `target`. A loop's exit keeps every phi."""
+    gathered = edit.new_block_after(module, target, values.block_name(target) + suffix)
+    llvm.MoveBasicBlockBefore(gathered, target)
+    place = values.first_non_phi(target) if leaves_loop else llvm.GetBasicBlockTerminator(target)
+    edit.position_at_end(module, gathered, llvm.InstructionGetDebugLoc(place))
+    jump = llvm.BuildBr(module.builder, target)
+    for source in values.predecessors(target):
+        terminator = llvm.GetBasicBlockTerminator(source)
         for index in range(llvm.GetNumSuccessors(terminator)):
-            if llvm.GetSuccessor(terminator, index) == header:
-                llvm.SetSuccessor(terminator, index, preheader)
-    for phi in values.phis(header):
+            if source in sources and llvm.GetSuccessor(terminator, index) == target:
+                llvm.SetSuccessor(terminator, index, gathered)
+    for phi in values.phis(target):
         inputs = values.incoming(phi)
-        outside = [(value, at) for value, at in reversed(inputs) if at not in latches]
-        merged = outside[0][0]
-        if any(value != merged for value, _ in outside):
-            merged = edit.insert_phi(module, jump, llvm.TypeOf(phi), outside, f"{values.name_of(phi)}.ph")
-        edit.rebuild_phi(module, phi, [*((value, at) for value, at in inputs if at in latches), (merged, preheader)])
-    return preheader
+        moved = [(value, at) for value, at in reversed(inputs) if at in sources]
+        merged = moved[0][0]
+        if leaves_loop or any(value != merged for value, _ in moved):
+            merged = edit.insert_phi(module, jump, llvm.TypeOf(phi), moved, f"{values.name_of(phi)}.ph")
+        edit.rebuild_phi(module, phi, [*((value, at) for value, at in inputs if at not in sources), (merged, gathered)])
+    return gathered
