@@ -196,6 +196,17 @@ def test_program_with_its_own_libc_functions_and_an_ifunc(shop, capfd):
     assert "supported: not counted" in capfd.readouterr().err
 
 
+def test_inline_only_function_needs_no_symbol_and_lent_bodies_are_not_counted(shop):
+    source = """
+        #include <stdlib.h>
+        extern inline __attribute__((gnu_inline, always_inline)) int parse(const char *text) { return atoi(text); }
+        __attribute__((noinline)) int outer(const char *text) { return parse(text); }
+        int main(int argc, char **argv) { return outer(argv[1]); }
+    """
+    shop.run(shop.build(shop.write("lent.c", source), "-O2"), "7", status=7)
+    assert shop.folded() == {"main": 1, "main;outer": 1, "main;outer;parse": 1}
+
+
 @pytest.mark.parametrize("seed", seeds(3))
 def test_random_call_graph_matches_a_model(shop, seed):
     """Each function spends its fuel on a few calls: direct, indirect, in tail position, or back through libc."""

@@ -115,6 +115,8 @@ def _forget_purity(module: Module, plans: list[CountingPlan]) -> None:
 
 
 def _has_only_counted_callers(function: Value, counted_calls: set[Value]) -> bool:
+    if llvm.GetLinkage(function) == Linkage.AVAILABLE_EXTERNALLY:
+        return True  # This body is only ever inlined. Its address may not exist, so it must not be taken.
     return has_local_linkage(function) and all(
         user in counted_calls and function not in call_arguments(user) for user in users(function)
     )
