@@ -4,28 +4,25 @@ from collections.abc import Iterator
 from functools import cache
 
 from hotfold.contexts.paths import CallPaths
-
-
-@cache
-def printable(name: str) -> str:
-    """Symbols are arbitrary bytes; none may start a line or steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in name)
+from hotfold.report.text import printable
 
 
 def tree_lines(paths: CallPaths) -> Iterator[str]:
     width = max(len(f"{paths.calls:,}"), len("entries"))
     yield f"{'entries':>{width}}  {'total':>{width}}  path\n"
+    shown = cache(printable)  # Few names, on many paths.
     for depth, path in paths.walk():
-        place = f"  {printable(path.file)}:{path.line}" if path.line else ""
+        place = f"  {shown(path.file)}:{path.line}" if path.line else ""
         recursion = f"  ({path.recursive_entries:,} recursive)" if path.recursive_entries else ""
         counts = f"{path.entries:{width},}  {path.total:{width},}"
-        yield f"{counts}  {'  ' * depth}{printable(path.name)}{place}{recursion}\n"
+        yield f"{counts}  {'  ' * depth}{shown(path.name)}{place}{recursion}\n"
 
 
 def folded_lines(paths: CallPaths) -> Iterator[str]:
     stack: list[str] = []
+    shown = cache(printable)
     for depth, path in paths.walk():
-        stack[depth:] = [printable(path.name).replace(";", ":")]
+        stack[depth:] = [shown(path.name).replace(";", ":")]
         if path.entries:
             yield f"{';'.join(stack)} {path.entries}\n"
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from itertools import groupby
 
 from hotfold.gpu.results import Branch, BranchActivity, LineActivity, Simulation
+from hotfold.report.text import printable
 
 MAX_LINES_SHOWN = 20
 _SOURCE_WIDTH = 70
@@ -67,7 +68,7 @@ def explanation_text(branches: Sequence[Branch]) -> str:
     lines.append(f"Branches: {divergent} may diverge, {len(branches) - divergent} uniform.")
     if any(not branch.line for branch in branches):
         lines.append("Branches with no line are in built-in functions, or in IR that was compiled without -g.")
-    return _printable(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _sentence(branch: Branch) -> str:
@@ -78,7 +79,7 @@ def _sentence(branch: Branch) -> str:
 
 
 def simulation_text(simulation: Simulation) -> str:
-    return _printable([*_branch_table(simulation), *_line_table(simulation), *summary(simulation)])
+    return "\n".join(map(printable, [*_branch_table(simulation), *_line_table(simulation), *summary(simulation)]))
 
 
 def _branch_table(simulation: Simulation) -> Iterator[str]:
@@ -119,11 +120,6 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str
     for row in (header, *rows):
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
     yield ""
-
-
-def _printable(lines: Sequence[str]) -> str:
-    """Names and source text come from the user's files, and must not control the terminal."""
-    return "\n".join("".join(each if each.isprintable() else "?" for each in line) for line in lines)
 
 
 def explanation_json(branches: Sequence[Branch]) -> dict[str, object]:
