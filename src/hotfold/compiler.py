@@ -131,6 +131,8 @@ def _link_with_runtime(job: Job, folder: Path) -> int:
     options = ["-O2", "-fPIC", "-fcf-protection", "-fno-stack-protector", "-w"]
     if status := run_program([find_clang(), *options, "-c", str(_RUNTIME_SOURCE), "-o", runtime]):
         return status
-    # Exported, so that a library that is loaded later shares them.
-    exports = [f"--export-dynamic-symbol={symbol}" for symbol in SHARED_SYMBOLS]
+    # Exported, so that a library that is loaded later shares them. A static PIE could not relocate an exported
+    # thread-local variable, and would crash as it starts.
+    shared = () if "--no-dynamic-linker" in job.words else SHARED_SYMBOLS
+    exports = [f"--export-dynamic-symbol={symbol}" for symbol in shared]
     return Job([job.words[0], runtime, *exports, *job.words[1:]]).run(folder)

@@ -51,7 +51,7 @@ def test_cmake_with_a_shared_library_and_both_languages(project):
 
 @pytest.mark.parametrize(
     "options",
-    [["-static"], ["-no-pie", "-fno-pic", "-g"], ["-fuse-ld=lld", "-flto=thin"], ["-save-temps"]],
+    [["-static"], ["-static-pie"], ["-no-pie", "-fno-pic", "-g"], ["-fuse-ld=lld", "-flto=thin"], ["-save-temps"]],
     ids=" ".join,
 )
 def test_link_modes_through_a_response_file(project, cli, options):
@@ -82,6 +82,13 @@ def test_library_counts_in_a_host_that_does_not(project):
     project.run("gcc", "main.c", "./lib.so", "-o", "host")
     project.run("./host")
     assert project.folded() == {"apply": 1, "apply;inner": 1}
+
+
+def test_library_that_hides_the_runtime_counts_in_a_tree_of_its_own(project):
+    script = project.write("exports", "{ global: apply; local: *; };")
+    project.build(project.folder / "lib.c", "-shared", "-fPIC", f"-Wl,--version-script={script}", output="lib.so")
+    project.run(project.build(project.folder / "main.c", project.folder / "lib.so"))
+    assert project.folded() == {"main": 1, "main;back": 1, "apply": 1, "apply;inner": 1}
 
 
 def test_command_too_long_for_the_kernel(project):

@@ -181,6 +181,14 @@ def test_exceptions_templates_and_coroutines(shop, level):
     assert expected.items() <= shop.folded().items()
 
 
+def test_symbol_that_only_llvm_can_demangle(shop):
+    source = "template <typename T, T zero> int get() { return zero; }\nint main() { return get<int, 0>(); }"
+    program = shop.build(shop.write("dependent.cpp", source))
+    assert b"_Z3getIiTnT_Li0EEiv" in program.read_bytes()
+    shop.run(program)
+    assert shop.folded() == {"main": 1, "main;int get<int, 0>()": 1}
+
+
 def test_program_with_its_own_libc_functions_and_an_ifunc(shop, capfd):
     source = """
         #include <stddef.h>
