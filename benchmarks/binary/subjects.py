@@ -74,7 +74,8 @@ def query_postgres(role, program):
         shell(f"{' '.join(not_root)} {POSTGRES}/initdb -N --locale=C -D '{fresh}'")
     shutil.rmtree(data, ignore_errors=True)
     shutil.copytree(fresh, data)
-    run = 'exec "$0" --single -F -D "$1" -c jit=off -c temp_buffers=64MB -c work_mem=64MB -c exit_on_error=on postgres < "$2"'
+    settings = "-c jit=off -c temp_buffers=64MB -c work_mem=64MB -c exit_on_error=on"
+    run = f'exec "$0" --single -F -D "$1" {settings} postgres < "$2"'
     return [*not_root, "sh", "-c", run, program, data, WORKLOADS / f"{role}.pgsql"]
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from subjects import ENVIRONMENT
 
-_LAYOUT = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh -jump-tables=move -use-gnu-stack"
+_LAYOUT = (
+    "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh "
+    "-jump-tables=move -use-gnu-stack"
+)
 BOLT_TUNINGS = {
     "bolt-layout": _LAYOUT,
     "bolt-32B": f"{_LAYOUT} --x86-branches-within-32B-boundaries",

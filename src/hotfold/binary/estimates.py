@@ -9,8 +9,9 @@ from hotfold.binary.emit.relax import jumps_of
 from hotfold.binary.program import Program
 from hotfold.binary.x86 import instructions as x86
 
-_LOOP_ITERATIONS = 10
-_MAX_LOOP_DEPTH = 3
+_LOOP_SHARE = 0.9
+_LEAST_SHARE = 0.001
+_MAX_RUNS = 1000
 
 
 def executed_instructions(function: Function) -> int:
@@ -52,16 +53,22 @@ def departures(function: Function, counts: Counts) -> Counter[int]:
 
 
 def instructions_per_visit(program: Program, address: int) -> int:
-    """A guess for code without counts: from `address` on each instruction runs once, and ten times more in a loop."""
+    """A guess for code without counts: a branch goes forwards half of the time, and back nine times in ten."""
     part = program.part_at(address)
-    instructions = [each for each in program.instructions_of(part) if each.ip >= address] if part else []
-    depth_changes: Counter[int] = Counter()
-    for each in instructions:
-        if x86.KIND[each.code] in (x86.BRANCH, x86.JUMP) and address <= each.near_branch_target <= each.ip:
-            depth_changes[each.near_branch_target] += 1
-            depth_changes[each.next_ip] -= 1
-    total = depth = 0
-    for each in instructions:
-        depth += depth_changes[each.ip]
-        total += _LOOP_ITERATIONS ** min(max(depth, 0), _MAX_LOOP_DEPTH)
-    return total
+    instructions = {each.ip: each for each in program.instructions_of(part)} if part else {}
+    total, pending = 0.0, {address: 1.0}
+    for _ in range(_MAX_RUNS):
+        if not pending:
+            break
+        address = min(pending)
+        share = pending.pop(address)
+        while share > _LEAST_SHARE and (instruction := instructions.get(address)):
+            total, kind, address = total + share, x86.KIND[instruction.code], instruction.next_ip
+            if kind in (x86.BRANCH, x86.JUMP):
+                target = instruction.near_branch_target
+                taken = share * (1 if kind == x86.JUMP else _LOOP_SHARE if target < address else 0.5)
+                pending[target] = pending.get(target, 0) + taken
+                pending[address] = pending.get(address, 0) + share - taken
+            if kind >= x86.BRANCH:
+                break
+    return round(total)

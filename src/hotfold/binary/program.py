@@ -80,6 +80,13 @@ class Program:
     def object_addresses(self) -> Addresses:
         return symbol_addresses(self.file, elf.STT_OBJECT)
 
+    @cached_property
+    def restartable_sequences(self) -> Addresses:
+        """Where they start, by the descriptors that the kernel compares the program counter with."""
+        section = self.file.section("__rseq_cs")
+        fields = range(section.address + 8, section.address + section.file_size, 32) if section else ()
+        return np.array(sorted(self.relocations.pointer_at(field) or 0 for field in fields), np.int64)
+
     def prepare_for_workers(self) -> None:
         """Compute once what each forked worker would compute again."""
         _ = self.references, self.named_addresses, self.object_addresses, self.relocations.code_pointers

@@ -68,28 +68,37 @@ def rewrite(
     progress: Progress,
     with_debug_data: bool = True,
 ) -> Rewritten:
-    """A function whose copy does not pass the verifier is declined, and the rest are compiled again without it."""
+    """A function whose copy does not pass the verifier is declined, and the rest are linked again without it."""
     program.prepare_for_workers()
-    parts = _worth_a_look(program, profile)
-    counts = Counts(profile)
+    parts, counts = _worth_a_look(program, profile), Counts(profile)
     is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
-    for _ in range(_MAX_ATTEMPTS):
-        pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
-        context = Context(program, counts, settings, selection, pointers, is_skylake)
+    pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
+    context = Context(program, counts, settings, selection, pointers, is_skylake)
+    functions = _compile_all(parts, context, progress)
+    if settings.split == "warm":
+        context = replace(context, surroundings=_surroundings(functions))
         functions = _compile_all(parts, context, progress)
-        if settings.split == "warm":
-            context = replace(context, surroundings=_surroundings(functions))
-            functions = _compile_all(parts, context, progress)
+    for _ in range(_MAX_ATTEMPTS):
         rewritten = _link(functions, context, with_debug_data, progress)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
             return rewritten
-        if not all(failure.function for failure in failures):
+        functions = _without(functions, {failure.function: failure.cause for failure in failures})
+        if not all(failure.function for failure in failures) or not functions[0].unit:
             break
-        selection = selection.without({each.function: f"its copy failed the check: {each.cause}" for each in failures})
     raise HotfoldError(
         f"The rewrite of {program.file.path} failed its own check, so nothing was written: {failures[0]}."
     )
+
+
+def _without(functions: list[Compiled], causes: dict[int, str]) -> list[Compiled]:
+    """Whatever led to the copy of one of these functions will lead to its old code."""
+    kept = [result for result in functions if result.address not in causes]
+    return kept + [
+        result._replace(unit=None, reason=f"its copy failed the check: {causes[result.address]}")
+        for result in functions
+        if result.address in causes
+    ]
 
 
 def _worth_a_look(program: Program, profile: Profile) -> list[Part]:
@@ -173,5 +182,5 @@ def _link(functions: list[Compiled], context: Context, with_debug_data: bool, pr
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)
-    notes = add_debug_data(context.program.debug_file, units, linker, progress) if with_debug_data else []
+    notes = add_debug_data(context.program, units, linker, progress) if with_debug_data else []
     return Rewritten(linker.writer.finish(), functions, context, linker, stats, notes)

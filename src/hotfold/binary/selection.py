@@ -1,25 +1,21 @@
 """Which functions may be touched."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from hotfold.binary.program import Program
 
 
 @dataclass(frozen=True)
 class Selection:
-    barred: Mapping[int, str] = field(default_factory=dict)
-    """With the reason for each."""
+    skipped: frozenset[int] = frozenset()
     only: frozenset[int] = frozenset()
 
     @classmethod
     def named(cls, program: Program, skip: Iterable[str | int] = (), only: Iterable[str | int] = ()) -> "Selection":
-        return cls(dict.fromkeys(program.find(skip), "it was named by --skip"), frozenset(program.find(only)))
-
-    def without(self, reasons: Mapping[int, str]) -> "Selection":
-        return replace(self, barred={**self.barred, **reasons})
+        return cls(frozenset(program.find(skip)), frozenset(program.find(only)))
 
     def reason_against(self, address: int) -> str | None:
-        if address in self.barred:
-            return self.barred[address]
+        if address in self.skipped:
+            return "it was named by --skip"
         return "it was not named by --only" if self.only and address not in self.only else None

@@ -208,4 +208,6 @@ class ElfFile:
             raise self.damaged(f"section {section.name!r} is not where its segment says")
 
     def _is_where_loaded(self, section: Section) -> bool:
-        return self.file_offset(section.address, section.size) == section.offset
+        """`patchelf` can leave a section spread over two adjoining segments."""
+        ends = self.file_offset(section.address), self.file_offset(section.end - 1)
+        return ends == (section.offset, section.offset + section.size - 1)

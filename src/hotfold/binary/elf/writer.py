@@ -44,7 +44,8 @@ class ElfWriter:
         self._segments = [replace(segment) for segment in file.segments]
         if not file.segment(elf.PT_GNU_EH_FRAME):
             self._segments.append(Segment(elf.PT_GNU_EH_FRAME, elf.PF_R, 0, 0, 0, 0, 0, 4))
-        self._headroom = plan_headroom(file, len(self._segments) + segment_count)
+        self._header_count = len(self._segments) + segment_count
+        self._headroom = plan_headroom(file, self._header_count)
         self._image = bytearray(file.data[: max(load.offset + load.file_size for load in file.loads)])
         self._copies = {section: replace(section) for section in file.sections if not describes_old_code(section)}
         self._new_segments: list[_NewSegment] = []
@@ -91,7 +92,7 @@ class ElfWriter:
 
     def set_unloaded(self, name: str, data: bytes, section_type: int = elf.SHT_PROGBITS) -> Section:
         """Add a section that is not loaded, or give an old one new contents."""
-        old = (copy for copy in self._copies.values() if copy.name == name and not copy.is_loaded)
+        old = (each for each in (*self._copies.values(), *self._unloaded) if each.name == name and not each.is_loaded)
         section = next(old, None)
         if section is None:
             section = Section(0, section_type, 0, 0, 0, 0, name=name)
@@ -104,12 +105,13 @@ class ElfWriter:
         for section, address in self._headroom.slid.items():
             self._copies[section].address = address
         self._keep_old_header()
+        self._cover_gap()
         symbol_table = self.set_unloaded(".symtab", b"", elf.SHT_SYMTAB)
         symbol_names = self.set_unloaded(".strtab", b"", elf.SHT_STRTAB)
         section_names = self.set_unloaded(".shstrtab", b"", elf.SHT_STRTAB)
         sections = self._ordered_sections()
         index_of = {section: index for index, section in enumerate(sections)}
-        renumbered = self._renumber(index_of)
+        renumbered = self._renumber(index_of, symbol_table)
         self._write_symbols(symbol_table, index_of, renumbered)
         symbol_table.link = index_of[symbol_names]
         self._write_section_names(sections)
@@ -135,6 +137,17 @@ class ElfWriter:
             section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, 0, size, name=name)
             self._copies[section] = section
 
+    def _cover_gap(self) -> None:
+        """`patchelf` would fill the room that evicted tables left with the dynamic section, but leave it read-only."""
+        if evicted := self._headroom.evicted:
+            first = self._file.loads[0]
+            headers_end = first.address + Header.LAYOUT.size + self._header_count * Segment.LAYOUT.size
+            start = max(headers_end, *(self._copies[section].end for section in self._headroom.slid), 0)
+            if start < evicted[-1].end:
+                fields = elf.SHT_PROGBITS, elf.SHF_ALLOC, start, start - first.address, evicted[-1].end - start
+                section = Section(0, *fields, name=".hotfold.gap")
+                self._copies[section] = section
+
     def _ordered_sections(self) -> list[Section]:
         null, *old = self._copies.values()
         new = [section for segment in self._new_segments for section in segment.sections]
@@ -147,13 +160,15 @@ class ElfWriter:
                 staying.insert(staying.index(old[position - 1]) + 1, section)
         return [null, *staying, *new, *(section for section in old if not section.is_loaded), *self._unloaded]
 
-    def _renumber(self, index_of: dict[Section, int]) -> NDArray[np.uint16]:
+    def _renumber(self, index_of: dict[Section, int], symbol_table: Section) -> NDArray[np.uint16]:
         """Update the links between sections. Returns the new index for each old one."""
         renumbered = np.arange(1 << 16, dtype=np.uint16)
         for index, section in enumerate(self._file.sections):
             renumbered[index] = index_of[self._copies[section]] if section in self._copies else elf.SHN_ABS
         for copy in self._copies.values():
             copy.link = int(renumbered[copy.link]) % elf.SHN_ABS
+            if copy.is_loaded and copy.link == index_of[symbol_table]:
+                copy.link = 0  # GNU ld links a static program's relocations to it, and `llvm-strip` rejects that.
             if copy.type == elf.SHT_RELA or copy.flags & elf.SHF_INFO_LINK:
                 copy.info = int(renumbered[copy.info & 0xFFFF]) % elf.SHN_ABS
         return renumbered

@@ -97,7 +97,8 @@ class Counting:
                 pieces += added(runtime.call_attach(), piece)
             callee = piece.fixup.target if piece.kind == cfg.CALL and piece.fixup else 0
             after = piece.origin + len(piece.data)
-            if callee and self._are_flags_live(after) and not self._program.never_returns(callee):
+            reads_flags = callee and is_live(self._program.reader, after, x86.FLAGS, in_doubt=False)
+            if reads_flags and not self._program.never_returns(callee):
                 self.flag_setters.add(callee)
         block.pieces = pieces
 

@@ -90,6 +90,8 @@ class Recovery:
         cuts.update([index + 1 for index in (*listing.special, *relative)])
         for table in self._tables.resolved.values():
             cuts.update((table.dispatch.load, table.dispatch.load + 1))
+        if cuts & listing.inseparable:
+            raise Declined("its instructions overlap")
         ranges = dict(zip(listing.range_starts, zip(body.parts, body.data, strict=True), strict=True))
         blocks: dict[int, Block] = {}
         state, handler = states[0], handlers[0]

@@ -1,5 +1,6 @@
 """Decode a function together with the parts that the compiler split off it, and decline what cannot be moved."""
 
+import re
 from bisect import bisect_right
 
 from iced_x86 import Mnemonic, Register
@@ -16,7 +17,8 @@ from hotfold.binary.x86.references import holds
 MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
 _USUAL_PERSONALITIES = ("__gxx_", "__gcc_", "rust_eh_", "__gnat_", "__gnu_objc_", "__gdc_", "__gccgo_", "__objc_")
-_RSEQ_SIGNATURE = b"\x53\x30\x05\x53"
+# It stands before an abort handler. Code that only registers it moves it into a register.
+_RSEQ_SIGNATURE = re.compile(rb"(?<![\xb8-\xbf])\x53\x30\x05\x53")
 
 
 class Body:
@@ -85,7 +87,7 @@ class Body:
         if part.end - part.start > MAX_FUNCTION_BYTES or len(self.parts) == _MAX_PARTS:
             raise Declined("it is too large")
         data = self.program.file.read(part.start, part.end - part.start)
-        if _RSEQ_SIGNATURE in data:
+        if _RSEQ_SIGNATURE.search(data) or holds(self.program.restartable_sequences, part.start, part.end):
             raise Declined("it has a restartable sequence (rseq)")
         special, relative = len(self.listing.special), len(self.listing.relative)
         indices = self.listing.add_range(data, part.start)

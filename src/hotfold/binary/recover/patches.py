@@ -145,7 +145,11 @@ class PatchPlanner:
                 listing.kinds[last - 1] >= x86.JUMP and listing.kinds[last] != x86.NOP
             ):
                 return False
-        if start in program.probes or (end > part_end and not self._is_padding(last, end)):
+        if (
+            start in program.probes
+            or index in listing.inseparable
+            or (end > part_end and not self._is_padding(last, end))
+        ):
             return False
         return not (
             any(address in self._labels for address in range(start + 1, end))

@@ -19,7 +19,7 @@ class Files:
         self.old_frames, self.new_frames = Frames(old), Frames(new)
         self.old_relocations, self.new_relocations = Relocations(old), Relocations(new)
         self.old_end = old.image_end
-        self.entries = {new: (old, function) for new, old, function in address_map.entries.tolist()}
+        self.owners = {new: function for new, _, function in address_map.entries.tolist()}
         self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
         self.tables = {(function, load): rest for function, load, *rest in address_map.tables.tolist()}
         # Flat views, since lists of a million integers would be copied into every worker.

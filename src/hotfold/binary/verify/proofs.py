@@ -25,7 +25,7 @@ class NewCode:
         pending = list(self._entries)
         while pending:
             address = pending.pop()
-            if address < files.old_end or files.entries.get(address, (0, function))[1] != function:
+            if address < files.old_end or files.owners.get(address, function) != function:
                 continue
             instruction = files.new_code.at(address)
             kind = KIND[instruction.code]

@@ -41,16 +41,17 @@ class Walk(CopyWalk):
         instruction, leaves_to = self.next_new(new)
         for skips in range(_MAX_SKIPS):
             self.old_address = old
-            if leaves_to == old and not detour.call and not detour.target:
+            is_same_place = leaves_to == old or (leaves_to, old) in self.files.claims
+            if is_same_place and not detour.call and not detour.target:
                 self._leave(old, detour, has_advanced=skips > 0 or state is not None)
                 break
             theirs = self.files.old_code.at(old)
             self._passed_states.append(self._old_unwinding(old, detour).state)
+            if instruction and self._match(instruction, theirs, detour):
+                break
             if instruction and (restored := self._restored(instruction, detour)):
                 detour, (instruction, leaves_to) = restored, self.next_new(instruction.next_ip)
                 continue
-            if instruction and self._match(instruction, theirs, detour):
-                break
             skipped = self._skip_old(theirs, detour)
             if skipped is None:
                 found = f"`{instruction}`" if instruction else f"a jump to {leaves_to:#x}"
@@ -63,13 +64,12 @@ class Walk(CopyWalk):
             raise Mismatch("the unwind state differs at a jump or other added instruction")
 
     def next_new(self, address: int) -> tuple[Instruction | None, int]:
-        """Past jumps and padding: an instruction, or else the old address for which the code leaves the function."""
+        """Past jumps and padding: an instruction, or else the address at which the code leaves the function."""
         files, seen = self.files, set()
         while address not in seen:
             seen.add(address)
-            old, function = files.entries.get(address, (address, self.function))
-            if address < files.old_end or function != self.function:
-                return None, old
+            if address < files.old_end or files.owners.get(address, self.function) != self.function:
+                return None, address
             self.new_address = address
             files.origin(address)
             instruction = files.new_code.at(address)
@@ -171,9 +171,11 @@ class Walk(CopyWalk):
         self.push(new.next_ip, detour.returns_to, NO_DETOUR, self.check_unwinding(new, old.ip, detour))
         return True
 
-    def _calls(self, new: Instruction, callee: int) -> bool:
+    def _calls(self, new: Instruction, callee: int | None) -> bool:
+        if callee is None:
+            return False
         if KIND[new.code] == x86.CALL:
-            return bool(callee) and self.is_same_callee(new.near_branch_target, callee)
+            return self.is_same_callee(new.near_branch_target, callee)
         return self._is_same_import(new, callee)
 
     def _is_same_import(self, new: Instruction, stub: int) -> bool:
@@ -254,9 +256,11 @@ class Walk(CopyWalk):
         return old.next_ip, Detour(detour.registers.knowing(*loaded, writes), detour.call, detour.returns_to)
 
 
-def _callee(old: Instruction, detour: Detour) -> int:
+def _callee(old: Instruction, detour: Detour) -> int | None:
     kind = KIND[old.code]
-    return old.near_branch_target if kind == x86.CALL else detour.target if kind == x86.INDIRECT_CALL else 0
+    return (
+        old.near_branch_target if kind == x86.CALL else (detour.target or None) if kind == x86.INDIRECT_CALL else None
+    )
 
 
 def _check_no_stale_register(detour: Detour) -> None:

@@ -1,5 +1,7 @@
 """The decoded instructions of one function, and facts that hold on every path to one of them."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import compress
 from operator import attrgetter
@@ -10,6 +12,8 @@ from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.instructions import BITS, NUMBER, register_operand
 
 _CODE, _ADDRESS, _IS_RELATIVE = attrgetter("code"), attrgetter("ip"), attrgetter("is_ip_rel_memory_operand")
+# glibc branches over a `lock` prefix while there is one thread. Both ways meet after one instruction.
+_SKIPS_LOCK = re.compile(rb"[\x74\x75]\x01\xf0")
 _MAX_BOUND_STEPS = 64
 _ZEROES = x86.decode(bytes(2))[0]
 
@@ -28,6 +32,8 @@ class Listing:
         """The instructions that are not plain."""
         self.relative: list[int] = []
         """The instructions with a rip-relative operand."""
+        self.inseparable: set[int] = set()
+        """The instructions that must directly follow the one before."""
         self.arrivals: dict[int, list[int]] = {}
         """For an instruction, the jumps that are known to lead to it."""
 
@@ -36,7 +42,12 @@ class Listing:
         indices = range(len(self.instructions), len(self.instructions) + len(instructions))
         addresses = list(map(_ADDRESS, instructions))
         codes = list(map(_CODE, instructions))
-        kinds = bytes(map(x86.KIND.__getitem__, codes))
+        kinds = bytearray(map(x86.KIND.__getitem__, codes))
+        for match in _SKIPS_LOCK.finditer(data):
+            position = bisect_left(addresses, address + match.start())
+            if addresses[position : position + 1] == [address + match.start()]:
+                kinds[position] = x86.PLAIN
+                self.inseparable.add(indices[position] + 1)
         self.range_starts.append(indices.start)
         self.instructions += instructions
         self.addresses += addresses

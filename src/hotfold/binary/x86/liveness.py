@@ -9,17 +9,19 @@ _MAX_RUNS = 24
 _MAX_RUN_INSTRUCTIONS = 200
 
 
-def is_live(reader: CodeReader, address: int, mask: int) -> bool:
-    """Whether some path from `address` may read part of `mask` before overwriting it. When in doubt, yes.
+def is_live(reader: CodeReader, address: int, mask: int, in_doubt: bool = True) -> bool:
+    """Whether some path from `address` reads part of `mask` before overwriting it.
 
     As the ABI has it, flags carry nothing into or out of a function.
     """
     pending = [(address, mask)]
     seen = set(pending)
     while pending:
-        successors = _follow(reader, *pending.pop())
-        if successors is None or len(seen) > _MAX_RUNS:
+        successors = _follow(reader, *pending.pop(), in_doubt)
+        if successors is None:
             return True
+        if len(seen) > _MAX_RUNS:
+            return in_doubt
         for successor in successors:
             if successor not in seen:
                 seen.add(successor)
@@ -27,7 +29,7 @@ def is_live(reader: CodeReader, address: int, mask: int) -> bool:
     return False
 
 
-def _follow(reader: CodeReader, address: int, mask: int) -> tuple[tuple[int, int], ...] | None:
+def _follow(reader: CodeReader, address: int, mask: int, in_doubt: bool) -> tuple[tuple[int, int], ...] | None:
     """Where the question goes on after one straight run, or None if the answer is yes."""
     for _, instruction in zip(range(_MAX_RUN_INSTRUCTIONS), reader.following(address), strict=False):
         kind = x86.KIND[instruction.code]
@@ -37,7 +39,9 @@ def _follow(reader: CodeReader, address: int, mask: int) -> tuple[tuple[int, int
             reads, _, kills = x86.effects(instruction)
         else:
             reads, kills = x86.flag_effects(instruction)
-        if reads & mask or kind in (x86.SYSTEM_CALL, x86.UNMOVABLE, x86.INVALID):
+        if kind in (x86.SYSTEM_CALL, x86.UNMOVABLE, x86.INVALID):
+            break
+        if reads & mask:
             return None
         mask &= ~kills
         if not mask:
@@ -46,7 +50,7 @@ def _follow(reader: CodeReader, address: int, mask: int) -> tuple[tuple[int, int
             return ((instruction.near_branch_target, mask),)
         if kind == x86.BRANCH:
             return (instruction.near_branch_target, mask), (instruction.next_ip, mask)
-    return None
+    return None if in_doubt else ()
 
 
 def takes_return_address(reader: CodeReader, address: int) -> bool:

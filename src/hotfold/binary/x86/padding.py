@@ -27,6 +27,8 @@ def room_for_prefixes(data: bytes) -> int:
     """How many an instruction can take."""
     instruction = x86.decode(data)[0]
     is_tls_sequence = data.startswith(b"\x66\x48\x8d")
-    if x86.KIND[instruction.code] != x86.PLAIN or instruction.segment_prefix or data == x86.ENDBR64 or is_tls_sequence:
+    if x86.KIND[instruction.code] != x86.PLAIN or instruction.segment_prefix or data == x86.ENDBR64:
+        return 0
+    if is_tls_sequence or instruction.has_lock_prefix:  # A branch may skip the `lock`.
         return 0
     return max(min(_MAX_PREFIXES - 1 - (len(data) - len(data.lstrip(_PREFIX_BYTES))), 15 - len(data)), 0)

@@ -1,0 +1,140 @@
+"""Binaries as people build them."""
+
+import shutil
+
+import pytest
+from rewriting import Trained, behaviour, build, build_text, entries, reasons, sections, stripped, symbols, tool
+
+import hotfold
+
+BUILDS = [
+    "g++ -O2",
+    "g++ -O0",
+    "g++ -Os",
+    "g++ -O3 -no-pie -fno-pie",
+    "g++ -O2 -static",
+    "g++ -O2 -static-pie",
+    "g++ -O2 -fuse-ld=gold",
+    "g++ -O2 -fuse-ld=gold -no-pie",
+    "g++ -O2 -fuse-ld=mold",
+    "g++ -O2 -fuse-ld=mold -static",
+    "g++ -O2 -fcf-protection -Wl,-z,ibtplt,-z,now",
+    "g++ -O2 -fno-plt -fstack-protector-all -fnon-call-exceptions -Wl,-z,pack-relative-relocs",
+    "g++ -O2 -fPIC -mcmodel=large -Wl,-z,noseparate-code,-z,max-page-size=0x200000",
+    "g++ -O2 -fpatchable-function-entry=5,2 -static-libstdc++ -static-libgcc -Wl,--emit-relocs",
+    "clang++-22 -O2 -fuse-ld=lld",
+    "clang++-22 -O2 -fuse-ld=lld -no-pie -fno-pie",
+    "clang++-22 -O2 -fuse-ld=lld -static-pie",
+    "clang++-22 -O2 -stdlib=libc++",
+    "clang++-22 -O2 -stdlib=libc++ -no-pie -fno-pie",
+]
+
+
+@pytest.mark.parametrize("command", BUILDS)
+def test_a_stripped_program_behaves_the_same_and_survives_strip(command, tmp_path):
+    trained = Trained(stripped(build(tmp_path / "tour", "tour.cpp", command)), (), (("6000",),))
+    for settings in ({}, {"split": "all"}, {"split": "randomN", "eh_trampolines": True}):
+        output, result = trained.optimize(**settings)
+        assert result.executed_covered > 0.9, result.declined
+        assert result.functions_split > 0
+    trained.check(stripped(output))
+
+
+@pytest.mark.parametrize("flags", ["-O", "-Copt-level=0", "-O -Crelocation-model=static"])
+def test_rust_panics_pass_through(flags, tmp_path):
+    trained = Trained(stripped(build(tmp_path / "panics", "panics.rs", f"rustc {flags}")), (), (("6000",),))
+    for split in ("cold", "all"):
+        assert trained.optimize(split=split)[1].executed_covered > 0.95
+
+
+@pytest.mark.parametrize("command", ["g++", "g++ -fuse-ld=mold", "g++ -fuse-ld=gold", "clang++-22 -fuse-ld=lld"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_library_keeps_exceptions_interposition_and_pointer_equality(command, is_late, tmp_path):
+    library = stripped(build(tmp_path / "library.so", "library.cpp", f"{command} -O2 -shared -fPIC"))
+    linked = "" if is_late else f"-Wl,--no-as-needed {library}"
+    host = build(tmp_path / "host", "host.cpp", f"g++ -O2 -rdynamic {linked}")
+    expected = behaviour(host, library)
+    assert expected[1].endswith(b"exported equal 1 0\n")
+    original, profile = shutil.copy(library, tmp_path / "original.so"), tmp_path / "profile"
+    hotfold.instrument(original, library, profile)
+    assert behaviour(host, library) == expected
+    counts = entries(profile, tmp_path / "library.so")
+    assert counts["through"] == 2000 and "replaceable" not in counts
+    for split in ("cold", "all"):
+        result = hotfold.optimize(original, library, profiles=[profile], settings=hotfold.Settings(split=split))
+        assert result.executed_covered > 0.99 and result.changes["plt_calls_bypassed"] > 0
+        assert result.changes["pointers_redirected"] > 0
+        assert behaviour(host, library) == expected
+
+
+@pytest.mark.parametrize("has_symbols", [True, False])
+def test_cold_parts_move_with_their_function(has_symbols, tour):
+    (start, _), (cold, cold_size) = (symbols(tour.program)[name] for name in ("catcher", "catcher.cold"))
+    trained = tour if has_symbols else Trained(stripped(tour.program), (), (("6000",),))
+    output, _ = trained.optimize(split="none")
+    address, size = symbols(output)["catcher" if has_symbols else f"func_{start:x}"]
+    origins = {each.original for each in hotfold.original_addresses(output, range(address, address + size))}
+    assert start in origins and len(origins.intersection(range(cold, cold + cold_size))) > cold_size / 2
+
+
+@pytest.mark.parametrize("command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie", "clang-22 -O2", "gcc -O0"])
+def test_interpreters_keep_their_labels_and_stay_in_moved_code(command, tmp_path):
+    trained = Trained(stripped(build(tmp_path / "interpreters", "interpreters.c", command)), (), (("rare",),))
+    for split in ("cold", "all"):
+        _, result = trained.optimize(split=split)
+        assert result.executed_covered > 0.95, result.declined
+
+
+@pytest.mark.parametrize("command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie"])
+@pytest.mark.parametrize("exact", [False, True])
+def test_hand_written_code_moves_or_is_declined_with_a_reason(command, exact, tmp_path):
+    program = build(tmp_path / "by_hand", ["by_hand.c", "by_hand.s"], command)
+    Trained(stripped(program), (), (("more",),), exact).optimize(split="all")
+    output, result = Trained(program, (), (("more",),), exact).optimize()
+    expected = {
+        "constants_inside": "data among its instructions",
+        "overlapping": "overlap",
+        "reads_counter": "program counter",
+        "restartable": "rseq",
+        "described_sequence": "rseq",
+        "is_read": "reads its bytes",
+        "skips_data": "return address",
+        "counted_loop": "`loop`",
+    }
+    for name, words in expected.items():
+        assert words in reasons(result)[name]
+    moved = {
+        name for name, (address, _) in symbols(output).items() if address >= sections(output)[".hotfold.hot"].sh_addr
+    }
+    assert {"main", "live_state", "loops_early", "after_tiny", "runs_on", "skips_lock"} <= moved
+    assert not moved & expected.keys()
+
+
+def test_one_enormous_function_is_moved(tmp_path):
+    lines = "".join(f"cmp ${number}, %edi; jg 1f; add ${number}, %eax; 1:\n" for number in range(30_000))
+    source = f"""
+        .globl main; .type main, @function
+        main: .cfi_startproc; xor %eax, %eax; imul $9000, %edi; {lines}; and $64, %eax; shr $7, %eax; ret; .cfi_endproc
+        .section .note.GNU-stack, "", @progbits
+    """
+    _, result = Trained(build_text(tmp_path / "long", source, "gcc", ".s"), (), (("a", "b"),)).optimize()
+    assert result.taken_branches_after < result.taken_branches_before / 100
+
+
+def test_skip_and_only_take_names_and_addresses(tour):
+    start, _ = symbols(tour.program)["choose"]
+    output, result = tour.optimize(skip=["catcher", hex(start + 3)])
+    assert reasons(result)["catcher"] == reasons(result)["choose"] == "it was named by --skip"
+    assert symbols(output)["choose"][0] == start and result.executed_covered < 0.9
+    output, result = tour.optimize(only=["choose"])
+    assert result.functions_rewritten == 1 and symbols(output)["choose"][0] > start
+    with pytest.raises(hotfold.HotfoldError, match="has no function 'nowhere'"):
+        tour.optimize(skip=["nowhere"])
+
+
+def test_a_copy_of_the_machines_perl(tmp_path):
+    script = '$h{$_ % 977} .= sprintf "%x", $_ for 1..$ARGV[0]; eval { die "x" }; print length join "", values %h'
+    perl = shutil.copy("/usr/bin/perl", tmp_path / "perl")
+    output, result = Trained(perl, ("-e", script, "9000"), (("-e", 'print "ab12" =~ s/(\\d+)/$1*2/er'),)).optimize()
+    assert result.executed_covered > 0.97 and result.size_after < 1.5 * result.size_before
+    assert tool(output, "-MList::Util=sum", "-e", "print sum 1..10") == "55"

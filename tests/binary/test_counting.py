@@ -1,0 +1,137 @@
+"""Collecting profiles."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from rewriting import behaviour, build_text, entries, tool
+
+import hotfold
+from hotfold.profile.storage import read_profile
+
+
+@pytest.fixture
+def counting(processes, tmp_path):
+    hotfold.instrument(processes, tmp_path / "counting", tmp_path / "counts")
+    return tmp_path / "counting"
+
+
+@pytest.fixture
+def ticks(processes, tmp_path):
+    return lambda name="counts": entries(tmp_path / name, processes).get("tick", 0)
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"), [("", 1000), ("kill", 1000), ("crash", 1000), ("_exit", 1000), ("exec", 2000)]
+)
+def test_counts_survive_any_end_and_add_up(how, expected, processes, counting, ticks):
+    for runs in (1, 2):
+        assert behaviour(counting, how) == behaviour(processes, how)
+        assert ticks() == runs * expected
+
+
+def test_thousands_of_processes_count_once_each_in_little_space(counting, ticks, tmp_path):
+    parents = [subprocess.Popen([counting, "fork", "100"]) for _ in range(4)]
+    assert [parent.wait() for parent in parents] == [0] * 4
+    assert ticks() == 4 * 401 * 1000
+    assert (tmp_path / "counts").stat().st_size < 2 << 20
+
+
+def test_exact_counts_lose_nothing_to_threads(processes, ticks, tmp_path):
+    hotfold.record(processes, tmp_path / "counts", ["{}", "threads"], exact=True)
+    assert ticks() == 4_001_000
+
+
+def test_a_server_is_read_and_reset_while_it_runs(counting, ticks, cli, tmp_path):
+    with subprocess.Popen([counting, "serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def request(times):
+            print(times, file=server.stdin, flush=True)
+            assert server.stdout.readline() == "ready\n"
+
+        server.stdout.readline()
+        request(50)
+        assert ticks() == 1050
+        for _ in range(2):
+            cli("profile", "reset", tmp_path / "counts")
+            assert ticks() == 0
+            request(7)
+            assert ticks() == 7
+        assert sorted(os.listdir(f"/proc/{server.pid}/fd")) == ["0", "1", "2"]
+
+
+def test_the_environment_names_another_profile_which_children_find_from_any_folder(counting, ticks, tmp_path):
+    tool(counting, "fork", "1", cwd=tmp_path, env={"NOT_HOTFOLD_PROFILE": "wrong", "HOTFOLD_PROFILE": "other counts"})
+    assert ticks("other counts") == 5000
+    assert sorted(os.listdir(tmp_path)) == ["counting", "other counts"]
+
+
+@pytest.mark.parametrize("path", ["/nowhere/counts", "/dev/full", "/", "notes"])
+def test_a_profile_that_cannot_be_used_harms_nothing(path, counting, tmp_path):
+    (tmp_path / "notes").write_text("Not a profile.\n")
+    assert behaviour(counting, "fail", cwd=tmp_path, env={"HOTFOLD_PROFILE": path}) == (3, b"", b"")
+    assert (tmp_path / "notes").read_text() == "Not a profile.\n"
+
+
+def test_counting_leaves_the_stack_as_deep_and_works_in_a_small_one(tmp_path):
+    source = """
+        #include <pthread.h>
+        __attribute__((noinline)) long depth(char *top) { return top - (char *)__builtin_frame_address(0); }
+        long (*volatile pointer)(char *) = depth;
+        void *run(void *unused) { char top; return (void *)(pointer(&top) + depth(&top)); }
+        int main(void) {
+            pthread_t thread; pthread_attr_t small; void *result;
+            pthread_attr_init(&small); pthread_attr_setstacksize(&small, 16384);
+            pthread_create(&thread, &small, run, 0); pthread_join(thread, &result);
+            __builtin_printf("%p", result);
+        }
+    """
+    program = build_text(tmp_path / "depth", source)
+    hotfold.instrument(program, tmp_path / "counting", tmp_path / "counts")
+    assert tool(tmp_path / "counting") == tool(program)
+    assert entries(tmp_path / "counts", program)["depth"] == 2
+
+
+def test_training_without_a_placeholder_leaves_the_program_alone(processes, ticks, cli, tmp_path):
+    before = processes.read_bytes()
+    cli("record", processes, "-o", tmp_path / "counts", "--", "sh", "-c", '"$0" && "$0" exec', processes)
+    assert ticks() == 3000 and processes.read_bytes() == before
+
+
+def test_training_needs_no_privileges(processes, ticks, tmp_path):
+    record = sys.executable, "-m", "hotfold", "record"
+    tool(
+        "unshare", "--map-user=1000", "--map-group=1000", *record, processes, "-o", tmp_path / "counts", "--", processes
+    )
+    assert ticks() == 1000
+
+
+def test_failed_training_keeps_counts_but_stops_optimize(processes, ticks, cli, tmp_path):
+    assert "status 3" in cli("record", processes, "-o", tmp_path / "counts", "--", "{}", "fail").stderr
+    assert ticks() == 1000
+    assert "--ignore-failure" in cli("optimize", processes, "-o", tmp_path / "out", "--", "{}", "fail", status=1).stderr
+    assert not (tmp_path / "out").exists()
+    cli("optimize", processes, "-o", tmp_path / "out", "--ignore-failure", "--", "{}", "fail")
+    assert behaviour(tmp_path / "out", "fail")[0] == 3
+
+
+def test_merging_adds_up_and_names_bad_files(counting, processes, ticks, cli, tmp_path):
+    tool(counting)
+    good, cut, empty = tmp_path / "counts", tmp_path / "cut", tmp_path / "empty"
+    cut.write_bytes(good.read_bytes()[:9000])
+    empty.touch()
+    words = "profile", "merge", good, cut, good, empty, "-o", tmp_path / "sum"
+    assert str(cut) in cli(*words, status=1).stderr and not (tmp_path / "sum").exists()
+    warnings = cli(*words, "--ignore-bad").stderr
+    assert str(cut) in warnings and str(empty) in warnings
+    shown = json.loads(cli("profile", "show", tmp_path / "sum", "--binary", processes, "--json").stdout)
+    assert {each["name"]: each["entries"] for each in shown["functions"]}["tick"] == 2000
+
+
+def test_edges_that_have_no_counter_are_worked_out(tmp_path):
+    source = "int main(void) { volatile int sum = 0; for (int i = 0; i < 1000; i++) if (i % 3) sum++; else if (i % 5) sum--; }"
+    program = build_text(tmp_path / "edges", source, "gcc -O0")
+    hotfold.record(program, tmp_path / "counts", ["{}"], only=["main"])
+    assert {666, 334, 267, 67, 1000, 1} == set(read_profile(tmp_path / "counts").edges["count"].tolist())
