@@ -50,6 +50,18 @@ def test_hot_site_gets_a_larger_budget_and_cold_site_none(trained, cli):
     assert found == [("23", "hot_site", "Split"), ("28", "cold_site", "Cold")]
 
 
+def test_cheap_tests_are_merged_before_weights_would_keep_them_apart(shop, cli):
+    source = """
+        struct Value { long kind; void *object; };
+        extern "C" void abort();
+        extern "C" void check(Value &value) { if (value.kind == 1 && !value.object) abort(); }
+        int main() { Value value = {}; check(value); }
+    """
+    path = shop.write("check.cpp", source)
+    shop.run(shop.build(path, "-O2"))
+    assert re.search(r"select i1 .*!prof", cli("c++", "--use", shop.profile, path, *UNOPTIMIZED_IR).stdout)
+
+
 def test_changed_function_loses_its_counts_with_a_remark(trained, cli):
     changed = trained.write("feedback.c", "\n\n" + SOURCE.read_text().replace("x % 10 == 0", "x % 10 != 0"))
     result = cli("cc", "--use", trained.profile, changed, *UNOPTIMIZED_IR)
