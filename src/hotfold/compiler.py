@@ -43,8 +43,8 @@ def compile_with_contexts(arguments: Sequence[StrPath], *, cxx: bool = False) ->
             raise HotfoldError(f"Cannot count contexts in {job.source} for {module.triple}; build for x86-64 Linux.")
         return instrument(module, is_cxx="c++" in job.language)
 
-    # Counting about doubles a small function, which should be inlined as it is without. LLVM's own threshold is 225.
-    options = ("-mllvm", "-inline-threshold=450")
+    # Counting about triples a small function, which should be inlined as it is without. LLVM's own threshold is 225.
+    options = ("-mllvm", "-inline-threshold=800")
     return _compile(arguments, cxx, _Mode(transform, options, needs_runtime=True))
 
 
