@@ -19,7 +19,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.unwind.writer import NewFrame, index_size, write_frames
 from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.instructions import JUMP_BYTES, TRAP_BYTE
+from hotfold.binary.x86.instructions import JUMP_BYTES, TRAP_BYTE, decode
 from hotfold.binary.x86.runtime import COUNTERS_OFFSET
 
 Integers = NDArray[np.int64]
@@ -44,6 +44,7 @@ class Linker:
         self._first_chunks = list(accumulate((len(unit.chunks) for unit in units), initial=0))
         self.addresses = [0] * len(self._chunks)
         self.writer = writer = ElfWriter(program.file, 3 if runtime_bytes else 2)
+        writer.symbols_from = program.debug_file if program.has_symbols else program.file
         self._sections: dict[int, elf.Section] = {}
         self._runtime_address = 0
         if runtime_bytes:
@@ -196,12 +197,19 @@ class Linker:
             self.writer.patch(int(relocations.addend_addresses[row]), target.to_bytes(8, "little"))
         self.writer.exported_at = {address: self._entries[address] for address in self._redirected}
 
+    def _starts_instruction(self, address: int) -> bool:
+        """A jump that grew seems, in the address map, to hold the old bytes that followed it."""
+        starts = np.array(self.addresses)
+        number = int(np.where(starts <= address, starts, 0).argmax())
+        return any(each.ip == address for each in decode(self._chunks[number].data, self.addresses[number]))
+
     def _copy_probes(self) -> None:
         file = self._program.file
         copies = [
             probe._replace(address=address)
             for probe in probes.read_probes(file)
             for address in self.address_map.copies(probe.address)
+            if self._starts_instruction(address)
         ]
         section = file.section(probes.SECTION)
         if section and copies and not section.is_loaded:

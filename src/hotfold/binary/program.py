@@ -11,7 +11,6 @@ from iced_x86 import Instruction
 
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.debug_file import open_debug_file
-from hotfold.binary.elf.probes import read_probes
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.relocations import Addresses, Relocations
 from hotfold.binary.elf.symbols import function_symbols, symbol_addresses
@@ -57,7 +56,7 @@ class Program:
         self._symbols += function_symbols(debug_file) if debug_file else []
         self.names = {symbol.address: symbol.name for symbol in reversed(self._symbols)}
         self._starts = [part.start for part in self.parts]
-        self.probes = {probe.address for probe in read_probes(file)}
+        self.probes = self.reader.probes
         self.never_returns = lru_cache(maxsize=None)(self._never_returns)
         self.takes_return_address = lru_cache(maxsize=None)(self._takes_return_address)
         self.import_name = lru_cache(maxsize=None)(self.relocations.symbol_at)
@@ -117,7 +116,7 @@ class Program:
         if ".cold" in self.names.get(part.start, ""):
             return False
         try:
-            return part.frame is None or rules.rows_of(part.frame).states[0] is rules.ENTRY
+            return part.frame is None or rules.first_state(part.frame) is rules.ENTRY
         except UnwindError:
             return True
 

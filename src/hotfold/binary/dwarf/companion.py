@@ -1,19 +1,20 @@
 """The unit that describes the moved functions of one old unit."""
 
-import posixpath
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from hotfold.binary.dwarf import names as dw
-from hotfold.binary.dwarf.expressions import FRAME, carried_over
-from hotfold.binary.dwarf.lines import SEQUENCE_END, Row
-from hotfold.binary.dwarf.lists import locations_of, spans_of
-from hotfold.binary.dwarf.new_unit import Attribute, Contribution, NewEntry, NewUnit
+from hotfold.binary.dwarf.attributes import Carrier
+from hotfold.binary.dwarf.call_sites import CallSites
+from hotfold.binary.dwarf.expressions import ENTRY_VALUES, FRAME
+from hotfold.binary.dwarf.instance import Instance
+from hotfold.binary.dwarf.new_lines import NewLines, starts_function
+from hotfold.binary.dwarf.new_unit import Attribute, Contribution, NewEntry, NewUnit, address, flag, number
 from hotfold.binary.dwarf.old_unit import OldUnit
-from hotfold.binary.dwarf.stretches import Stretch, Translation, joined
-from hotfold.binary.dwarf.units import Entry, Value
-from hotfold.binary.unwind.encoding import sleb, uleb
+from hotfold.binary.dwarf.stretches import Span, Stretch, joined
+from hotfold.binary.dwarf.units import Entry
+from hotfold.binary.program import Program
 from hotfold.binary.unwind.rules import STACK_POINTER
 
 _SCOPES = (dw.TAG_lexical_block, dw.TAG_inlined_subroutine)
@@ -22,12 +23,10 @@ _CONTENTS = (
     *(dw.TAG_template_type_parameter, dw.TAG_template_value_parameter, dw.TAG_imported_module),
 )
 _NAMED_PARENTS = (dw.TAG_namespace, dw.TAG_module, dw.TAG_class_type, dw.TAG_structure_type, dw.TAG_union_type)
-_LEFT_OUT = (
-    *(dw.AT_sibling, dw.AT_low_pc, dw.AT_high_pc, dw.AT_ranges, dw.AT_entry_pc, dw.AT_object_pointer),
-    *dw.ATS_ABOUT_CALL_SITES,
-    *dw.ATS_ABOUT_VIEWS,
-)
-_LOCATIONS = (dw.AT_location, dw.AT_frame_base, dw.AT_static_link)
+_OF_THE_UNIT = (dw.AT_name, dw.AT_comp_dir, dw.AT_producer, dw.AT_language)
+_OF_A_REAL_CALL = FRAME | ENTRY_VALUES | 1 << STACK_POINTER
+# gdb forgets a block that declares nothing.
+_COPY_LABEL = NewEntry(dw.TAG_label, [(dw.AT_name, dw.FORM_string, b"hotfold.copy\0"), flag(dw.AT_artificial)])
 
 
 class MovedFunction(NamedTuple):
@@ -37,190 +36,157 @@ class MovedFunction(NamedTuple):
     """The registers, by DWARF's numbers, that may not hold what they did."""
 
 
-class _Instance(NamedTuple):
-    """One copy of an old function's code."""
-
-    old: OldUnit
-    scopes: Translation
-    locations: Translation
-    unreliable: int
-
-
 class Companion:
-    def __init__(self, old: OldUnit, unit_at: Callable[[int], OldUnit | None]) -> None:
-        self._old, self._unit_at, self._new = old, unit_at, NewUnit()
+    def __init__(
+        self, old: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, entries: Mapping[int, int]
+    ) -> None:
+        """`entries` gives each moved function's new address."""
+        self._old, self._unit_at, self._program, self._entries = old, unit_at, program, entries
+        self._new = NewUnit()
+        self._carrier = Carrier(old, self._new)
+        self._call_sites = CallSites(self._carrier, program.reader, entries)
+        self._lines = NewLines(old, unit_at, program, self._carrier)
         self._top = NewEntry(dw.TAG_compile_unit, [])
         self._namespaces: dict[int, NewEntry] = {}
         self._abstract: dict[int, NewEntry] = {}
-        self._spans: list[tuple[int, int]] = []
+        self._announced: set[Attribute] = set()
+        self._spans: list[Span] = []
 
     def add(self, function: MovedFunction) -> None:
-        old = self._old
-        for fragment in function.fragments:
-            self._new.rows += self._rows(fragment)
-            self._spans.append((fragment[0].start, fragment[-1].end))
-        if function.address not in old.functions:
-            return
-        stretches = [stretch for fragment in function.fragments for stretch in fragment]
-        inlined: dict[int, list[Stretch]] = {}
-        for stretch in stretches:
-            if stretch.inlined_at:
-                inlined.setdefault(stretch.inlined_at, []).append(stretch)
-        # To the caller's scopes, inlined code is the call.
-        outer = [
-            each._replace(origin=each.inlined_at, is_copy=False, is_exact=False) if each.inlined_at else each
-            for each in stretches
-        ]
-        calls = {
-            site: call for site, own in inlined.items() if (call := self._inlined_call(site, own, function.unreliable))
-        }
-        offset, parents = old.functions[function.address]
-        if copy := self._scope(old.unit.entry_at(offset), _instance(old, outer, function.unreliable), calls):
-            self._parent(parents).children.append(copy)
+        spans = [(fragment[0].start, fragment[-1].end) for fragment in function.fragments]
+        self._spans += spans
+        self._new.rows += self._lines.rows(function.fragments)
+        if function.address in self._old.functions:
+            offset, parents = self._old.functions[function.address]
+            copy = self._function(self._old.tree_at(offset), function, joined(spans))
+            self._parent(self._old, parents).children.append(copy)
 
     def finish(self) -> Contribution:
         """Names are looked up in the current unit first, so it needs the old one's private variables."""
         old = self._old
-        nowhere = _instance(old, [], 0)
         for offset, parents in old.variables:
-            self._parent(parents).children.append(
-                NewEntry(dw.TAG_variable, self._attributes(old.unit.entry_at(offset), nowhere))
-            )
-        wanted = (dw.AT_name, dw.AT_comp_dir, dw.AT_producer, dw.AT_language)
-        root = Entry(
-            dw.TAG_compile_unit, {code: value for code, value in old.unit.root.attributes.items() if code in wanted}
-        )
-        return self._new.finish(
-            self._attributes(root, nowhere), [*self._abstract.values(), *self._top.children], joined(self._spans)
-        )
+            self._parent(old, parents).children.append(self._variable(old, offset))
+        return self._new.finish(self._some(old, old.unit.root, _OF_THE_UNIT), self._top.children, joined(self._spans))
 
-    def _parent(self, offsets: Sequence[int]) -> NewEntry:
-        """Classes become namespaces: they are only there to qualify a name."""
+    def _announce(self, old: OldUnit, call: Entry) -> None:
+        """gdb opens a unit for a breakpoint on an inlined function only if the unit also names it outside its code."""
+        for origin in set(self._some(old, call, [dw.AT_abstract_origin])) - self._announced:
+            self._announced.add(origin)
+            stub = NewEntry(dw.TAG_subprogram, [origin, number(dw.AT_inline, 1)])
+            self._parent(old, old.unit.parents_of_function(call)).children.append(stub)
+
+    def _variable(self, old: OldUnit, offset: int) -> NewEntry:
+        nowhere = Instance(old, [], 0, self._program.reader, ())
+        return NewEntry(dw.TAG_variable, self._carrier.attributes(old.unit.entry_at(offset), nowhere))
+
+    def _some(self, old: OldUnit, entry: Entry, codes: Sequence[int]) -> list[Attribute]:
+        chosen = {code: value for code, value in entry.attributes.items() if code in codes}
+        return self._carrier.description(Entry(entry.tag, chosen), old)
+
+    def _parent(self, old: OldUnit, offsets: Sequence[int]) -> NewEntry:
+        """They are only there to qualify a name, so a class is a mere declaration."""
         parent = self._top
         for offset in offsets:
             if offset not in self._namespaces:
-                entry, self._namespaces[offset] = self._old.unit.entry_at(offset, with_children=False), parent
+                entry, self._namespaces[offset] = old.unit.entry_at(offset, with_children=False), parent
                 if entry.tag in _NAMED_PARENTS:
-                    name = (
-                        self._attribute(dw.AT_name, entry.attributes[dw.AT_name], self._old)
-                        if dw.AT_name in entry.attributes
-                        else None
-                    )
-                    self._namespaces[offset] = NewEntry(dw.TAG_namespace, [name] if name else [])
+                    attributes = self._some(old, entry, [dw.AT_name, dw.AT_export_symbols])
+                    attributes += [flag(dw.AT_declaration)] * (entry.tag != dw.TAG_namespace)
+                    self._namespaces[offset] = NewEntry(entry.tag, attributes)
                     parent.children.append(self._namespaces[offset])
             parent = self._namespaces[offset]
         return parent
 
-    def _rows(self, fragment: list[Stretch]) -> Iterator[Row]:
-        previous = None
-        for origin, start, end, is_copy, inlined_at, is_exact in fragment:
-            old = self._unit_at(origin) if inlined_at else self._old
-            if old is None:
-                old, origin, is_copy, is_exact = self._old, inlined_at, False, False
-            starts_anew = is_exact and (is_copy or origin != previous)
-            for row in (
-                old.lines.rows_for(origin, origin + (end - start if is_copy else 1))
-                if starts_anew
-                else [old.lines.row_at(origin)]
-            ):
-                yield row._replace(address=start + row.address - origin, file=self._file(old, row.file))
-            previous = origin
-        yield Row(fragment[-1].end, 1, 1, 0, SEQUENCE_END)
+    def _function(self, entry: Entry, function: MovedFunction, spans: list[Span]) -> NewEntry:
+        """A debugger gives a line one breakpoint in each scope. So each further copy of any code gets its own scope."""
+        stretches = list(chain.from_iterable(function.fragments))
+        sites = {stretch.inlined_at for stretch in stretches}
+        generations: dict[int, list[Stretch]] = {}
+        for stretch in stretches:
+            generations.setdefault(stretch.generation, []).append(stretch)
 
-    def _file(self, old: OldUnit, number: int) -> int:
-        path = old.lines.files[number] if number < len(old.lines.files) else b""
-        folders = [
-            each.unit.string(each.unit.root.attributes.get(dw.AT_comp_dir))
-            for each in (old, self._old)
-            if old is not self._old
-        ]
-        return self._new.file_number(posixpath.join(folders[0], path) if len(set(folders)) > 1 else path)
+        def instance(own: list[Stretch]) -> Instance:
+            return Instance(self._old, own, function.unreliable, self._program.reader, sites)
 
-    def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: int) -> NewEntry | None:
-        old = self._unit_at(stretches[0].origin)
-        start = old and max(
-            (address for address in old.functions if min(each.origin for each in stretches) - address >= 0), default=0
-        )
-        if not old or not start:
-            return None
-        entry = old.unit.entry_at(old.functions[start].offset)
-        instance = _instance(old, stretches, unreliable | FRAME | 1 << STACK_POINTER)
-        copy = self._scope(entry, instance, {})
-        if copy is None:
-            return None
-        if start not in self._abstract:
-            described = [each for each in self._attributes(entry, instance) if each[0] not in _LOCATIONS]
-            self._abstract[start] = NewEntry(dw.TAG_subprogram, [*described, _number(dw.AT_inline, 1)])
-        row = self._old.lines.row_at(site)
-        place = {
-            dw.AT_call_file: self._file(self._old, row.file),
-            dw.AT_call_line: row.line,
-            dw.AT_call_column: row.column,
-        }
-        attributes = [copy.attributes[-1], *(_number(code, value) for code, value in place.items())]
-        return NewEntry(dw.TAG_inlined_subroutine, attributes, copy.children, self._abstract[start])
-
-    def _scope(self, entry: Entry, instance: _Instance, calls: dict[int, NewEntry]) -> NewEntry | None:
-        """The last attribute is its ranges. Each of `calls` goes into the innermost scope that holds its address."""
-        old_spans = [span[:2] for span in spans_of(instance.old.unit, entry)]
-        spans = instance.scopes(old_spans)
-        if old_spans and not spans:
-            return None
-        copy = NewEntry(entry.tag, self._attributes(entry, instance) + ([self._new.ranges(spans)] if spans else []))
-        for child in entry.children:
-            if child.tag in _SCOPES + _CONTENTS and (inner := self._scope(child, instance, calls)):
-                copy.children.append(inner)
-        copy.children += [
-            calls.pop(site) for site in list(calls) if any(start <= site < end for start, end in old_spans)
-        ]
+        whole, start = instance(stretches), self._entries[function.address]
+        attributes = [*self._carrier.attributes(entry, whole), flag(dw.AT_GNU_all_tail_call_sites)]
+        copy = NewEntry(entry.tag, attributes + self._new.extent(spans, start), self._contents(entry, whole))
+        for generation, own in generations.items():
+            scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(own, function.unreliable))
+            if generation:
+                extent = self._new.extent(joined(stretch[1:3] for stretch in own))
+                scopes = [NewEntry(dw.TAG_lexical_block, extent, [_COPY_LABEL, *scopes])]
+            copy.children += scopes
+        copy.children += self._call_sites.of(entry, whole, start)
         return copy
 
-    def _attributes(self, entry: Entry, instance: _Instance) -> list[Attribute]:
-        converted = (
-            self._location(code, value, instance) if code in _LOCATIONS else self._attribute(code, value, instance.old)
-            for code, value in entry.attributes.items()
-            if code not in _LEFT_OUT
-        )
-        return [attribute for attribute in converted if attribute]
+    def _contents(self, entry: Entry, instance: Instance) -> list[NewEntry]:
+        """The children that are no scopes."""
+        found: list[NewEntry] = []
+        for child in entry.children:
+            if child.tag in _CONTENTS:
+                attributes = self._carrier.attributes(child, instance)
+                found.append(NewEntry(child.tag, attributes, self._contents(child, instance)))
+            elif child.tag == dw.TAG_label and (new := self._address(child, dw.AT_low_pc, instance)):
+                attributes = self._carrier.description(child, instance.old)
+                found.append(NewEntry(child.tag, [*attributes, address(dw.AT_low_pc, new)]))
+        return found
 
-    def _location(self, code: int, value: Value, instance: _Instance) -> Attribute | None:
-        unit = instance.old.unit
-        if value.form in dw.BLOCKS:
-            expression = carried_over(value.data, unit, instance.unreliable)
-            return None if expression is None else (code, dw.FORM_exprloc, uleb(len(expression)) + expression)
-        places = [
-            (*span, expression)
-            for old in locations_of(unit, value)
-            if (expression := carried_over(old.expression, unit, instance.unreliable))
-            for span in instance.locations([old[:2]])
+    def _address(self, entry: Entry, code: int, instance: Instance) -> int | None:
+        value = instance.old.unit.address(entry.attributes[code]) if code in entry.attributes else None
+        return instance.exact.first(value.number) if value and value.form == dw.FORM_addr else None
+
+    def _inner_scopes(self, entry: Entry, instance: Instance, calls: dict[int, NewEntry]) -> list[NewEntry]:
+        """Each of `calls` goes into the innermost scope that holds its old address."""
+        found = []
+        for child in entry.children:
+            if child.tag not in _SCOPES:
+                continue
+            old_spans = instance.old.spans(child)
+            if spans := instance.scopes(old_spans):
+                start = self._address(child, dw.AT_entry_pc, instance) or instance.exact.first(old_spans[0][0])
+                attributes = self._carrier.attributes(child, instance)
+                if is_inlined := child.tag == dw.TAG_inlined_subroutine:
+                    self._announce(instance.old, child)
+                attributes += self._new.extent(spans, start if is_inlined else None)
+                own = {site: calls.pop(site) for site in list(calls) if any(a <= site < b for a, b in old_spans)}
+                children = self._contents(child, instance) + self._inner_scopes(child, instance, own)
+                found.append(NewEntry(child.tag, attributes, children))
+            elif not old_spans:
+                found += self._inner_scopes(child, instance, {})
+        return [*found, *calls.values()]
+
+    def _inlined_calls(self, stretches: list[Stretch], unreliable: int) -> dict[int, NewEntry]:
+        """By the address of the call."""
+        by_site: dict[int, list[Stretch]] = {}
+        for stretch in stretches:
+            if stretch.inlined_at:
+                by_site.setdefault(stretch.inlined_at, []).append(stretch._replace(inlined_at=0))
+        calls = {site: self._inlined_call(site, own, unreliable) for site, own in by_site.items()}
+        return {site: call for site, call in calls.items() if call}
+
+    def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: int) -> NewEntry | None:
+        part, old = self._program.part_at(stretches[0].origin), self._unit_at(stretches[0].origin)
+        if not part or not old or part.start not in old.functions:
+            return None
+        offset, parents = old.functions[part.start]
+        entry, row = old.tree_at(offset), self._old.lines.row_at(site)
+        if offset not in self._abstract:
+            attributes = [*self._carrier.description(entry, old), number(dw.AT_inline, 1)]
+            self._abstract[offset] = NewEntry(dw.TAG_subprogram, attributes)
+            self._parent(old, parents).children.append(self._abstract[offset])
+        start = next((each.start for each in stretches if starts_function(self._program, each.origin)), None)
+        attributes = [
+            *self._new.extent(joined(stretch[1:3] for stretch in stretches), start),
+            number(dw.AT_call_file, self._carrier.file(self._old, row.file)),
+            number(dw.AT_call_line, row.line),
+            number(dw.AT_call_column, row.column),
         ]
-        return self._new.locations(code, sorted(places)) if places else None
-
-    def _attribute(self, code: int, value: Value, old: OldUnit) -> Attribute | None:
-        unit, form = old.unit, value.form
-        if code in (dw.AT_decl_file, dw.AT_call_file):
-            return _number(code, self._file(old, value.number))
-        if form in dw.UNIT_REFERENCES:
-            return code, dw.FORM_ref_addr, struct.pack("<I", unit.offset + value.number)
-        if form in dw.STRING_INDEXES:
-            return code, dw.FORM_strp, struct.pack("<I", unit.string_offset(value))
-        if form == dw.FORM_line_strp:
-            return code, dw.FORM_string, unit.string(value) + b"\0"
-        if form == dw.FORM_sdata:
-            return code, form, sleb(value.number)
-        stored = unit.sections[value.section][value.start : value.end]
-        if form == dw.FORM_data16:
-            return code, dw.FORM_block1, bytes([len(stored)]) + stored
-        return (
-            None
-            if form in (dw.FORM_sec_offset, dw.FORM_loclistx, dw.FORM_rnglistx, dw.FORM_exprloc, *dw.ADDRESS_INDEXES)
-            else (code, form, stored)
-        )
-
-
-def _instance(old: OldUnit, stretches: list[Stretch], unreliable: int) -> _Instance:
-    return _Instance(old, Translation(stretches), Translation(each for each in stretches if each.is_exact), unreliable)
-
-
-def _number(code: int, value: int) -> Attribute:
-    return code, dw.FORM_udata, uleb(max(value, 0))
+        instance = Instance(old, stretches, unreliable | _OF_A_REAL_CALL, self._program.reader, ())
+        children = self._contents(entry, instance) + self._inner_scopes(entry, instance, {})
+        is_foreign = old.unit is not self._old.unit
+        # Its unit's private variables would be hidden by ours of the same name.
+        for name in sorted(old.variable_names.keys() & self._old.variable_names.keys()) if is_foreign else ():
+            if all(old.name_of(child) != name for child in entry.children):
+                children.append(self._variable(old, old.variable_names[name]))
+        return NewEntry(dw.TAG_inlined_subroutine, attributes, children, self._abstract[offset])

@@ -50,13 +50,12 @@ class LineTable:
         self._sorted = sorted(_live_rows(self.rows), key=lambda row: (row.address, not row.flags & SEQUENCE_END))
         self._addresses = [row.address for row in self._sorted]
 
-    def rows_for(self, start: int, end: int) -> list[Row]:
-        """Those in the span, after one for its start if none lies there. That one starts no statement."""
+    def rows_in(self, start: int, end: int) -> list[Row]:
         low, high = bisect_left(self._addresses, start), bisect_left(self._addresses, end)
-        rows = [row for row in self._sorted[low:high] if not row.flags & SEQUENCE_END]
-        return rows if rows and rows[0].address == start else [self.row_at(start), *rows]
+        return [row for row in self._sorted[low:high] if not row.flags & SEQUENCE_END]
 
     def row_at(self, address: int) -> Row:
+        """One that says what holds there, and starts no statement."""
         position = bisect_right(self._addresses, address) - 1
         if position < 0 or self._sorted[position].flags & SEQUENCE_END:
             return Row(address, 1, 0, 0, 0)

@@ -17,13 +17,29 @@ Attribute = tuple[int, int, bytes]
 """Its code, its form and its bytes."""
 
 
+def number(code: int, value: int) -> Attribute:
+    return code, dw.FORM_udata, uleb(max(value, 0))
+
+
+def address(code: int, value: int) -> Attribute:
+    return code, dw.FORM_addr, value.to_bytes(8, "little")
+
+
+def flag(code: int) -> Attribute:
+    return code, dw.FORM_flag_present, b""
+
+
+def expression(code: int, data: bytes) -> Attribute:
+    return code, dw.FORM_exprloc, uleb(len(data)) + data
+
+
 @dataclass(eq=False)
 class NewEntry:
     tag: int
     attributes: list[Attribute]
     children: list["NewEntry"] = field(default_factory=list)
     origin: "NewEntry | None" = None
-    """An earlier entry, of which this is an inlined instance."""
+    """The entry of which this is an inlined instance."""
 
 
 @dataclass
@@ -43,7 +59,17 @@ class NewUnit:
     def file_number(self, path: bytes) -> int:
         return self._files.setdefault(path or b"?", len(self._files) + 1)
 
-    def ranges(self, spans: Iterable[tuple[int, int]]) -> Attribute:
+    def extent(self, spans: list[tuple[int, int]], entry: int | None = None) -> list[Attribute]:
+        """Where an entry's code is. Older debuggers take the start of the first range for the way in."""
+        if len(spans) == 1 and entry in (None, spans[0][0]):
+            return [address(dw.AT_low_pc, spans[0][0]), number(dw.AT_high_pc, spans[0][1] - spans[0][0])]
+        if entry is None or not any(start <= entry < end for start, end in spans):
+            return [self._ranges(spans)]
+        later = [(max(start, entry), end) for start, end in spans if end > entry]
+        earlier = [(start, min(end, entry)) for start, end in spans if start < entry]
+        return [address(dw.AT_entry_pc, entry), self._ranges(later + earlier)]
+
+    def _ranges(self, spans: Iterable[tuple[int, int]]) -> Attribute:
         return dw.AT_ranges, *self._list(_RANGES, (_PAIR.pack(*span) for span in spans))
 
     def locations(self, attribute: int, places: Iterable[tuple[int, int, bytes]]) -> Attribute:
@@ -58,14 +84,11 @@ class NewUnit:
     def finish(
         self, attributes: list[Attribute], children: Sequence[NewEntry], spans: list[tuple[int, int]]
     ) -> Contribution:
-        own = [
-            (dw.AT_low_pc, dw.FORM_addr, bytes(8)),
-            self.ranges(spans),
-            (dw.AT_stmt_list, dw.FORM_sec_offset, bytes(4)),
-        ]
+        own = [address(dw.AT_low_pc, 0), self._ranges(spans), (dw.AT_stmt_list, dw.FORM_sec_offset, bytes(4))]
         info, offsets = bytearray(struct.pack("<IHIB", 0, 4, 0, 8)), [(6, _ABBREVIATIONS)]
         codes: dict[bytes, int] = {}
         placed: dict[NewEntry, int] = {}
+        references: list[tuple[int, NewEntry]] = []
         pending: list[NewEntry | None] = [NewEntry(dw.TAG_compile_unit, attributes + own, list(children))]
         while pending:
             if (entry := pending.pop()) is None:
@@ -74,18 +97,22 @@ class NewUnit:
             placed[entry] = len(info)
             values = entry.attributes
             if entry.origin:
-                values = [(dw.AT_abstract_origin, dw.FORM_ref4, struct.pack("<I", placed[entry.origin])), *values]
+                values = [(dw.AT_abstract_origin, dw.FORM_ref4, bytes(4)), *values]
             shape = (
                 uleb(entry.tag)
                 + bytes([bool(entry.children)])
                 + b"".join(uleb(code) + uleb(form) for code, form, _ in values)
             )
             info += uleb(codes.setdefault(shape, len(codes) + 1))
+            if entry.origin:
+                references.append((len(info), entry.origin))
             for code, form, data in values:
                 if form == dw.FORM_sec_offset:
                     offsets.append((len(info), _LIST_SECTIONS.get(code, _LOCATIONS)))
                 info += data
             pending += [None, *reversed(entry.children)] if entry.children else []
+        for position, origin in references:
+            struct.pack_into("<I", info, position, placed[origin])
         info[:4] = struct.pack("<I", len(info) - 4)
         self._sections[INFO] = info
         self._sections[_ABBREVIATIONS] += (

@@ -14,6 +14,7 @@ from hotfold.binary.dwarf.sections import DwarfError
 from hotfold.binary.dwarf.units import Entry, Unit, Value
 from hotfold.binary.unwind.encoding import uleb
 
+_TELLING = {dw.AT_name, dw.AT_external}
 PatchEnds = Mapping[int, int]
 """From each address inside a patch to the address after it."""
 
@@ -32,15 +33,35 @@ class Placed(NamedTuple):
 class OldUnit:
     def __init__(self, unit: Unit) -> None:
         self.unit, self.lines = unit, LineTable(unit)
+        self.folder = unit.string(unit.root.attributes.get(dw.AT_comp_dir))
+        self._trees: dict[int, Entry] = {}
+        self._spans: dict[Entry, list[tuple[int, int]]] = {}
         self.functions: dict[int, Placed] = {}
         """By the start of each of their ranges."""
         self.variables: list[Placed] = []
         """Those that only this unit can name."""
+        self.variable_names: dict[bytes, int] = {}
+        """The offsets of those that need no qualifier."""
         for offset, entry, parents in unit.addressed_entries():
             if entry.tag == dw.TAG_subprogram:
                 self.functions.update((span.start, Placed(offset, parents)) for span in spans_of(unit, entry))
-            elif dw.AT_external not in entry.attributes and dw.AT_name in entry.attributes:
+            elif (entry.attributes | unit.declaration_of(entry)[1].attributes).keys() & _TELLING == {dw.AT_name}:
                 self.variables.append(Placed(offset, parents))
+                if not parents and (name := self.name_of(entry)):
+                    self.variable_names[name] = offset
+
+    def name_of(self, entry: Entry) -> bytes:
+        return self.unit.string(entry.attributes.get(dw.AT_name))
+
+    def tree_at(self, offset: int) -> Entry:
+        if offset not in self._trees:
+            self._trees[offset] = self.unit.entry_at(offset)
+        return self._trees[offset]
+
+    def spans(self, entry: Entry) -> list[tuple[int, int]]:
+        if entry not in self._spans:
+            self._spans[entry] = [span[:2] for span in spans_of(self.unit, entry) if span.start < span.end]
+        return self._spans[entry]
 
     def line_edits(self, patch_ends: PatchEnds) -> Iterator[Edit]:
         table = self.lines

@@ -43,7 +43,7 @@ class Value(NamedTuple):
     data: bytes = b""  # Of a string or block.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     tag: int
     attributes: dict[int, Value]
@@ -85,23 +85,26 @@ class Unit:
         self._abbreviations = self._read_abbreviations(cursor.uleb())
         self.root = self.entry_at(self._first, with_children=False)
         self._abbreviations = {}
+        self._function_parents: dict[int, tuple[int, ...]] = {}
 
     def addressed_entries(self) -> Iterator[tuple[int, Entry, tuple[int, ...]]]:
         """Functions with code, and variables outside functions: each with its offset and those of its parents."""
         self._abbreviations = self._abbreviations or self._read_abbreviations()
         cursor = Cursor(self.sections[INFO], 0, self._first, self._end)
-        parents: list[int] = []
+        parents: tuple[int, ...] = ()
         function_depth = _MAX_DEPTH
         while cursor.position < self._end:
             offset = cursor.position
             if not (code := cursor.uleb()):
-                del parents[-1:]
+                parents = parents[:-1]
                 function_depth = function_depth if len(parents) > function_depth else _MAX_DEPTH
                 continue
             tag, has_children, forms, size, has_addresses = self._abbreviations[code]
             is_wanted = tag == dw.TAG_subprogram or (tag == dw.TAG_variable and function_depth == _MAX_DEPTH)
+            if tag == dw.TAG_subprogram:
+                self._function_parents[offset] = parents
             if has_addresses and is_wanted:
-                yield offset, Entry(tag, self._read_attributes(cursor, forms)), tuple(parents[1:])
+                yield offset, Entry(tag, self._read_attributes(cursor, forms)), parents[1:]
             elif size is None:
                 for _, form, _ in forms:
                     cursor.position = cursor.position + _SIZES[form] if form in _SIZES else read_value(cursor, form).end
@@ -109,9 +112,22 @@ class Unit:
                 cursor.position += size
             if has_children:
                 function_depth = min(function_depth, len(parents)) if tag == dw.TAG_subprogram else function_depth
-                parents.append(offset)
+                parents += (offset,)
                 if len(parents) >= _MAX_DEPTH:
                     raise DwarfError("entries nest too deeply")
+
+    def declaration_of(self, entry: Entry) -> tuple[int, Entry]:
+        """The first entry of this unit that describes the same thing, and its offset, or 0 if that is `entry`."""
+        offset = 0
+        for code in (dw.AT_abstract_origin, dw.AT_specification):
+            if code in entry.attributes and entry.attributes[code].form in dw.UNIT_REFERENCES:
+                offset = self.offset + entry.number(code)
+                entry = self.entry_at(offset, with_children=False)
+        return offset, entry
+
+    def parents_of_function(self, entry: Entry) -> tuple[int, ...]:
+        """Those of its declaration, once `addressed_entries` has passed it."""
+        return self._function_parents.get(self.declaration_of(entry)[0], ())[1:]
 
     def entry_at(self, offset: int, with_children: bool = True) -> Entry:
         cursor = Cursor(self.sections[INFO], 0, offset, self._end)

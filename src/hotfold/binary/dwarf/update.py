@@ -13,7 +13,6 @@ from hotfold.binary.dwarf.old_unit import Edit, OldUnit
 from hotfold.binary.dwarf.sections import (
     MAX_SECTION_BYTES,
     DwarfError,
-    Sections,
     compressed,
     is_compressed,
     read_sections,
@@ -21,9 +20,9 @@ from hotfold.binary.dwarf.sections import (
 from hotfold.binary.dwarf.stretches import stretches_of
 from hotfold.binary.dwarf.units import INFO, read_units
 from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.emit import Unit
 from hotfold.binary.link import Linker
+from hotfold.binary.program import Program
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.x86.instructions import JUMP_BYTES, dwarf_numbers
 from hotfold.parallel import map_in_parallel
@@ -35,8 +34,9 @@ _STRINGS = (".debug_str", ".debug_line_str")
 _DAMAGE = (DwarfError, UnwindError, struct.error, LookupError, OverflowError, RecursionError)
 
 
-def add_debug_data(debug_file: ElfFile, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
+def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
     """Returns notes on what was lost."""
+    debug_file = program.debug_file
     if not debug_file.section(INFO) and not debug_file.section(".zdebug_info"):
         link = debug_file.section(".gnu_debuglink")
         return (
@@ -45,7 +45,7 @@ def add_debug_data(debug_file: ElfFile, units: Sequence[Unit], linker: Linker, p
             else []
         )
     try:
-        update = _Update(read_sections(debug_file), units, linker)
+        update = _Update(program, units, linker)
         sections = update.run(progress)
     except _DAMAGE as error:
         return [f"The debug data of {debug_file.path} could not be read ({error}), so the copy has none."]
@@ -62,8 +62,14 @@ def add_debug_data(debug_file: ElfFile, units: Sequence[Unit], linker: Linker, p
 
 
 class _Update:
-    def __init__(self, sections: Sections, units: Sequence[Unit], linker: Linker) -> None:
-        self._sections, self._units, self._linker = sections, units, linker
+    def __init__(self, program: Program, units: Sequence[Unit], linker: Linker) -> None:
+        self._program, self._units, self._linker = program, units, linker
+        self._sections = sections = read_sections(program.debug_file)
+        self._entries = {
+            unit.address: linker.chunk_addresses(position)[unit.entries[unit.address][0]]
+            + unit.entries[unit.address][1]
+            for position, unit in enumerate(units)
+        }
         self._old = list(read_units(sections))
         self.has_split_units = any(
             {dw.AT_dwo_name, dw.AT_GNU_dwo_name} & unit.root.attributes.keys() for unit in self._old
@@ -112,14 +118,15 @@ class _Update:
     def _update_unit(self, item: tuple[int, list[int]]) -> tuple[list[Edit], Contribution | None]:
         number, positions = item
         old = self._opened(number)
-        companion, edits, is_empty = Companion(old, self._unit_at), list(old.line_edits(self._patch_ends)), True
+        companion = Companion(old, self._unit_at, self._program, self._entries)
+        edits, is_empty = list(old.line_edits(self._patch_ends)), True
         for position in positions:
             unit = self._units[position]
             if unit.address in old.functions:
-                edits += old.scope_edits(old.unit.entry_at(old.functions[unit.address].offset), self._patch_ends)
+                edits += old.scope_edits(old.tree_at(old.functions[unit.address].offset), self._patch_ends)
             if self._numbers_at(unit.address)[0] == number:
                 chunks = zip(unit.chunks, self._linker.chunk_addresses(position), strict=True)
-                fragments = [stretches_of(chunk, address) for chunk, address in chunks if chunk.origins]
+                fragments = stretches_of((chunk, address) for chunk, address in chunks if chunk.origins)
                 companion.add(MovedFunction(unit.address, fragments, dwarf_numbers(unit.unreliable_registers)))
                 is_empty = False
         return edits, None if is_empty else companion.finish()

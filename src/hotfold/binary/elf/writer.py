@@ -54,6 +54,8 @@ class ElfWriter:
         self._next_address = file.image_end
         self.entry = file.header.entry
         self.symbols: list[tuple[Symbol, Section]] = []
+        self.symbols_from = file
+        """The file whose symbol table is carried over: this one, or its debug file."""
         self.exported_at: dict[int, int] = {}
         """Old addresses of functions, to the addresses that their dynamic symbols now give."""
 
@@ -174,7 +176,13 @@ class ElfWriter:
         return renumbered
 
     def _carried_over(self, table_type: int, renumbered: NDArray[np.uint16]) -> tuple[NDArray[Any], bytes]:
-        old, names = self._file.symbol_table(table_type)
+        source = self.symbols_from if table_type == elf.SHT_SYMTAB else self._file
+        old, names = source.symbol_table(table_type)
+        if source is not self._file:
+            own = {section.name: index for index, section in enumerate(self._file.sections)}
+            indexes, old = np.arange(1 << 16, dtype=np.uint16), old.copy()
+            indexes[: len(source.sections)] = [own.get(section.name, elf.SHN_ABS) for section in source.sections]
+            old["shndx"] = indexes[old["shndx"]]
         table = old.copy()
         table["shndx"] = renumbered[old["shndx"]]
         for section in (*self._headroom.slid, *self._headroom.evicted):
@@ -250,6 +258,8 @@ class ElfWriter:
     def _append_segment(self, output: bytearray, segment: _NewSegment) -> Segment:
         address = segment.sections[0].address
         output += bytes((address - len(output)) % segment.align)
+        if segment.flags & elf.PF_X:
+            output += bytes(self._padding_for_perf(address - len(output), segment.align))
         offset = len(output)
         for section in segment.sections:
             section.offset = offset + section.address - address
@@ -257,6 +267,13 @@ class ElfWriter:
                 output += bytes(section.offset - len(output)) + self._contents[section]
         file_size, memory_size = len(output) - offset, segment.sections[-1].end - address
         return Segment(elf.PT_LOAD, segment.flags, offset, address, address, file_size, memory_size, segment.align)
+
+    def _padding_for_perf(self, distance: int, align: int) -> int:
+        """perf finds lines only if addresses are as far from offsets as in `.text`. Debug data earns some bytes."""
+        text = self._copies.get(self._file.section(".text") or self._file.sections[0])
+        padding = distance - (text.address - text.offset) if text else 0
+        allowed = sum(section.size for section in self._unloaded if section.name.startswith(_DEBUG_PREFIXES))
+        return padding if 0 < padding <= 4 * elf.PAGE_BYTES + allowed and not padding % align else 0
 
     def _write_headers(self, output: bytearray, sections: list[Section], names_index: int) -> None:
         prepended = self._headroom.prepended_bytes

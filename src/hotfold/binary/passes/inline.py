@@ -15,6 +15,7 @@ from hotfold.binary.recover import recover
 from hotfold.binary.unwind import rules
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86 import snippets
+from hotfold.binary.x86.liveness import branches_before_frame
 
 _MAX_BYTES = 128
 _LEAST_QUICK_SHARE = 0.3
@@ -65,8 +66,13 @@ class Inliner:
     def _region_of(self, address: int, context: Context) -> _Region | None:
         if address not in self._regions:
             self._regions[address] = None
-            part = context.program.part_at(address)
-            if part and part.start == address and _is_candidate(address, context):
+            part, reader = context.program.part_at(address), context.program.reader
+            if (
+                part
+                and part.start == address
+                and _is_candidate(address, context)
+                and branches_before_frame(reader, address)
+            ):
                 try:
                     callee = recover(context.program, part)
                 except Declined:
@@ -87,6 +93,8 @@ def _is_candidate(address: int, context: Context) -> bool:
 def _frameless_region(callee: Function, context: Context) -> _Region | None:
     if not _is_candidate(callee.address, context) or callee.personality or callee.has_labels:
         return None
+    if any(start <= probe < end for start, end in callee.parts for probe in context.program.probes):
+        return None  # Its arguments may be given as offsets from the stack pointer.
     entries = context.counts.entries[callee.address]
     blocks: list[Block] = []
     size, frontier = 0, [callee.entry]

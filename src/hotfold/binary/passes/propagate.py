@@ -51,6 +51,8 @@ def _best_rewrite(source: Block, copy: Block, context: Context) -> _Rewrite | No
     singles = single_instructions(source.pieces[-1])
     touched = 0
     for position in reversed(range(max(len(singles) - _MAX_DISTANCE, 0), len(singles))):
+        if singles[position].origin in context.program.probes:
+            break
         move = moves.move_of(singles[position].data)
         if move and not touched & move.mask:
             rewritten = _rewrite_copy(move, copy, context)
@@ -72,7 +74,7 @@ def _rewrite_copy(move: moves.Move, copy: Block, context: Context) -> tuple[list
         if not missing:
             pieces.append(piece)
             continue
-        if piece.kind != cfg.RUN or piece.is_added:
+        if piece.kind != cfg.RUN or piece.is_added or piece.origin in reader.probes:
             return None if missing & x86.REGISTERS else ([*pieces, *singles[len(pieces) :]], None)
         instruction = x86.decode(piece.data)[0]
         reads, writes, kills = x86.effects(instruction)

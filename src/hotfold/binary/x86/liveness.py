@@ -1,5 +1,7 @@
 """Whether the old code may still read a register or flag."""
 
+from itertools import islice
+
 from iced_x86 import Code, Register
 
 from hotfold.binary.x86 import instructions as x86
@@ -41,7 +43,7 @@ def _follow(reader: CodeReader, address: int, mask: int, in_doubt: bool) -> tupl
             reads, kills = x86.flag_effects(instruction)
         if kind in (x86.SYSTEM_CALL, x86.UNMOVABLE, x86.INVALID):
             break
-        if reads & mask:
+        if reads & mask or (mask & x86.REGISTERS and instruction.ip in reader.probes):
             return None
         mask &= ~kills
         if not mask:
@@ -67,3 +69,9 @@ def takes_return_address(reader: CodeReader, address: int) -> bool:
         if x86.KIND[instruction.code] > x86.NOP:
             break
     return False
+
+
+def branches_before_frame(reader: CodeReader, address: int) -> bool:
+    """Whether a function's first straight run ends before it pushes or calls."""
+    ends = (each for each in reader.following(address) if each.is_stack_instruction or x86.KIND[each.code] > x86.NOP)
+    return any(x86.KIND[each.code] >= x86.BRANCH for each in islice(ends, 1))

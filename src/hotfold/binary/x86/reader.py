@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from iced_x86 import Code, Decoder, Instruction
 
+from hotfold.binary.elf.probes import read_probes
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.x86.instructions import ENDBR64
 
@@ -15,6 +16,8 @@ class CodeReader:
             key=lambda entry: entry[0] - entry[1],
         )
         self._file = file
+        self.probes = {probe.address for probe in read_probes(file)}
+        """A tracer may read any register at these addresses."""
 
     def is_code(self, address: int) -> bool:
         return any(start <= address < end for start, end, _ in self._sections)
@@ -24,7 +27,7 @@ class CodeReader:
         for start, end, decoder in self._sections:
             if start <= address < end:
                 decoder.position, decoder.ip = address - start, address
-                return iter(decoder)
+                return decoder  # type: ignore[return-value]
         return iter(())
 
     def at(self, address: int) -> Instruction:

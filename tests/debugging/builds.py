@@ -1,0 +1,97 @@
+"""Programs with debug data and their optimized copies, and the tools that read them."""
+
+import json
+import os
+import re
+import subprocess
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import hotfold
+from hotfold.binary.address_map import FILLER, read_map
+from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.x86.instructions import decode
+
+PROGRAMS = Path(__file__).with_name("programs")
+LEDGER, SHAPES = ("ledger.c", "leaves.c"), ("shapes.cpp",)
+
+
+class Build(NamedTuple):
+    original: Path
+    optimized: Path
+    result: hotfold.Optimized
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def compiled(folder, compiler):
+    """Its name is as long as its copy's, so that both runs have their stack at the same address."""
+    sources = SHAPES if "++" in compiler else LEDGER
+    run(*compiler.split(), *(PROGRAMS / name for name in sources), "-o", "old", cwd=folder)
+    return folder / "old"
+
+
+def optimized(original, debug_file=None, **settings):
+    output = original.with_name("new")
+    with open(os.devnull, "w") as sink:
+        settings = hotfold.Settings(**{"tune": "generic", **settings})
+        result = hotfold.optimize(
+            original, output, ["{}", "5000", "-3"], settings=settings, debug_file=debug_file, stdout=sink
+        )
+    return Build(original, output, result)
+
+
+def gdb(program, arguments, *commands, **options):
+    flags = [word for command in commands for word in ("-ex", command)]
+    return run("gdb", "-batch", "-nx", "-iex", "set auto-load off", *flags, "--args", program, *arguments, **options)
+
+
+def trace(program, *arguments):
+    """For each instruction that `work` runs: its address, the stack pointer, and each frame's name and variables."""
+    path, script = program.with_name("trace.json"), Path(__file__).with_name("gdb_trace.py")
+    gdb(program, arguments, f"source {script}", env={**os.environ, "TRACE": str(path)})
+    return json.loads(path.read_text())
+
+
+def lines_hit(program, source, *arguments):
+    lines = range(1, len((PROGRAMS / source).read_text().splitlines()) + 1)
+    stops = [f'dprintf {source}:{line},"hit {line}\\n"' for line in lines]
+    return set(map(int, re.findall(r"^hit (\d+)", gdb(program, arguments, *stops, "run"), re.MULTILINE)))
+
+
+def line_of(source, comment):
+    lines = (PROGRAMS / source).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if comment in line)
+
+
+def moved_instructions(path):
+    """The address of each, and that of its origin."""
+    file = ElfFile.open(path)
+    address_map = read_map(file)
+    rows = address_map.rows.tolist()
+    addresses = [
+        instruction.ip
+        for (start, _, kind), (end, _, _) in pairwise(rows)
+        if kind != FILLER
+        for instruction in decode(file.read(start, end - start), start)
+    ]
+    return dict(zip(addresses, address_map.original(np.array(addresses)).tolist(), strict=True))
+
+
+def inline_stacks(tool, program, addresses):
+    """For each address, its functions and places, the innermost first."""
+    text = run(tool, "-a", "-f", "-i", "-e", program, input="".join(f"{address:#x}\n" for address in addresses))
+    stacks = []
+    for line in text.splitlines():
+        if line.startswith("0x"):
+            stacks.append([])
+        elif line:
+            stacks[-1].append(re.sub(r" \(discriminator .*|\.(cold|warm)(\.\d+)?$", "", line).replace(":?", ":0"))
+    return stacks
