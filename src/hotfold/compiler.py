@@ -54,6 +54,7 @@ def compile_with_profile(profile: StrPath, arguments: Sequence[StrPath], *, cxx:
     Returns the compiler's exit status; its messages, and a remark for each changed function, go to stderr.
     """
     from hotfold.contexts.feedback import apply_profile
+    from hotfold.contexts.summary import HOT_CUTOFF
     from hotfold.contexts.totals import read_totals
 
     def transform(module: Module, job: Job) -> list[Remark]:
@@ -61,7 +62,8 @@ def compile_with_profile(profile: StrPath, arguments: Sequence[StrPath], *, cxx:
         return apply_profile(module, read_totals(profile), promote_calls=optimizes)
 
     # At -O3 LLVM would go on to split the call sites that we left alone because they are cold.
-    options = ("-mllvm", "-callsite-splitting-duplication-threshold=0")
+    options = ["-mllvm", "-callsite-splitting-duplication-threshold=0"]
+    options += ["-mllvm", f"-profile-summary-cutoff-hot={HOT_CUTOFF}"]
     return _compile(arguments, cxx, _Mode(transform, options))
 
 

@@ -12,9 +12,10 @@ from hotfold.ir.module import Module
 _FLAG = b"ProfileSummary"
 _MUST_AGREE = 0  # LLVMModuleFlagBehaviorError
 _MILLION = 1_000_000
-# LLVM's cutoffs: the counts that make up 99 % of all are hot, and those outside 99.9999 % are cold.
-_HOT_CUTOFF, _COLD_CUTOFF = 990_000, 999_999
-_CUTOFFS = (10_000, *range(100_000, _MILLION, 100_000), 950_000, _HOT_CUTOFF, 999_000, 999_900, 999_990, _COLD_CUTOFF)
+# The counts that make up 99.9 % of all are hot, and those outside 99.9999 % are cold. LLVM stops at 99 %, but it
+# inlines tiny functions before it counts; here their calls take much of that share.
+HOT_CUTOFF, _COLD_CUTOFF = 999_000, 999_999
+_CUTOFFS = (10_000, *range(100_000, _MILLION, 100_000), 950_000, 990_000, HOT_CUTOFF, 999_900, 999_990, _COLD_CUTOFF)
 
 
 class _Flags(CApi):
@@ -35,7 +36,7 @@ class Summary:
         self._internal = [count for total in totals for count in total.counters]
         self._counts = sorted(self._entries + self._internal, reverse=True)
         self._sums = list(accumulate(self._counts))
-        self.hot_from = self._cut(_HOT_CUTOFF)[0]
+        self.hot_from = self._cut(HOT_CUTOFF)[0]
         self.cold_up_to = self._cut(_COLD_CUTOFF)[0]
 
     def _cut(self, millionths: int) -> tuple[int, int]:
