@@ -72,7 +72,7 @@ class Carrier:
         if form == dw.FORM_line_strp:
             return code, dw.FORM_string, unit.string(value) + b"\0"
         if form == dw.FORM_sdata:
-            return code, form, sleb(value.number)
+            return (code, form, sleb(value.number)) if value.number < 0 else number(code, value.number)
         stored = unit.sections[value.section][value.start : value.end]
         if form == dw.FORM_data16:
             return code, dw.FORM_block1, bytes([len(stored)]) + stored

@@ -10,7 +10,6 @@ from hotfold.binary.dwarf import lines
 from hotfold.binary.dwarf import names as dw
 from hotfold.binary.dwarf.lines import LineTable, Row
 from hotfold.binary.dwarf.lists import spans_of
-from hotfold.binary.dwarf.sections import DwarfError
 from hotfold.binary.dwarf.units import Entry, Unit, Value
 from hotfold.binary.unwind.encoding import uleb
 
@@ -23,6 +22,8 @@ class Edit(NamedTuple):
     section: str
     offset: int
     data: bytes
+    is_appended: bool = False
+    """If so, `offset` is that of the field of `.debug_info` that must point at the data."""
 
 
 class Placed(NamedTuple):
@@ -73,13 +74,14 @@ class OldUnit:
                 rows.append(row)
             elif rows and patch_ends[row.address] < rows[-1].address:
                 rows.append(row._replace(address=patch_ends[row.address]))
-        # Other sections hold the offsets of line programs, so the new one must fit where the old one was.
-        for kept in (rows, [row._replace(column=0, discriminator=0) for row in rows]):
-            program = lines.encode_rows(reversed(kept), table.coding)
-            if len(program) <= table.end - table.start:
-                yield Edit(lines.LINE, table.start, program.rjust(table.end - table.start, lines.NO_OPERATION))
-                return
-        raise DwarfError("a line program does not fit its place")
+        # Other sections hold the offsets of line programs, so none may grow where it is.
+        program, room = lines.encode_rows(reversed(rows), table.coding), table.end - table.start
+        if len(program) <= room:
+            yield Edit(lines.LINE, table.start, program.rjust(room, lines.NO_OPERATION))
+        else:
+            pointer = self.unit.root.attributes[dw.AT_stmt_list]
+            body = self.unit.sections[lines.LINE][pointer.number + 4 : table.start] + program
+            yield Edit(lines.LINE, pointer.start, len(body).to_bytes(4, "little") + body, is_appended=True)
 
     def scope_edits(self, function: Entry, patch_ends: PatchEnds) -> Iterator[Edit]:
         pending = [*function.children]

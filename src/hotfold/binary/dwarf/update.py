@@ -56,9 +56,10 @@ def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, prog
             section.flags, section.align = (elf.SHF_COMPRESSED, 8) if is_packed else (0, 1)
             if name in _STRINGS:
                 section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
-    return [
-        "Moved code has lines, but no variables: they are in .dwo files, which are not rewritten."
-    ] * update.has_split_units
+    notes = [f"It includes the debug data of {debug_file.path}."] if debug_file is not program.file else []
+    if update.has_split_units:
+        notes.append("Moved code has lines, but no variables: they are in .dwo files, which are not rewritten.")
+    return notes
 
 
 class _Update:
@@ -97,7 +98,10 @@ class _Update:
         results = map_in_parallel(self._update_unit, sorted(work.items()), "Updating the debug data", progress, batch=4)
         sections = {name: bytearray(data) for name, data in self._sections.items()}
         for edits, contribution in results:
-            for name, offset, data in edits:
+            for name, offset, data, is_appended in edits:
+                if is_appended:
+                    struct.pack_into("<I", sections[INFO], offset, len(sections[name]))
+                    offset = len(sections[name])
                 sections[name][offset : offset + len(data)] = data
             if contribution:
                 _append(sections, contribution)
