@@ -96,7 +96,8 @@ class _Writer:
             return f"if ({self.condition()}) {{ {inner()} }} else {{ {inner()} }}"
         if kind == 1:
             cases = (f"case {case}: {self.statement(0)} {self.pick(['break;'] * 3 + [''])}" for case in range(7))
-            return f"switch ({self.pick(['a & 7', 'a % 10', 'step % 16 ? 2 : a % 7', 'step / 200'])}) {{ {' '.join(cases)} }}"
+            index = self.pick(["a & 7", "a % 10", "step % 16 ? 2 : a % 7", "step / 200"])
+            return f"switch ({index}) {{ {' '.join(cases)} }}"
         if kind == 2:
             return f"for (int turn = a % 3; turn--;) {{ {inner()} }}"
         if kind == 3:

@@ -77,7 +77,9 @@ def test_cold_parts_move_with_their_function(has_symbols, tour):
     assert start in origins and len(origins.intersection(range(cold, cold + cold_size))) > cold_size / 2
 
 
-@pytest.mark.parametrize("command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie", "clang-22 -O2", "gcc -O0"])
+@pytest.mark.parametrize(
+    "command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie", "clang-22 -O2", "clang-22 -O2 -no-pie -fno-pie", "gcc -O0"]
+)
 def test_interpreters_keep_their_labels_and_stay_in_moved_code(command, tmp_path):
     trained = Trained(stripped(build(tmp_path / "interpreters", "interpreters.c", command)), (), (("rare",),))
     for split in ("cold", "all"):
@@ -108,6 +110,11 @@ def test_hand_written_code_moves_or_is_declined_with_a_reason(command, exact, tm
     }
     assert {"main", "live_state", "loops_early", "after_tiny", "runs_on", "skips_lock"} <= moved
     assert not moved & expected.keys()
+
+
+def test_symbols_stand_in_for_missing_unwind_tables(tmp_path):
+    program = build(tmp_path / "bare", "interpreters.c", "gcc -Os -fno-asynchronous-unwind-tables")
+    assert Trained(program, (), (("rare",),)).optimize(split="all")[1].executed_covered > 0.95
 
 
 def test_one_enormous_function_is_moved(tmp_path):

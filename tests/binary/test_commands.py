@@ -68,7 +68,7 @@ def test_a_bad_program_gets_one_sentence(cause, processes, cli, tmp_path):
         ("damaged", lambda good, other, bad: bad.write_bytes(good.read_bytes()[:5000])),
         ("damaged", lambda good, other, bad: edited(good, bad, 4200, b"\xff" * 8)),
         ("newer hotfold", lambda good, other, bad: edited(good, bad, 8, b"\x63")),
-        ("another program", lambda good, other, bad: hotfold.record(other, bad, ["{}"])),
+        ("is not of", lambda good, other, bad: hotfold.record(other, bad, ["{}"])),
         ("no counts", lambda good, other, bad: hotfold.reset_profile(shutil.copy(good, bad))),
     ],
 )

@@ -131,7 +131,7 @@ def test_merging_adds_up_and_names_bad_files(counting, processes, ticks, cli, tm
 
 
 def test_edges_that_have_no_counter_are_worked_out(tmp_path):
-    source = "int main(void) { volatile int sum = 0; for (int i = 0; i < 1000; i++) if (i % 3) sum++; else if (i % 5) sum--; }"
+    source = "int sum; int main(void) { for (int i = 0; i < 1000; i++) if (i % 3) sum++; else if (i % 5) sum--; }"
     program = build_text(tmp_path / "edges", source, "gcc -O0")
     hotfold.record(program, tmp_path / "counts", ["{}"], only=["main"])
     assert {666, 334, 267, 67, 1000, 1} == set(read_profile(tmp_path / "counts").edges["count"].tolist())

@@ -20,6 +20,7 @@ def damage(source, target, start, size, edits):
         offset = start + position % size
         data[offset : offset + len(word)] = word
     target.write_bytes(data)
+    target.chmod(0o755)
     return target
 
 

@@ -104,11 +104,14 @@ def test_landing_pads_stay_or_get_trampolines(tour):
 
 
 def test_an_undone_split_leaves_no_trampoline(tmp_path):
-    source = 'struct Guard { ~Guard() { asm volatile("nop"); } }; void (*volatile call)() = [] {}; int main() { Guard guard; call(); }'
-    trained = Trained(build_text(tmp_path / "small", source, "clang++-22 -Os", ".cpp"))
-    output, result = trained.optimize(only=["main"], eh_trampolines=True)
+    ranges = ".byte 255, 255, 1, 4; .uleb128 1f - subject, 5, 2f - subject, 0"
+    table = f'.pushsection .gcc_except_table, "a"; .Ltable: {ranges}; .popsection'
+    header = ".cfi_personality 3, __gcc_personality_v0; .cfi_lsda 3, .Ltable"
+    body = f"{header}; {table}; {framed('1: call callee')}; .cfi_adjust_cfa_offset 8; 2: ret"
+    trained = assembled(tmp_path, "-no-pie", subject=body, callee=framed("mov eax, edi"))
+    output, result = trained.optimize(only=["subject"], eh_trampolines=True)
     assert (result.splits_undone, result.trampolines) == (1, 0)
-    assert count(moved_code(output, "main"), "jmp") == 0
+    assert count(moved_code(output, "subject"), "jmp") == 0
 
 
 def tail_case(tail, gap=FILL):
@@ -120,15 +123,16 @@ def tail_case(tail, gap=FILL):
     ("body", "modes"),
     [
         (tail_case("xor eax, 9; ret"), {"moderate", "aggressive", "cache"}),
-        (tail_case("xor eax, 9; ret", "inc eax"), {"cache"}),
+        (tail_case("xor eax, 9; ret", "inc eax"), set()),
+        (tail_case("ret", "inc eax"), {"cache"}),
         (tail_case(f"{FILL}; ret"), set()),
         (
             tail_case("xor eax, 9; 3: inc eax; ret; 4: dec eax; jmp 3b", f"cmp edi, 5; je 4f; {FILL}"),
-            {"aggressive", "cache"},
+            {"aggressive"},
         ),
-        (tail_case(f"cmp edi, 8; jne 3f; {FILL}; 3: {FILL}; ret"), {"aggressive", "cache"}),
+        (tail_case(f"cmp edi, 8; jne 3f; {FILL}; 3: {FILL}; ret"), {"aggressive"}),
     ],
-    ids=["far exit", "near exit", "large exit", "chain", "join"],
+    ids=["far exit", "near exit", "near return", "large exit", "chain", "join"],
 )
 def test_tail_duplication_modes(body, modes, tmp_path):
     trained = assembled(tmp_path, subject=body)
@@ -148,9 +152,7 @@ def test_moves_are_propagated_into_copies(move, expected, tmp_path):
 def test_a_copy_settles_the_branch_after_an_inlined_predicate(tmp_path):
     trained = assembled(
         tmp_path,
-        subject=framed("call is_odd; test eax, eax; mov eax, edi; jz 1f; imul eax, 77; 1:").replace(
-            "; mov eax, edi; jz", "; jz"
-        ),
+        subject=framed("call is_odd; test eax, eax; jz 1f; imul eax, 77; 1:"),
         is_odd="test edi, 1; jz 1f; mov eax, 1; ret; 1: xor eax, eax; ret",
     )
     output, result = trained.optimize()
@@ -180,7 +182,7 @@ def test_code_that_uses_its_stack_is_not_inlined(callee, tmp_path):
 def test_the_usual_target_is_reached_directly(transfer, flags, tmp_path):
     choice = "lea rax, [rip + usual]; lea rcx, [rip + other]; cmp edi, 1000; cmovae rax, rcx"
     trained = assembled(
-        tmp_path, flags, subject=f"{choice}; {transfer}", usual=framed(FILL), other=framed("mov eax, 4")
+        tmp_path, flags, subject=f"{choice}; {transfer}", usual=framed("mov eax, edi"), other=framed("mov eax, 4")
     )
     output, _ = trained.optimize()
     assert any(line.endswith("<usual>") and line[0] in "cj" for line in moved_code(output, "subject"))
@@ -189,7 +191,8 @@ def test_the_usual_target_is_reached_directly(transfer, flags, tmp_path):
 
 def test_a_pointer_is_redirected_only_if_relocations_are_its_only_source(tmp_path):
     table = ".pushsection .data.rel.ro; .p2align 3; 1: .quad stored, also_taken; .popsection"
-    body = f"{table}; lea rcx, [rip + 1b]; lea rax, [rip + also_taken]; and edi, 1; cmp rax, [rcx + rdi * 8]; sete al; jmp [rcx + rdi * 8]"
+    comparison = "lea rax, [rip + also_taken]; and edi, 1; cmp rax, [rcx + rdi * 8]; sete al"
+    body = f"{table}; lea rcx, [rip + 1b]; {comparison}; jmp [rcx + rdi * 8]"
     leaf = f"movzx eax, al; {FILL}; ret"
     trained = assembled(tmp_path, subject=body, stored=leaf, also_taken=leaf)
     assert trained.optimize(only=["stored", "also_taken"])[1].changes["pointers_redirected"] == 1
@@ -200,7 +203,10 @@ def test_a_dominant_case_is_tested_before_the_table(tmp_path):
     cases = " ".join(f"case {number}: sum = sum * {number + 3} + step; break;" for number in range(7))
     source = f"""int main(int count) {{
         volatile unsigned sum = 0, kind;
-        for (unsigned step = 0; step < 50000; step++) {{ kind = step % 32 || count > 1 ? count + 1 : step % 9; switch (kind) {{ {cases} }} }}
+        for (unsigned step = 0; step < 50000; step++) {{
+            kind = step % 32 || count > 1 ? count + 1 : step % 9;
+            switch (kind) {{ {cases} }}
+        }}
         __builtin_printf("%x", sum);
         return 0;
     }}"""

@@ -177,11 +177,12 @@ def test_loosened_permissions(subject):
 
 
 def test_the_command_names_the_function_and_address(subject, cli, tmp_path):
-    start, size = symbols(subject.output)["main"]
+    name = "catcher" if "catcher" in symbols(subject.output) else "by_switch"
+    start, size = symbols(subject.output)[name]
     branch = next(each for each, _ in subject.code if each.is_jcc_short_or_near and start <= each.ip < start + size)
     (tmp_path / "bad").write_bytes(subject.damaged(*subject.flipped(branch.ip + branch.is_jcc_near, 8)))
     error = cli("verify", subject.trained.program, tmp_path / "bad", status=1).stderr
-    assert "in main," in error and f"{branch.ip:#x}" in error
+    assert f"in {name}," in error and f"{branch.ip:#x}" in error
 
 
 def test_other_files_are_refused(tour, processes, cli):

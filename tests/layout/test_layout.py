@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,7 +31,7 @@ def test_blocks_are_permuted_with_the_entry_first_and_the_cold_last(graph):
 @given(st.permutations(range(1, 20)))
 def test_a_shuffled_path_is_straightened(path):
     path = [0, *path]
-    assert order_blocks([10] * 20, [5] * 20, [(*pair, 5) for pair in zip(path, path[1:], strict=False)]) == path
+    assert order_blocks([10] * 20, [5] * 20, [(*pair, 5) for pair in pairwise(path)]) == path
 
 
 def test_the_compilers_order_stays_where_counts_tie():

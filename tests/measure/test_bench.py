@@ -49,7 +49,7 @@ def test_swapping_the_programs_inverts_the_ratio(pairs):
 def test_verdicts(second, again, verdict, monkeypatch):
     rounds = [[Run(each, each, 0, 0, b"", "") for each in (1, *times)] for times in zip(second, again, strict=True)]
     monkeypatch.setattr(compare, "time_programs", lambda *_: (rounds, "interleaved"))
-    assert verdict in summary.compared(hotfold.bench(__file__, __file__, ["{}"]), "A", "B")[0]
+    assert verdict in summary.compared(compare.bench(__file__, __file__, ["{}"]), "A", "B")[0]
 
 
 @pytest.mark.parametrize("mode", ["interleaved", "elapsed"])

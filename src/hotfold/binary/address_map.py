@@ -51,7 +51,9 @@ class AddressMap:
         columns = [_by_byte(packing.pack_columns(column[:, None])) for column in (new, old - new)]
         claims = [_by_byte(packing.pack_columns(rows)) for rows in (self.entries, self.tables)]
         parts = [*columns, kind.astype(np.uint8).tobytes(), *claims]
-        return _HEADER.pack(_MAGIC, _VERSION, self.is_counting, self.code_id) + packing.pack(parts)
+        return _HEADER.pack(_MAGIC, _VERSION, self.is_counting, self.code_id) + packing.pack(
+            parts, 1 if self.is_counting else 6
+        )
 
 
 def _by_byte(words: bytes) -> bytes:

@@ -6,8 +6,8 @@ from hotfold.binary import cfg
 from hotfold.binary.cfg import Function
 from hotfold.profile.counts import CALLED, RESUMED, Profile
 
-# Code is hot if it is among the edges that make up this share of all counts. Only hot code is made larger.
-_HOT_SHARE = 0.99
+# Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.
+_HOT_SHARE, _OWN_SHARE = 0.99, 1e-4
 _LEAST_HOT_COUNT = 64
 
 
@@ -21,11 +21,7 @@ class Counts:
         """For each indirect call: its count for each target, and that target."""
         for site, target, count in profile.targets.tolist():
             self.targets.setdefault(site, []).append((count, target))
-        falling = np.sort(edges["count"])[::-1]
-        shares = falling.cumsum(dtype=float)
-        self.hot = (
-            max(int(falling[shares.searchsorted(_HOT_SHARE * shares[-1])]), _LEAST_HOT_COUNT) if len(edges) else 1
-        )
+        self.hot = _least_hot_count(profile)
 
     def attach(self, function: Function) -> list[int]:
         """Returns the rows of the profile's edges that found their place."""
@@ -49,3 +45,10 @@ class Counts:
                 # Lost increments and samples can leave less going in than coming out.
                 block.count = max(block.count, sum(block.counts))
         return list(rows[rows >= 0].tolist())
+
+
+def _least_hot_count(profile: Profile) -> int:
+    falling = np.append(np.sort(profile.edges["count"])[::-1], 0)
+    shares = falling.cumsum(dtype=float)
+    cutoff = min(falling[shares.searchsorted(_HOT_SHARE * shares[-1])], _OWN_SHARE * shares[-1])
+    return max(int(cutoff), _LEAST_HOT_COUNT)

@@ -24,7 +24,7 @@ from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.x86 import runtime
 from hotfold.binary.x86.cpu import has_jump_erratum
 from hotfold.errors import HotfoldError
-from hotfold.parallel import map_in_parallel
+from hotfold.parallel import collector_paused, map_in_parallel
 from hotfold.profile import storage
 from hotfold.profile.counters import CALL_SITE, LEAVES, TARGET, CounterPlan
 from hotfold.profile.shapes import FunctionShape, Shapes
@@ -50,6 +50,7 @@ class _Counted(NamedTuple):
     flag_setters: set[int]
 
 
+@collector_paused()
 def counting_copy(
     program: Program, profile: Path, selection: Selection, exact: bool, progress: Progress
 ) -> CountingCopy:
@@ -80,7 +81,7 @@ def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
     try:
         recovery = Recovery(program, part)
         function, shape = recovery.function, recovery.shape()
-        counting = Counting(function, program, exact)
+        counting = Counting(function, program, exact, recovery.without_live_flags())
     except Declined as reason:
         return str(reason)
     except UnwindError:

@@ -37,9 +37,8 @@ def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
         *(wide_constants(file) + base for base in _global_offset_tables(program)),
     ]
     candidates = np.array([address for address in functions if text.address < address < text.end], np.int64)
-    return frozenset(
-        candidates[np.isin(candidates, pointed_at) & ~np.isin(candidates, np.concatenate(otherwise_named))].tolist()
-    )
+    named = np.concatenate([each[(each > text.address) & (each < text.end)] for each in otherwise_named])
+    return frozenset(np.intersect1d(candidates, pointed_at).tolist()).difference(named.tolist())
 
 
 def _stored_distances(program: Program) -> Addresses:

@@ -6,9 +6,8 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from hotfold.binary import estimates
+from hotfold.binary.candidates import barely_ran, worth_a_look
 from hotfold.binary.cfg import Declined
 from hotfold.binary.counts import Counts
 from hotfold.binary.dwarf import add_debug_data
@@ -28,7 +27,7 @@ from hotfold.errors import HotfoldError
 from hotfold.layout.chains import Edge
 from hotfold.layout.functions import order_functions
 from hotfold.layout.splits import Surroundings, call_gain_per_byte
-from hotfold.parallel import map_in_parallel
+from hotfold.parallel import collector_paused, map_in_parallel
 from hotfold.profile.counts import Profile
 from hotfold.progress import Progress
 
@@ -60,6 +59,7 @@ class Rewritten:
     notes: list[str]
 
 
+@collector_paused()
 def rewrite(
     program: Program,
     profile: Profile,
@@ -70,14 +70,19 @@ def rewrite(
 ) -> Rewritten:
     """A function whose copy does not pass the verifier is declined, and the rest are linked again without it."""
     program.prepare_for_workers()
-    parts, counts = _worth_a_look(program, profile), Counts(profile)
+    parts, counts = worth_a_look(program, profile), Counts(profile)
     is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
     pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
     context = Context(program, counts, settings, selection, pointers, is_skylake)
+    rare = barely_ran(program, profile) if settings.split in ("none", "cold", "warm") and not selection.only else {}
+    parts = [part for part in parts if part.start not in rare]
     functions = _compile_all(parts, context, progress)
     if settings.split == "warm":
         context = replace(context, surroundings=_surroundings(functions))
         functions = _compile_all(parts, context, progress)
+    functions += [
+        Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()
+    ]
     for _ in range(_MAX_ATTEMPTS):
         rewritten = _link(functions, context, with_debug_data, progress)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
@@ -98,17 +103,6 @@ def _without(functions: list[Compiled], causes: dict[int, str]) -> list[Compiled
         result._replace(unit=None, reason=f"its copy failed the check: {causes[result.address]}")
         for result in functions
         if result.address in causes
-    ]
-
-
-def _worth_a_look(program: Program, profile: Profile) -> list[Part]:
-    """What ran, and what had no counters: that may have run too, and the report should say why it stays."""
-    ran = set(program.parts_holding(np.append(profile.addresses(), profile.targets["target"])).tolist())
-    counted = {shape.address for shape in profile.shapes} if profile.shapes else None
-    return [
-        part
-        for part in program.parts
-        if (part.start in ran or (counted is not None and part.start not in counted)) and program.is_function(part)
     ]
 
 

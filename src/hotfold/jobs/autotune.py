@@ -51,6 +51,5 @@ def fastest(
         raise HotfoldError(f"The command prints something else with a copy of {binary}, so nothing was written.")
     gains = [ratio(times[0], each) for each in times]
     best = max(range(len(copies)), key=lambda number: gains[number].value if gains[number].low > 1 else 1.0)
-    return copies[
-        best
-    ], f"Autotuning kept {list(_CANDIDATES)[best]}: {ratio(original, times[best])} times the original's speed."
+    speedup = ratio(original, times[best])
+    return copies[best], f"Autotuning kept {list(_CANDIDATES)[best]}: {speedup} times the original's speed."

@@ -5,6 +5,7 @@ did not leave by the other. A block with a call may be left never or twice, so a
 """
 
 from array import array
+from collections import Counter
 
 from hotfold.binary import cfg, fixups
 from hotfold.binary.cfg import Block, Function, Piece
@@ -22,30 +23,36 @@ _CALLS = (cfg.CALL, cfg.INDIRECT_CALL, cfg.SYSTEM_CALL)
 
 
 class Counting:
-    def __init__(self, function: Function, program: Program, exact: bool) -> None:
+    def __init__(self, function: Function, program: Program, exact: bool, dead_flags: set[int]) -> None:
+        """`dead_flags` are some of the addresses at which no flag is live."""
         self._function, self._program, self._exact = function, program, exact
         self.counted, self.derived = array("I"), array("I")
         """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
         self.flag_setters: set[int] = set()
         """Callees whose flags it reads afterwards: a counter in them would overwrite those."""
-        self._live_flags: dict[int, bool] = {}
-        self._free_edges = self._choose_free_edges()
+        self._live_flags = dict.fromkeys(dead_flags, False)
+        with_calls = {block for block in function.blocks for piece in block.pieces if piece.kind in _CALLS}
+        self._free_edges = self._choose_free_edges(with_calls)
         self._numbers = {block: number for number, block in enumerate(self._free_edges, 1)}
+        ways_in = Counter([successor for block in function.blocks for successor in block.successors])
+        ways_in.update([*function.roots(), *(case for table in function.tables for case in table.successors * 2)])
+        self._has_one_way_in = {block for block in function.blocks if ways_in[block] == 1}
         blocks = []
         for block in function.blocks:
-            self._watch_calls(block)
+            if block in with_calls or block.exit == cfg.END:
+                self._watch_calls(block)
             blocks += [block, *self._count_edges(block)]
         for table in function.tables:
             blocks += self._count_edges(table)
         function.blocks = blocks
         self._count_entries()
 
-    def _choose_free_edges(self) -> dict[Block, int]:
+    def _choose_free_edges(self, with_calls: set[Block]) -> dict[Block, int]:
         """Only edges that lead forwards, so that the counts can be worked out in order."""
         free, passed = {}, set()
         for block in self._function.blocks:
             passed.add(block)
-            if block.exit <= cfg.BRANCH and not any(piece.kind in _CALLS for piece in block.pieces):
+            if block.exit <= cfg.BRANCH and block not in with_calls:
                 for position, successor in enumerate(block.successors):
                     if successor not in passed:
                         free[block] = position
@@ -66,16 +73,19 @@ class Counting:
         """Returns the stubs that hold the counters."""
         if block.exit == cfg.DISPATCH:
             return []
-        stubs, free, like = [], self._free_edges.get(block), end_of(block)
+        stubs, free, number = [], self._free_edges.get(block), self._numbers.get(block, 0)
         for position, successor in enumerate(block.successors):
             if position == free:
                 self.derived.extend((block.site, successor.origin, 0, self._numbers.get(successor, 0)))
-                continue
-            counter = self._counter(block.site, self._numbers.get(block, 0), successor, like)
-            if block.exit == cfg.GOTO:
-                block.pieces += counter
+            elif block.exit == cfg.GOTO:
+                block.pieces += self._counter(block.site, number, successor, end_of(block))
+            elif successor in self._has_one_way_in:
+                successor.pieces[:0] = self._counter(block.site, number, successor, successor.start())
             else:
-                block.successors[position] = successor.lead_in(counter, like=like)
+                like = end_of(block)
+                block.successors[position] = successor.lead_in(
+                    self._counter(block.site, number, successor, like), like=like
+                )
                 stubs.append(block.successors[position])
         return stubs
 
@@ -83,8 +93,11 @@ class Counting:
         """Record where indirect calls go, and give a forked child its own slot at once."""
         pieces: list[Piece] = []
         for piece in block.pieces:
+            if not piece.kind:
+                pieces.append(piece)
+                continue
             is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not self._function.has_labels
-            name = self._imported_name(piece) if piece.kind else ""
+            name = self._imported_name(piece)
             if (piece.kind == cfg.INDIRECT_CALL or is_tail_call) and not name:
                 number = len(self.counted) // 4
                 self.counted.extend((piece.origin, CALL_SITE, 0, 0))
@@ -97,7 +110,11 @@ class Counting:
                 pieces += added(runtime.call_attach(), piece)
             callee = piece.fixup.target if piece.kind == cfg.CALL and piece.fixup else 0
             after = piece.origin + len(piece.data)
-            reads_flags = callee and is_live(self._program.reader, after, x86.FLAGS, in_doubt=False)
+            reads_flags = (
+                callee
+                and self._live_flags.get(after, True)
+                and is_live(self._program.reader, after, x86.FLAGS, in_doubt=False)
+            )
             if reads_flags and not self._program.never_returns(callee):
                 self.flag_setters.add(callee)
         block.pieces = pieces

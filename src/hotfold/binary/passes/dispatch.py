@@ -7,6 +7,8 @@ and the register that carried the entry, which a stub sets to its old value wher
 Where one case takes most of the jumps, a comparison goes there directly.
 """
 
+from functools import cache, partial
+
 from hotfold.binary import cfg
 from hotfold.binary.cfg import Block, Function, Piece
 from hotfold.binary.pieces import added, end_of
@@ -49,6 +51,7 @@ class _Lowering:
         self._is_converted = self._table.anchor is None and program.file.is_position_independent
         self._table.new_anchor = self._table.targets[0] if self._is_converted else self._table.anchor
         self.has_tested = False
+        self._is_live = cache(partial(is_live, program.reader))
         self.borrowed = 1 << self._jump.selector if self._is_converted and self._jump.loaded < 0 else 0
         """The register that carries the entry, where the old jump needed none."""
 
@@ -56,7 +59,9 @@ class _Lowering:
         """Returns the blocks that now follow the site."""
         assert site.jump
         jump, new_blocks = site.jump, []
-        position = next(position for position, piece in enumerate(site.pieces) if piece.origin == jump.load)
+        position = next(
+            position for position, piece in enumerate(site.pieces) if piece.origin == jump.load and not piece.is_added
+        )
         load, *rest = site.pieces[position:]
         is_bare = sum(piece.instructions for piece in rest) <= 1 + (self._table.anchor is not None)
         if may_test and is_bare and (index := self._dominant_index()) is not None:
@@ -115,7 +120,7 @@ class _Lowering:
             if anchor is not None and jump.loaded != jump.destination:
                 values[jump.loaded] = snippets.load_number(jump.loaded, target - anchor)
             values[jump.destination] = snippets.load_address(jump.destination, target)
-        return [code for register, code in values.items() if is_live(self._program.reader, target, 1 << register)]
+        return [code for register, code in values.items() if self._is_live(target, 1 << register)]
 
     def _dominant_index(self) -> int | None:
         block, entries = self._block, self._table.entries

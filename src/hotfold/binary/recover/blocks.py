@@ -77,6 +77,23 @@ class Recovery:
         ]
         return FunctionShape(self._program.names.get(self.function.address, ""), np.array(rows, np.uint32))
 
+    def without_live_flags(self) -> set[int]:
+        """Starts of blocks, and ends of calls, where the flags are plainly dead. It spares most searches for that."""
+        listing, dead = self._listing, set()
+        uses = bytes(map(x86.FLAG_USE.__getitem__, listing.codes))
+        for block in reversed(self.function.blocks):
+            start, end = self._spans[block]
+            first = uses[start:end].lstrip(b"\0")
+            is_dead_after = all(each.origin in dead for each in block.successors)
+            if first[0] == x86.ENDS_FLAGS if first else is_dead_after:
+                dead.add(block.origin)
+            for piece in block.pieces:
+                if piece.kind == cfg.CALL:
+                    first = uses[listing.index_at[piece.origin] + 1 : end].lstrip(b"\0")
+                    if first[0] == x86.ENDS_FLAGS if first else is_dead_after:
+                        dead.add(piece.origin + len(piece.data))
+        return dead
+
     def _cut(self, entries: set[int]) -> dict[int, Block]:
         """Blocks with their pieces, by the index of their first instruction."""
         body, listing = self._body, self._listing

@@ -18,7 +18,7 @@ MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
 _USUAL_PERSONALITIES = ("__gxx_", "__gcc_", "rust_eh_", "__gnat_", "__gnu_objc_", "__gdc_", "__gccgo_", "__objc_")
 # It stands before an abort handler. Code that only registers it moves it into a register.
-_RSEQ_SIGNATURE = re.compile(rb"(?<![\xb8-\xbf])\x53\x30\x05\x53")
+_RSEQ_SIGNATURE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
 
 
 class Body:

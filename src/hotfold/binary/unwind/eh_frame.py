@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.unwind import encoding
 from hotfold.binary.unwind.encoding import Cursor, UnwindError
+from hotfold.parallel import collector_paused
 
 _RECORD_START = struct.Struct("<II")
 _USUAL_RANGE = struct.Struct("<ii")
@@ -125,6 +126,7 @@ class EhFrame:
             self.frames.append(Frame(start, start + size, common, instructions, table, offset))
 
 
+@collector_paused()
 def read_frames(file: ElfFile) -> EhFrame:
     section = file.section(".eh_frame")
     try:

@@ -77,6 +77,11 @@ def rows_of(frame: Frame) -> Rows:
     return _interpret(frame.common, frame.instructions)
 
 
+def first_state(frame: Frame) -> State:
+    starts_with_advance = frame.instructions and _ADVANCE < frame.instructions[0] < _OFFSET
+    return _interpret(frame.common, b"" if starts_with_advance else frame.instructions).states[0]
+
+
 @lru_cache(maxsize=1 << 14)
 def _interpret(common: Common, instructions: bytes) -> Rows:
     if common.return_column != RETURN_ADDRESS or common.is_signal_frame:
@@ -194,6 +199,8 @@ def _reads_register(expression: bytes, register: int) -> bool:
 @cache
 def with_deeper_stack(state: State, extra_bytes: int) -> State:
     """The state while added code holds the stack pointer `extra_bytes` lower."""
+    if state is UNDESCRIBED:
+        return state
     if extra_bytes and uses_register(state, STACK_POINTER):
         raise UnwindError("an expression reads the stack pointer")
     if state.expression or state.register != STACK_POINTER:
@@ -202,13 +209,6 @@ def with_deeper_stack(state: State, extra_bytes: int) -> State:
 
 
 @cache
-def with_saved_register(state: State, register: int) -> State:
-    """The state after pushing a register that the caller expects back."""
-    deeper = with_deeper_stack(state, 8)
-    saved = {**dict(deeper.saved), register: _saved_at(register, -deeper.offset)}
-    return _state(deeper.register, deeper.offset, b"", tuple(sorted(saved.items())), 0)
-
-
 def advance(distance: int) -> bytes:
     if distance < 0x40:
         return bytes([_ADVANCE | distance]) if distance else b""

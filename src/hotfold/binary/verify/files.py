@@ -22,6 +22,7 @@ class Files:
         self.owners = {new: function for new, _, function in address_map.entries.tolist()}
         self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
         self.tables = {(function, load): rest for function, load, *rest in address_map.tables.tolist()}
+        self._row = 0  # The walk mostly asks for the row after the last.
         # Flat views, since lists of a million integers would be copied into every worker.
         self._starts, self._origins, self._kinds = (column.copy().data for column in address_map.rows.T)
         self.inside_patches: set[int] = set()
@@ -34,11 +35,14 @@ class Files:
 
     def origin(self, address: int) -> tuple[int, int]:
         """The old address that a new one claims to stand for, and how many bytes from there on claim to be copies."""
-        row = bisect_right(self._starts, address) - 1
-        if not 0 <= row < len(self._starts) - 1 or self._kinds[row] == FILLER:
+        starts, row = self._starts, self._row + 1
+        if row + 1 >= len(starts) or not starts[row] <= address < starts[row + 1]:
+            row = bisect_right(starts, address) - 1
+        self._row = row
+        if not 0 <= row < len(starts) - 1 or (kind := self._kinds[row]) == FILLER:
             raise Mismatch("control reaches bytes that are not moved code")
-        if self._kinds[row] == COPIED:
-            return self._origins[row] + address - self._starts[row], self._starts[row + 1] - address
+        if kind == COPIED:
+            return self._origins[row] + address - starts[row], starts[row + 1] - address
         return self._origins[row], 0
 
     def is_executable(self, address: int) -> bool:

@@ -47,6 +47,13 @@ class Walk(CopyWalk):
                 break
             theirs = self.files.old_code.at(old)
             self._passed_states.append(self._old_unwinding(old, detour).state)
+            if (
+                detour is NO_DETOUR
+                and instruction
+                and (skips or instruction.ip != new)
+                and self._resumes(instruction, theirs)
+            ):
+                break
             if instruction and self._match(instruction, theirs, detour):
                 break
             if instruction and (restored := self._restored(instruction, detour)):
@@ -81,6 +88,13 @@ class Walk(CopyWalk):
             self._added_states.append(files.new_frames.at(address).state)
             address = instruction.next_ip if kind == x86.NOP else instruction.near_branch_target
         return None, 0
+
+    def _resumes(self, new: Instruction, old: Instruction) -> bool:
+        """After jumps and padding both sides mostly go on with a copied instruction, which is quicker to follow."""
+        if KIND[old.code] == x86.PLAIN and new == old and self.files.origin(new.ip)[0] == old.ip:
+            self.push(new.ip, old.ip, NO_DETOUR, self._passed_states[-1])
+            return True
+        return False
 
     def _leave(self, old: int, detour: Detour, has_advanced: bool) -> None:
         if not has_advanced:

@@ -85,7 +85,7 @@ class CopyWalk:
     def _follow_copy(self, new: int, old: int, state: State | None) -> tuple[int, int, State | None] | None:
         """Go on while the new code is a plain copy. Returns where that ends, or None if the path has."""
         files = self.files
-        if new < files.old_end:
+        if new < files.old_end or files.owners.get(new, self.function) != self.function:
             return new, old, state
         while True:
             self.new_address, self.old_address = new, old
@@ -93,14 +93,12 @@ class CopyWalk:
             if origin != old or not size:
                 return new, old, state
             new_unwinding, old_unwinding = files.new_frames.at(new), files.old_frames.at(old)
-            end = min(old + size, old + new_unwinding.end - new, old_unwinding.end)
+            end = min(new + size, new_unwinding.end, new + old_unwinding.end - old)
             is_compared = False
             for theirs, ours in zip(files.old_code.following(old), files.new_code.following(new), strict=False):
-                kind = KIND[theirs.code]
-                is_same = theirs == ours
-                if kind and not self._is_copied_transfer(kind, theirs, ours, is_same):
-                    return ours.ip, theirs.ip, state
-                if not kind and not is_same:
+                kind, following = KIND[theirs.code], ours.next_ip
+                is_copy = self._is_copied_transfer(kind, theirs, ours) if kind else theirs == ours
+                if not is_copy or following > new_unwinding.end:
                     return ours.ip, theirs.ip, state
                 if not is_compared:
                     self.compare_unwinding(new_unwinding, old_unwinding)
@@ -109,25 +107,24 @@ class CopyWalk:
                     if kind == x86.BRANCH:
                         self.push_branch(ours, theirs, NO_DETOUR, state)
                     return None
-                if theirs.next_ip >= end:
-                    break
-                if theirs.len != ours.len:
+                if following >= end or theirs.len != ours.len:
                     break
             else:
                 raise Mismatch("the code ends here")
-            new, old = ours.next_ip, theirs.next_ip
+            new, old = following, theirs.next_ip
 
-    def _is_copied_transfer(self, kind: int, old: Instruction, new: Instruction, is_same: bool) -> bool:
+    def _is_copied_transfer(self, kind: int, old: Instruction, new: Instruction) -> bool:
         if kind == x86.BRANCH:
             return KIND[new.code] == kind
         if kind == x86.CALL:
             return KIND[new.code] == kind and self.is_same_callee(new.near_branch_target, old.near_branch_target)
-        return is_same and kind in (x86.INDIRECT_CALL, x86.SYSTEM_CALL, x86.RETURN, x86.INDIRECT_JUMP)
+        return old == new and kind in (x86.INDIRECT_CALL, x86.SYSTEM_CALL, x86.RETURN, x86.INDIRECT_JUMP)
 
     def push_branch(self, new: Instruction, old: Instruction, detour: Detour, state: State | None) -> None:
         ways = old.near_branch_target, old.next_ip
         difference = x86.condition_of(new) ^ x86.condition_of(old)
         if difference > 1:
+            self.new_address, self.old_address = new.ip, old.ip
             raise Mismatch(f"`{new}` tests another condition than `{old}`")
         self.push(new.near_branch_target, ways[difference], detour, state)
         self.push(new.next_ip, ways[1 - difference], detour, state)

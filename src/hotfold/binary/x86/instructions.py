@@ -1,6 +1,8 @@
 """What single instructions do: their kind, and the registers and flags they touch."""
 
+from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from iced_x86 import (
@@ -79,6 +81,10 @@ KIND = bytes(_kind(code) for code in _CODES)
 """By `Instruction.code`."""
 
 
+def kinds_of(instructions: Iterable[Instruction]) -> bytes:
+    return bytes(map(KIND.__getitem__, map(attrgetter("code"), instructions)))
+
+
 def condition_of(branch: Instruction) -> int:
     """The condition as it is encoded, from 0 to 15. Its lowest bit inverts it."""
     return branch.condition_code - 1
@@ -113,6 +119,24 @@ def flag_effects(instruction: Instruction) -> tuple[int, int]:
 
 def _counts_by_cl(shift: Instruction) -> bool:
     return shift.op_kind(shift.op_count - 1) == OpKind.REGISTER
+
+
+IGNORES_FLAGS, READS_FLAGS, ENDS_FLAGS = range(3)
+
+
+def _flag_use(code: Any) -> int:
+    instruction = Instruction()
+    instruction.code = code
+    if KIND[code] in (CALL, INDIRECT_CALL, RETURN, INDIRECT_JUMP, TRAP):
+        return ENDS_FLAGS
+    if instruction.rflags_read << _FLAGS_SHIFT & FLAGS:
+        return READS_FLAGS
+    may_keep = instruction.is_string_instruction or instruction.mnemonic in _SHIFTS
+    return ENDS_FLAGS if not may_keep and ~instruction.rflags_modified << _FLAGS_SHIFT & FLAGS == 0 else IGNORES_FLAGS
+
+
+FLAG_USE = bytes(map(_flag_use, _CODES))
+"""By `Instruction.code`. A rougher `flag_effects`: whatever may leave a flag as it was ignores them."""
 
 
 def effects(instruction: Instruction) -> Effects:

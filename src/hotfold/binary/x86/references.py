@@ -7,6 +7,7 @@ whatever data lies among the instructions. The few candidates that matter are th
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,9 @@ class References:
         self.jumped_to: Addresses = np.unique(np.concatenate(found["jumped"]))
         self.taken: Addresses = np.unique(np.concatenate(found["taken"]))
         """Addresses of code or data that an instruction may load into a register. Like `called`, it holds too many."""
-        self._branches, self._operands = (_sorted_by_target(found[kind]) for kind in ("branches", "operands"))
+        self._branches, self._operands, self._reads = (
+            _sorted_by_target(found[kind]) for kind in ("branches", "operands", "reads")
+        )
         self._listing = lru_cache(maxsize=64)(self._decode_range)
 
     def is_entered_within(self, start: int, end: int) -> bool:
@@ -75,7 +78,7 @@ class References:
             and instruction.is_ip_rel_memory_operand
             and instruction.mnemonic != Mnemonic.LEA
             and start - _WIDEST_READ < instruction.memory_displacement < end
-            for _, instruction in self._confirmed(self._operands, start - _WIDEST_READ, end)
+            for _, instruction in self._confirmed(self._reads, start - _WIDEST_READ, end)
         )
 
     def is_addressed_within(self, start: int, end: int) -> bool:
@@ -98,9 +101,9 @@ class References:
     def _decode_range(self, cut: int) -> tuple[list[int], list[Instruction]]:
         start, end = self._cuts[cut : cut + 2]
         instructions = x86.decode(self._file.read(start, end - start), start)
-        if any(x86.KIND[instruction.code] == x86.INVALID for instruction in instructions[:-1]):
+        if x86.INVALID in x86.kinds_of(instructions[:-1]):
             return [], []
-        return [instruction.ip for instruction in instructions], instructions
+        return list(map(attrgetter("ip"), instructions)), instructions
 
     def _scan(self, data: bytes, offset: int, size: int, address: int) -> Iterator[tuple[str, NDArray[np.int64]]]:
         """`data[offset]` is loaded at `address`, and `data` reaches a byte before and some bytes after the span."""
@@ -122,6 +125,7 @@ class References:
         yield "jumped", branches[0]
         yield "branches", np.concatenate([branches, self._crossing(calls)], axis=1)
         yield "operands", self._crossing(self._into_code(pairs(is_operand, next_word)))
+        yield "reads", self._crossing(self._into_code(pairs(is_operand & (before != 0x8D), next_word)))
         yield "taken", pairs(is_operand & (before == 0x8D), next_word)[0]
         if not self._file.is_position_independent:
             yield "taken", next_word[(next_word >= self._low) & (next_word < self._high)].astype(np.int64)
