@@ -42,7 +42,7 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
         llvm.DeleteBasicBlock(join)
         return
 
-    old_phis = phis(join)
+    maybe_unused = phis(join)
     for original in reversed(moved):
         if llvm.GetFirstUse(original):
             inputs = [(copy_of[original], middle) for copy_of, middle in zip(copies, middles, strict=True)]
@@ -50,9 +50,11 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
             merged = insert_phi(module, llvm.GetFirstInstruction(join), llvm.TypeOf(original), inputs, name)
             llvm.InstructionSetDebugLoc(merged, llvm.InstructionGetDebugLoc(original))
             llvm.ReplaceAllUsesWith(original, merged)
+            if original == call:  # In a loop's header, its only users may be phis that are about to go.
+                maybe_unused.insert(0, merged)
         drop_records(original)
         llvm.InstructionEraseFromParent(original)
-    for phi in reversed(old_phis):
+    for phi in reversed(maybe_unused):
         if not llvm.GetFirstUse(phi):
             llvm.InstructionEraseFromParent(phi)
 
