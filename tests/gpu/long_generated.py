@@ -2,7 +2,7 @@
 
 import pytest
 from gpu import generators, oracles
-from gpu.pocl import assert_generated_kernel_agrees
+from gpu.pocl import assert_annotated_kernel_agrees, assert_generated_kernel_agrees
 
 # PoCL 3.1 miscompiles these: it agrees once their barrier is gone, and a plain CPU build agrees with the simulator.
 WRONG_IN_POCL = {73}
@@ -10,7 +10,9 @@ WRONG_IN_POCL = {73}
 
 @pytest.mark.parametrize("seed", sorted(set(range(300)) - WRONG_IN_POCL))
 def test_generated_kernels_agree_with_pocl(write, seed):
-    assert_generated_kernel_agrees(write(generators.random_kernel(seed)), seed)
+    source = write(generators.random_kernel(seed))
+    assert_generated_kernel_agrees(source, seed)
+    assert_annotated_kernel_agrees(source, seed)
 
 
 @pytest.mark.parametrize("first", range(1000, 11000, 1000))

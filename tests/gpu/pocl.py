@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 from gpu import generators
 
-from hotfold.gpu import CompileOptions, LocalMemory, simulate_kernel
+from hotfold.gpu import CompileOptions, LocalMemory, annotate_file, simulate_kernel
 
 # libclc and PoCL each stay within OpenCL's few units in the last place, and fuse different multiplications.
 TOLERANCE = 1e-4  # Relative, plus as much again absolute.
@@ -65,7 +65,7 @@ def assert_same_as_pocl(path, kernel, global_size, local_size, arguments, mcpu="
     return simulation
 
 
-def assert_generated_kernel_agrees(path, seed):
+def generated_launch(seed):
     """In turn: one, two and three dimensions, each with partly filled waves; and both wave sizes."""
     global_size, local_size = [((400,), (100,)), ((32, 12), (16, 6)), ((6, 10, 8), (3, 5, 4))][seed % 3]
     arguments = [
@@ -74,4 +74,18 @@ def assert_generated_kernel_agrees(path, seed):
         np.zeros(generators.TOTALS, np.uint32),
         np.uint32(seed),
     ]
-    return assert_same_as_pocl(path, "k", global_size, local_size, arguments, mcpu=["gfx900", "gfx1030"][seed % 2])
+    return ("k", global_size, local_size, arguments), ["gfx900", "gfx1030"][seed % 2]
+
+
+def assert_generated_kernel_agrees(path, seed):
+    launch, mcpu = generated_launch(seed)
+    return assert_same_as_pocl(path, *launch, mcpu=mcpu)
+
+
+def assert_annotated_kernel_agrees(path, seed):
+    """What `annotate` writes, run as it is."""
+    launch, mcpu = generated_launch(seed)
+    annotate_file(path, path.with_suffix(".bc"), CompileOptions(mcpu=mcpu))
+    simulation = simulate_kernel(path.with_suffix(".bc"), *launch)
+    assert simulation.buffers[0].any()
+    np.testing.assert_equal(dict(simulation.buffers), run_on_pocl(path, *launch))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from gpu import generators, oracles
-from gpu.pocl import assert_generated_kernel_agrees
+from gpu.pocl import assert_annotated_kernel_agrees, assert_generated_kernel_agrees
 
 from hotfold import HotfoldError
 from hotfold.gpu import CompileOptions, LocalMemory, annotate_file, simulate_kernel
@@ -134,15 +134,10 @@ def test_llcs_own_wave_level_code_for_atomics_runs(write, tmp_path):
     np.testing.assert_array_equal(result.buffers[1], (np.cumsum(added) - added) * (added != 0))
 
 
-@pytest.mark.parametrize("seed", [1, 2, 4])
-def test_the_output_of_annotate_runs_like_its_source(write, tmp_path, seed):
+@pytest.mark.parametrize("seed", [1, 2, 4, 156])
+def test_the_output_of_annotate_agrees_with_pocl(write, seed):
     """It has local variables in one struct, private arrays in vectors, and atomics that are combined per wave."""
-    source = write(generators.random_kernel(seed))
-    annotate_file(source, tmp_path / "masked.bc")
-    arguments = [np.zeros(200 * generators.OUTPUTS_PER_ITEM, "u4"), np.arange(256, dtype="u4") * 977, zeros(8), 3]
-    direct, masked = (simulate_kernel(path, "k", [200], [100], arguments) for path in (source, tmp_path / "masked.bc"))
-    assert direct.buffers[0].any()
-    np.testing.assert_equal(dict(masked.buffers), dict(direct.buffers))
+    assert_annotated_kernel_agrees(write(generators.random_kernel(seed)), seed)
 
 
 def test_odd_types_in_memory_and_a_uniform_switch_in_annotated_ir(write, tmp_path):

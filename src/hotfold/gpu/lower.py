@@ -6,6 +6,7 @@ from hotfold.gpu import frontend
 from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.frontend import CompileOptions
 from hotfold.gpu.masks import annotated_functions
+from hotfold.gpu.structurize import structurize
 from hotfold.ir.module import wants_text
 from hotfold.ir.remarks import Remark
 
@@ -21,7 +22,7 @@ def annotate_file(path: StrPath, output: StrPath, options: CompileOptions | None
     with frontend.load(path, options, debug_info=False) as original:
         if annotated_functions(original):
             raise HotfoldError(f"{path} is annotated already; give it to llc -start-after=si-annotate-control-flow.")
-        module = frontend.run_llc(original, options, stop=frontend.STRUCTURED)
+        module = structurize(original, options)
     with module:
         remarks = annotate_control_flow(module)
         if problem := module.find_problem():

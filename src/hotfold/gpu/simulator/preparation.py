@@ -1,4 +1,4 @@
-"""The simulator's copy of a kernel. It follows llc's pipeline, except where that would hide an error or make one."""
+"""The simulator's copy of a kernel. It follows llc's pipeline, except where that would hide an error."""
 
 from collections.abc import Callable
 
@@ -6,22 +6,19 @@ from hotfold.gpu import frontend, masks
 from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.explain import to_source_branches
 from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.structurize import structurize
 from hotfold.gpu.target import AddressSpace
-from hotfold.ir import edit, values
-from hotfold.ir.capi import CApi, Handle, Text, Value
+from hotfold.ir.capi import CApi, Handle, Value
 from hotfold.ir.core import llvm
 from hotfold.ir.module import Module
 
 # llc would move private arrays into registers, after which their bounds could not be checked.
 _KEEP_PRIVATE_ARRAYS = ("-disable-promote-alloca-to-vector", "-disable-promote-alloca-to-lds")
-_STRUCTURIZER = "structurizecfg"
-_PIN = "hotfold.pin"
 
 
 class _Preparation(CApi):
     GetFirstGlobal: Callable[[Handle], Value]
     GetNextGlobal: Callable[[Value], Value]
-    BuildFreeze: Callable[[Handle, Value, Text], Value]
 
 
 _api = _Preparation()
@@ -50,32 +47,6 @@ def annotated_copy(module: Module, options: CompileOptions) -> Module:
     """A copy of the result of `isolate_kernel`, structurized and annotated unless the user's file was."""
     if masks.annotated_functions(module):
         return Module(module.bitcode(), module.name)
-    with frontend.run_llc(module, options, start=frontend.SOURCE_BRANCHES, stop=_STRUCTURIZER) as unstructured:
-        _pin_phi_inputs(unstructured)
-        structured = frontend.run_llc(unstructured, options, start=_STRUCTURIZER, stop=frontend.STRUCTURED)
-    _unpin(structured)
+    structured = structurize(module, options, start=frontend.SOURCE_BRANCHES)
     annotate_control_flow(structured)
     return structured
-
-
-def _pin_phi_inputs(module: Module) -> None:
-    """LLVM 22's structurizer hoists cheap inputs of a phi out of an `else`, and can then rewire the phi wrongly.
-
-    It leaves an input alone that has an operand from the same block, so put a `freeze` of the input in its place.
-    """
-    for function in module.definitions():
-        for phi in [phi for block in values.blocks(function) for phi in values.phis(block)]:
-            for index, (value, block) in enumerate(values.incoming(phi)):
-                terminator = llvm.GetBasicBlockTerminator(block)
-                is_local = llvm.IsAInstruction(value) and llvm.GetInstructionParent(value) == block
-                if is_local and llvm.GetNumSuccessors(terminator) == 1:
-                    edit.position_before(module, terminator)
-                    llvm.SetOperand(phi, index, _api.BuildFreeze(module.builder, value, _PIN.encode()))
-
-
-def _unpin(module: Module) -> None:
-    for function in module.definitions():
-        for instruction in [each for block in values.blocks(function) for each in values.instructions(block)]:
-            if values.name_of(instruction).startswith(_PIN) and not llvm.IsAPHINode(instruction):
-                llvm.ReplaceAllUsesWith(instruction, llvm.GetOperand(instruction, 0))
-                llvm.InstructionEraseFromParent(instruction)
