@@ -61,6 +61,13 @@ def _settings(given: dict[str, str]) -> Settings:
         _wrong_usage(f"A flag has a value that is not known: {error}")
 
 
+def _functions(binary: Path, given: dict[str, str], flag: str) -> list[int]:
+    found, unmatched = stand_in.functions_matching(binary, given.get(flag), given.get(f"{flag}-file"))
+    if unmatched:
+        warn(f"Note: no function of {binary} matches {printable(', '.join(unmatched))} of -{flag}.")
+    return found
+
+
 def bolt() -> None:
     given, paths = _parse(BOLT, "hotfold-bolt BINARY -o OUT [-instrument | -data PROFILE] [llvm-bolt's flags]")
     if len(paths) > 1 or "o" not in given:
@@ -69,10 +76,7 @@ def bolt() -> None:
     if unused := [f"-{flag}" for flag in given if flag in BOLT.without_pass and _is_on(given, flag)]:
         warn(f"Note: hotfold has no pass for {', '.join(unused)}.")
     with exit_on_error(), terminal_progress() as progress:
-        skip, only = (
-            stand_in.functions_matching(binary, given.get(flag), given.get(f"{flag}-file"))
-            for flag in ("skip-funcs", "funcs")
-        )
+        skip, only = (_functions(binary, given, flag) for flag in ("skip-funcs", "funcs"))
         if not only and given.keys() & {"funcs", "funcs-file"}:
             raise hotfold.HotfoldError(f"No function of {binary} matches -funcs.")
         if _is_on(given, "instrument"):

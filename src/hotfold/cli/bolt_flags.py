@@ -47,7 +47,8 @@ BOLT = Flags(
     x86-branches-within-32B-boundaries update-debug-sections dyno-stats use-gnu-stack relocs lite jump-tables= plt=
     indirect-call-promotion= icp= inline-small-functions peepholes= reorder-functions-use-hot-size
     simplify-conditional-tail-calls eliminate-unreachable align-blocks infer-stale-profile enable-bat instrument-calls
-    instrumentation-sleep-time= instrumentation-no-counters-clear instrumentation-wait-forks v= no-threads thread-count=
+    instrumentation-sleep-time= instrumentation-no-counters-clear instrumentation-wait-forks nl ba basic-events
+    v= no-threads thread-count=
     """,
     unserved="""
     icf frame-opt= frame-opt-rm-stores inline-all inline-ap inline-memcpy inline-limit= inline-small-functions-bytes=

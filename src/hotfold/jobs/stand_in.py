@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,24 +18,30 @@ from hotfold.profile.storage import stored_code_id
 _MAX_LIST_BYTES = 64 << 20
 
 
-def functions_matching(binary: Path, patterns: str | None, list_file: str | None) -> list[int]:
-    """BOLT takes regular expressions, and lets them match nothing."""
+def functions_matching(binary: Path, patterns: str | None, list_file: str | None) -> tuple[list[int], list[str]]:
+    """BOLT takes regular expressions, and lets them match nothing. Also returns those that did not."""
     wanted = (patterns or "").split(",")
     if list_file:
-        wanted += read_input(list_file, _MAX_LIST_BYTES).decode("utf-8-sig", errors="surrogateescape").splitlines()
-    wanted = [pattern.strip() for pattern in wanted if pattern.strip()]
-    if not wanted:
-        return []
+        text = read_input(list_file, _MAX_LIST_BYTES).decode("utf-8-sig", errors="surrogateescape")
+        if "\0" in text:
+            raise HotfoldError(f"{list_file} is no list of functions; save it as UTF-8 text, one name a line.")
+        wanted += text.splitlines()
+    if not (wanted := [pattern.strip() for pattern in wanted if pattern.strip()]):
+        return [], []
+    program, named = Program.open(binary), dict[str, list[int]]()
+    for name, address in bolt_names(program).items():
+        for spelling in {name, name.partition("/")[0]} if program.part_at(address) else ():
+            named.setdefault(spelling, []).append(address)
+    matches = {pattern: [pattern] if pattern in named else _matching(pattern, named) for pattern in wanted}
+    found = [address for names in matches.values() for name in names for address in named[name]]
+    return found, [pattern for pattern, names in matches.items() if not names]
+
+
+def _matching(pattern: str, names: Iterable[str]) -> list[str]:
     try:
-        expression = re.compile("|".join(f"(?:{pattern})" for pattern in wanted))
+        return [] if re.fullmatch(r"[\w/]+", pattern) else list(filter(re.compile(pattern).fullmatch, names))
     except re.error as error:
-        raise HotfoldError(f"A function pattern is no regular expression: {error}.") from error
-    program = Program.open(binary)
-    return [
-        address
-        for name, address in bolt_names(program).items()
-        if (expression.fullmatch(name) or expression.fullmatch(name.partition("/")[0])) and program.part_at(address)
-    ]
+        raise HotfoldError(f"The function pattern {pattern!r} is no regular expression: {error}.") from error
 
 
 def counts_path(binary: Path, wanted: str, append_pid: bool) -> str:

@@ -1,4 +1,4 @@
-"""Infer edge counts from samples, which say only how much time each block took.
+"""Infer edge counts from estimates for the blocks, such as samples give.
 
 The result is a flow: a sum of paths from the entry to an exit, and of loops. Each block in turn, the busiest first,
 sends what it still lacks around the cheapest way back to itself. A way is cheap through blocks that also lack flow,
@@ -14,14 +14,20 @@ _WANTING_COST, _FED_COST, _DEAD_END_COST, _JUMP_COST = 0.02, 0.5, 200.0, 0.01
 _MAX_STEPS = 400_000  # For one function. Past it, only the busiest blocks have been served.
 
 
+def count_from_samples(samples: int, instructions: int) -> float:
+    return _SCALE * samples / max(instructions, 1)
+
+
 def infer_flow(
-    successors: Sequence[Sequence[int]], instructions: Sequence[int], samples: Sequence[int], dead_ends: set[int]
+    successors: Sequence[Sequence[int]], sizes: Sequence[int], counts: Sequence[float], dead_ends: set[int]
 ) -> tuple[int, dict[tuple[int, int], int]]:
-    """How often block 0 was entered, and the count of each edge. Blocks without successors are exits."""
+    """How often block 0 was entered, and the count of each edge. Blocks without successors are exits.
+
+    `counts` are estimates for the blocks. A block's size is how much its low count says against passing through it.
+    """
     outside = len(successors)
     graph = [*(targets or (outside,) for targets in successors), (0,)]
-    sizes = [*instructions, 0]
-    wanted = [*(_SCALE * hits / max(size, 1) for hits, size in zip(samples, instructions, strict=True)), 0.0]
+    sizes, wanted = [*sizes, 0], [*counts, 0.0]
     flow = [0.0] * len(graph)
     edges: dict[tuple[int, int], float] = {}
 
@@ -51,5 +57,5 @@ def infer_flow(
                 flow[block] += amount
                 edge = came_from.pop(block), block
                 edges[edge], block = edges.get(edge, 0.0) + amount, edge[0]
-    counts = {edge: max(round(amount), 1) for edge, amount in edges.items() if outside not in edge}
-    return max(round(flow[outside]), 1), counts
+    rounded = {edge: max(round(amount), 1) for edge, amount in edges.items() if outside not in edge}
+    return max(round(flow[outside]), 1), rounded

@@ -14,7 +14,7 @@ _MAX_DEPTH = 32
 def aligned(old: Sequence[Hashable], new: Sequence[Hashable], depth: int = 0) -> list[tuple[int, int]]:
     """Positions that correspond, in order. Items that occur once on each side are the anchors, as in a patience diff.
 
-    Between anchors, stretches of equal length are taken to be the same items, changed.
+    Between anchors, stretches of equal length are taken to be the same items, changed. Of others, the ends are.
     """
     shorter = min(len(old), len(new))
     head = next((index for index in range(shorter) if old[index] != new[index]), shorter)
@@ -31,6 +31,8 @@ def aligned(old: Sequence[Hashable], new: Sequence[Hashable], depth: int = 0) ->
         pairs.pop()
     elif old_end == new_end:
         pairs += [(index, index) for index in range(head, old_end)]
+    elif (fewer := min(old_end, new_end) - head) > 0:
+        pairs += [(head, head), (old_end - 1, new_end - 1)][:fewer]
     return pairs + [(old_end + index, new_end + index) for index in range(tail)]
 
 
@@ -74,6 +76,9 @@ def matched_functions(old: Sequence[FunctionShape], new: Sequence[FunctionShape]
         if one not in matches and other not in taken and is_alike:
             matches[one] = other
             taken.add(other)
+    # A name alone is enough only in what is plainly the same program: all have a `main`.
+    if 2 * sum(len(old[one].blocks) for one in matches) >= sum(len(each.blocks) for each in old):
+        matches |= {one: other for one, other in by_name if one not in matches and other not in taken}
     for one, other in _changed_functions(old, new, matches):
         matches[one] = other
     return matches

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import zstandard
+
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
 
@@ -14,18 +16,8 @@ MAX_FILE_BYTES = 16 << 30
 OUTSIDE = -1
 """The offset of an address in another file."""
 
-_MMAP, _COMM, _FORK, _SAMPLE, _MMAP2, _ATTRIBUTE, _TRACING, _BUILD_ID, _AUXTRACE, _COMPRESSED = (
-    1,
-    3,
-    7,
-    9,
-    10,
-    64,
-    66,
-    67,
-    71,
-    81,
-)
+_MMAP, _COMM, _FORK, _SAMPLE, _MMAP2 = 1, 3, 7, 9, 10
+_ATTRIBUTE, _TRACING, _BUILD_ID, _AUXTRACE, _COMPRESSED, _COMPRESSED2 = 64, 66, 67, 71, 81, 83
 _IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID, _RAW, _BRANCHES = (
     1 << bit for bit in range(12)
 )
@@ -61,7 +53,7 @@ def read_perf_data(path: StrPath) -> dict[str, MappedFile]:
     """By the path of each file."""
     try:
         return _Recording(path, read_input(path, MAX_FILE_BYTES)).replay()
-    except (struct.error, ValueError, OverflowError) as error:
+    except (struct.error, ValueError, OverflowError, zstandard.ZstdError) as error:
         raise HotfoldError(
             f"{path} is cut short or damaged; let `perf record` finish, and use its whole file."
         ) from error
@@ -81,9 +73,7 @@ class _Recording:
     def replay(self) -> dict[str, MappedFile]:
         """Each CPU has its own buffer, so the records are put in order of time first."""
         records = []
-        for kind, misc, start, end in self._records(self._start, self._end):
-            if kind == _COMPRESSED:
-                raise HotfoldError(f"{self._path} is compressed; record without -z, or expand it with `perf inject`.")
+        for kind, misc, start, end in self._all_records():
             if kind == _ATTRIBUTE:
                 size = struct.unpack_from("<I", self._data, start + 4)[0]
                 self._add_event(start, size, start + size, end - start - size)
@@ -97,6 +87,25 @@ class _Recording:
             else:
                 self._change_mappings(kind, misc, start, end)
         return {path: file for path, file in self._files.items() if file.samples or file.branches}
+
+    def _all_records(self) -> Iterator[tuple[int, int, int, int]]:
+        """Compressed records are pieces of one stream. What it holds is put after the file's own bytes."""
+        packed = bytearray()
+        for kind, misc, start, end in self._records(self._start, self._end):
+            if kind == _COMPRESSED:
+                packed += self._data[start:end]
+            elif kind == _COMPRESSED2:
+                packed += self._data[start + 8 : min(start + 8 + self._words(start, 1)[0], end)]
+            else:
+                yield kind, misc, start, end
+        if packed:
+            size, expanded = len(self._data), bytearray()
+            for chunk in zstandard.ZstdDecompressor().read_to_iter(bytes(packed)):
+                expanded += chunk
+                if len(expanded) > MAX_FILE_BYTES:
+                    raise ValueError
+            self._data += expanded
+            yield from self._records(size, len(self._data))
 
     def _words(self, offset: int, count: int) -> tuple[int, ...]:
         return struct.unpack_from(f"<{count}Q", self._data, offset)

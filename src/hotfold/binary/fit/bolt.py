@@ -97,17 +97,15 @@ def _records(program: Program, counts: Counts, part: Part) -> list[tuple[int, in
     except Declined:
         return []
     counts.attach(function)
-    return [
-        record
-        for block in (*function.blocks, *function.tables)
-        for record in _block_records(block, counts)
-        if record[2]
-    ]
+    blocks = [*function.blocks, *function.tables]
+    labels = {block.successors[0] for block in function.blocks if block.jump_bytes and block.successors}
+    labels.update(successor for table in function.tables for successor in table.successors)
+    return [record for block in blocks for record in _block_records(block, labels, counts) if record[2]]
 
 
-def _block_records(block: cfg.Block, counts: Counts) -> Iterator[tuple[int, int, int]]:
-    """Only real jumps and calls: BOLT works out the rest, and may cut its blocks elsewhere."""
-    if block.jump_bytes or block.exit == cfg.TABLE:
+def _block_records(block: cfg.Block, labels: set[cfg.Block], counts: Counts) -> Iterator[tuple[int, int, int]]:
+    """Jumps, calls, and falls into the targets of jumps. BOLT need not end a block where else we do."""
+    if block.jump_bytes or block.exit == cfg.TABLE or (block.exit == cfg.GOTO and block.successors[0] in labels):
         yield from (
             (block.site, successor.origin, count)
             for successor, count in zip(block.successors, block.counts, strict=True)

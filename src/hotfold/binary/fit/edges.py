@@ -14,7 +14,7 @@ from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
-from hotfold.profile.flow import infer_flow
+from hotfold.profile.flow import count_from_samples, infer_flow
 from hotfold.progress import Progress
 
 Row = tuple[int, int, int]
@@ -30,6 +30,10 @@ class Observed:
     entries: Counter[int] | None = None
     """Of each function, if they are known. Otherwise the branches into it tell."""
     targets: list[Row] = field(default_factory=list)
+    resumed: Counter[int] = field(default_factory=Counter)
+    """Arrivals by unwinding, or by a jump that we cannot follow."""
+    blocks: dict[int, int] = field(default_factory=dict)
+    """In functions that have changed since they were counted, the count of each block that is still known."""
 
 
 class _Result(NamedTuple):
@@ -52,27 +56,41 @@ def edges_from_observations(program: Program, observed: Observed, progress: Prog
     for (source, target), count in observed.branches.items():
         share_of(source).branches[source, target] = count
         part = program.part_at(target)
-        if part and part.start == target and program.part_at(source) is not part and program.is_function(part):
-            entries[target] += count
+        caller = program.part_at(source)
+        if part and part.start == target and caller is not part and program.is_function(part):
+            entries[target] += count * (caller is None or program.is_function(caller))
     for address in (entries := entries if observed.entries is None else observed.entries):
         share_of(address)
     for (start, end), count in observed.runs.items():
         share_of(start).runs[start, end] = count
     for address, count in () if observed.branches else observed.samples.items():
         share_of(address).samples[address] = count
+    for address, count in observed.resumed.items():
+        share_of(address).resumed[address] = count
+    for address, count in observed.blocks.items():
+        share_of(address).blocks[address] = count
     parts = [part for part in program.parts if part.start in by_part and program.is_function(part)]
     results = map_in_parallel(
-        partial(_count_function, program, by_part, entries), parts, "Reading the profile", progress
+        partial(_count_function, program, by_part, entries, observed.entries is None),
+        parts,
+        "Reading the profile",
+        progress,
     )
     used = {key: count for result in results for key, count in result.used.items()}
     used |= {key: count for key, count in observed.branches.items() if not program.part_at(key[0]) or not key[1]}
-    edges = edges_of(row for result in results for row in result.edges)
+    resumed = ((RESUMED, address, count) for address, count in observed.resumed.items())
+    edges = edges_of([*resumed, *(row for result in results for row in result.edges)])
     targets = edges_of([*observed.targets, *(row for result in results for row in result.targets)])
-    return Profile(program.file.code_id, edges, targets), sum(used.values()) + (observed.entries or Counter()).total()
+    fitting = sum(used.values()) + observed.resumed.total() + (observed.entries or Counter()).total()
+    return Profile(program.file.code_id, edges, targets), fitting
 
 
 def _count_function(
-    program: Program, by_part: Mapping[int, Observed], entries: Mapping[int, int], part: Part
+    program: Program,
+    by_part: Mapping[int, Observed],
+    entries: Mapping[int, int],
+    entries_are_inferred: bool,
+    part: Part,
 ) -> _Result:
     own = by_part[part.start]
     try:
@@ -84,17 +102,21 @@ def _count_function(
             [],
             dict([*own.branches.items(), *own.samples.items()]),
         )
-    observed = Observed()
+    observed = Observed(entries=None if entries_are_inferred else Counter())
     for share in (by_part[start] for start, _ in function.parts if start in by_part):
         observed.branches += share.branches
         observed.runs += share.runs
         observed.samples += share.samples
+        observed.resumed += share.resumed
+        observed.blocks |= share.blocks
     counter = _FunctionCounts(function)
     entered = (
         counter.from_samples(observed.samples)
         if observed.samples
         else counter.from_branches(observed, entries.get(part.start, 0))
     )
+    if any(observed.blocks.values()):
+        entered = counter.from_known_blocks(observed.blocks, entered)
     rows = [
         (block.site, successor.origin, count)
         for block in (*function.blocks, *function.tables)
@@ -127,33 +149,39 @@ class _FunctionCounts:
             hits[self._block_at(address)] += count
             self.used[address] = count
         function = self._function
-        real = [*function.blocks, *function.tables]
-        nodes = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
-        number = {block: index for index, block in enumerate(nodes)}
-        dead_ends = {
-            number[block]
-            for block in real
-            if block.exit == cfg.GOTO and not block.jump_bytes and not block.successors[0].is_code
-        }
-        graph = [[number[successor] for successor in block.successors] for block in nodes]
-        entered, flow = infer_flow(
-            graph, [block.instructions for block in nodes], [hits[block] for block in nodes], dead_ends
-        )
-        for block in real:
-            block.counts = [flow.pop((number[block], number[successor]), 0) for successor in block.successors]
         doors = {*function.pads.values(), *function.patches.values()} - {function.entry}
         self.resumed = [
             (RESUMED, block.origin, hits[block]) for block in function.blocks if block in doors and hits[block]
         ]
+        return self._infer({block: count_from_samples(hits[block], block.instructions) for block in function.blocks})
+
+    def from_known_blocks(self, known: Mapping[int, int], entered: int) -> int:
+        """Flow passes easily through the blocks that are new, which would otherwise all seem cold."""
+        inferred = self._infer({block: known[block.origin] for block in self._blocks if block.origin in known})
+        return entered or inferred
+
+    def _infer(self, counts: Mapping[Block, float]) -> int:
+        real = [*self._function.blocks, *self._function.tables]
+        nodes = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
+        number = {block: index for index, block in enumerate(nodes)}
+        entered, flow = infer_flow(
+            [[number[successor] for successor in block.successors] for block in nodes],
+            [block.instructions if block in counts else int(block.is_code) for block in nodes],
+            [counts.get(block, 0) for block in nodes],
+            {number[block] for block in real if _is_dead_end(block)},
+        )
+        for block in real:
+            block.counts = [flow.pop((number[block], number[successor]), 0) for successor in block.successors]
         return entered
 
     def from_branches(self, observed: Observed, entered: int) -> int:
         """Branches may lack the edges that fall through: those get what is left of their block's count."""
         for (source, target), count in observed.branches.items():
-            is_recursion = target == self._function.address and not self._add_edge(source, target, 0)
-            entered += count * is_recursion
-            if self._add_edge(source, target, count) or self._add_call(source, target, count):
+            if self._add_edge(source, target, count):
                 self.used[source, target] = count
+            elif self._add_call(source, target, count):
+                self.used[source, target] = count
+                entered += count * (target == self._function.address and observed.entries is None)
         for (start, end), count in observed.runs.items():
             passed = self._blocks[self._position(start) : self._position(end) + 1]
             for block, following in pairwise(passed):
@@ -161,11 +189,13 @@ class _FunctionCounts:
                     block.counts[1] += count
         inflow: Counter[Block] = Counter({self._function.entry: entered})
         for block in (*self._function.blocks, *self._function.tables):
-            inflow.update(dict(zip(block.successors, block.counts, strict=True)))
+            inflow[block] += observed.resumed[block.origin] * block.is_code
+            for successor, count in zip(block.successors, block.counts, strict=True):
+                inflow[successor] += count
         for block in self._function.blocks:
             if block.exit <= cfg.BRANCH and not block.counts[-1] and not (block.exit == cfg.BRANCH and observed.runs):
-                is_dead_end = not block.jump_bytes and not block.successors[-1].is_code
-                block.counts[-1] = 0 if is_dead_end else max(max(inflow[block], block.count) - sum(block.counts), 0)
+                left = max(inflow[block], block.count) - sum(block.counts)
+                block.counts[-1] = 0 if _is_dead_end(block) else max(left, 0)
                 inflow[block.successors[-1]] += block.counts[-1]
         return entered
 
@@ -180,6 +210,11 @@ class _FunctionCounts:
             if successor.origin <= target <= successor.site or _leads_through_padding(successor, target):
                 block.counts[position] += count
                 return True
+        # BOLT records a jump from a cold part back into its function as one to the function's start.
+        start, end = self._function.parts[0]
+        if target == start and not start <= source < end and block.jump_bytes and source == block.site:
+            block.counts[0] += count
+            return True
         return False
 
     def _add_call(self, source: int, target: int, count: int) -> bool:
@@ -194,7 +229,12 @@ class _FunctionCounts:
             block.count = max(block.count, count)
         if piece and piece.kind == cfg.INDIRECT_JUMP and self._block_at(target):
             self.resumed.append((RESUMED, target, count))
-        return piece is not None or self._block_at(target) is block
+        return piece is not None or source < target <= block.site
+
+
+def _is_dead_end(block: Block) -> bool:
+    """Whether it would run off the end of its function, after a call that does not return."""
+    return block.exit == cfg.GOTO and not block.jump_bytes and not block.successors[0].is_code
 
 
 def _leads_through_padding(block: Block, target: int) -> bool:

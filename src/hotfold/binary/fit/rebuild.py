@@ -10,7 +10,7 @@ from hotfold.binary.fit.edges import Observed
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import Recovery
 from hotfold.parallel import map_in_parallel
-from hotfold.profile.counts import CALLED, Edges, Profile
+from hotfold.profile.counts import CALLED, RESUMED, Edges, Profile
 from hotfold.profile.matching import matched_blocks, matched_functions
 from hotfold.profile.shapes import FunctionShape, Shapes
 from hotfold.progress import Progress
@@ -32,23 +32,30 @@ def _shape(program: Program, part: Part) -> FunctionShape | None:
 def carried_over(profile: Profile, shapes: Shapes, new: list[FunctionShape]) -> Observed:
     """What of the profile has both its ends in the new build."""
     old = list(shapes)
-    rows = [
-        (*old[one].blocks[block, :2].tolist(), *new[other].blocks[counterpart, :2].tolist())
-        for one, other in matched_functions(old, new).items()
-        for block, counterpart in matched_blocks(old[one], new[other])
-    ]
+    rows: list[tuple[int, ...]] = []
+    changed: list[tuple[int, ...]] = []
+    for one, other in matched_functions(old, new).items():
+        before, after = old[one].blocks, new[other].blocks
+        pairs = [(*before[a, :2].tolist(), *after[b, :2].tolist()) for a, b in matched_blocks(old[one], new[other])]
+        rows += pairs
+        changed += () if np.array_equal(before[:, 2], after[:, 2]) else pairs
     starts = {old_start: new_start for old_start, _, new_start, _ in rows}
     sites = {old_site: new_site for _, old_site, _, new_site in rows}
     old_starts = set(shapes.blocks[:, 0].tolist())  # Other targets are stubs of other libraries.
     entries: Counter[int] = Counter()
     observed = Observed(entries=entries)
+    arrivals: Counter[int] = Counter()
     for source, target, count in profile.edges.tolist():
+        arrivals[target] += count
         if source == CALLED and target in starts:
             entries[starts[target]] += count
+        elif source == RESUMED and target in starts:
+            observed.resumed[starts[target]] += count
         elif source in sites and (target in starts or target not in old_starts):
             observed.branches[sites[source], starts.get(target, 0)] += count
     for source, target, count in _inside_blocks(profile.targets, rows):
         observed.targets.append((source, starts.get(target, 0), count))
+    observed.blocks = {new_start: arrivals[old_start] for old_start, _, new_start, _ in changed}
     return observed
 
 
