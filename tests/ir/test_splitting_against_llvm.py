@@ -19,8 +19,8 @@ def without_loop_hints(lines):
     return [re.sub(r"![0-9]+", "!", re.sub(r", !llvm.loop !\d+", "", line)) for line in lines]
 
 
-# In 29, a result is used only by a phi that the split removes.
-@pytest.mark.parametrize("seed", sorted({*seeds(10), 29}))
+# In 29 and 39, a result is used only by a phi that the split removes.
+@pytest.mark.parametrize("seed", sorted({*seeds(10), 29, 39}))
 def test_generated_ir_splits_as_in_llvm_and_computes_the_same(tmp_path, seed):
     source, ours = tmp_path / "in.ll", tmp_path / "ours.ll"
     source.write_text(generate(seed))

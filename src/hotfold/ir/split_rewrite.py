@@ -42,7 +42,6 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
         llvm.DeleteBasicBlock(join)
         return
 
-    maybe_unused = phis(join)
     for original in reversed(moved):
         if llvm.GetFirstUse(original):
             inputs = [(copy_of[original], middle) for copy_of, middle in zip(copies, middles, strict=True)]
@@ -50,11 +49,9 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
             merged = insert_phi(module, llvm.GetFirstInstruction(join), llvm.TypeOf(original), inputs, name)
             llvm.InstructionSetDebugLoc(merged, llvm.InstructionGetDebugLoc(original))
             llvm.ReplaceAllUsesWith(original, merged)
-            if original == call:  # In a loop's header, its only users may be phis that are about to go.
-                maybe_unused.insert(0, merged)
         drop_records(original)
         llvm.InstructionEraseFromParent(original)
-    for phi in reversed(maybe_unused):
+    for phi in reversed(phis(join)):  # New ones too: in a loop's header, an old phi may be their only user.
         if not llvm.GetFirstUse(phi):
             llvm.InstructionEraseFromParent(phi)
 
