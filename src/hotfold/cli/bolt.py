@@ -1,12 +1,13 @@
 """`hotfold-bolt` and `hotfold-merge-fdata`: the command lines that builds give `llvm-bolt` and `merge-fdata`."""
 
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import hotfold
-from hotfold.binary.settings import Settings
+from hotfold.binary.settings import Settings, TailDuplication
 from hotfold.cli.bolt_flags import BOLT, MERGE, Flags, UsageError
 from hotfold.cli.output import exit_on_error, warn
 from hotfold.cli.progress import terminal_progress
@@ -50,15 +51,25 @@ def _settings(given: dict[str, str]) -> Settings:
             ("split-eh", "split_eh"),
         )
     }
-    try:
-        changes["seed"] = int(given.get("bolt-seed", 0))
-        changes["min_executions"] = int(given.get("execution-count-threshold", 0))
-        strategy = _STRATEGIES[given.get("split-strategy", "profile2")]
-        changes["split"] = strategy if _is_on(given, "split-functions", default=True) else "none"
-        changes["tail_duplication"] = given.get("tail-duplication", Settings().tail_duplication)
-        return Settings(**changes, tune="skylake" if _is_on(given, "x86-branches-within-32B-boundaries") else "auto")
-    except (ValueError, KeyError, hotfold.HotfoldError) as error:
-        _wrong_usage(f"A flag has a value that is not known: {error}")
+    changes["seed"] = _number(given, "bolt-seed")
+    changes["min_executions"] = _number(given, "execution-count-threshold")
+    strategy = _STRATEGIES[_choice(given, "split-strategy", list(_STRATEGIES), "profile2")]
+    changes["split"] = strategy if _is_on(given, "split-functions", default=True) else "none"
+    default = Settings().tail_duplication
+    changes["tail_duplication"] = _choice(given, "tail-duplication", get_args(TailDuplication), default)
+    return Settings(**changes, tune="skylake" if _is_on(given, "x86-branches-within-32B-boundaries") else "auto")
+
+
+def _number(given: dict[str, str], flag: str) -> int:
+    if not (value := given.get(flag, "0")).isdecimal():
+        _wrong_usage(f"The flag -{flag} takes a number, not {value!r}.")
+    return int(value)
+
+
+def _choice(given: dict[str, str], flag: str, choices: Sequence[str], default: str) -> str:
+    if (value := given.get(flag, default)) not in choices:
+        _wrong_usage(f"The flag -{flag} takes one of {', '.join(choices)}, not {value!r}.")
+    return value
 
 
 def _functions(binary: Path, given: dict[str, str], flag: str) -> list[int]:

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from hotfold.profile.shapes import FunctionShape
 
-_LEAST_LIKENESS = 0.4
+_LEAST_LIKENESS, _LEAST_LIKENESS_IN_PLACE = 0.4, 0.1
 _MAX_CANDIDATES = 8
 _MAX_DEPTH = 32
 
@@ -69,18 +69,23 @@ def matched_functions(old: Sequence[FunctionShape], new: Sequence[FunctionShape]
     """Positions in `old` to positions in `new`. Both are in the order of their addresses."""
     old_keys, new_keys = ([function.blocks[:, 2].tobytes() for function in side] for side in (old, new))
     by_name = _unique_pairs([each.name or index for index, each in enumerate(old)], [each.name for each in new])
+    by_place = aligned(old_keys, new_keys)
     matches: dict[int, int] = {}
     taken: set[int] = set()
-    for one, other in (*by_name, *_unique_pairs(old_keys, new_keys), *aligned(old_keys, new_keys)):
-        is_alike = old_keys[one] == new_keys[other] or _likeness(old[one], new[other]) >= _LEAST_LIKENESS
-        if one not in matches and other not in taken and is_alike:
-            matches[one] = other
-            taken.add(other)
-    # A name alone is enough only in what is plainly the same program: all have a `main`.
-    if 2 * sum(len(old[one].blocks) for one in matches) >= sum(len(each.blocks) for each in old):
-        matches |= {one: other for one, other in by_name if one not in matches and other not in taken}
-    for one, other in _changed_functions(old, new, matches):
-        matches[one] = other
+
+    def accept(pairs: Iterable[tuple[int, int]], least_likeness: float) -> None:
+        for one, other in pairs:
+            is_free = one not in matches and other not in taken
+            if is_free and (old_keys[one] == new_keys[other] or _likeness(old[one], new[other]) >= least_likeness):
+                matches[one] = other
+                taken.add(other)
+
+    accept([*by_name, *_unique_pairs(old_keys, new_keys), *by_place], _LEAST_LIKENESS)
+    # A name or a place is enough only in what is plainly the same program: all have a `main`.
+    is_same_program = 2 * sum(len(old[one].blocks) for one in matches) >= sum(len(each.blocks) for each in old)
+    accept(by_name if is_same_program else (), 0)
+    accept(_changed_functions(old, new, dict(matches)), 0)
+    accept(by_place if is_same_program else (), _LEAST_LIKENESS_IN_PLACE)
     return matches
 
 
