@@ -56,7 +56,7 @@ def check(name, program, training, judging):
     profile, counting = BUILD / "profile", BUILD / "counting"
     profile.unlink(missing_ok=True)
     hotfold.instrument(program, counting, profile)
-    differing = ["counting"] if behaviour(counting, program, training)[1] else []
+    differing = ["counting"] if behaviour(counting, program, training) != behaviour(program, program, training) else []
     results = []
     for split in SPLITS:
         settings = hotfold.Settings(split=split)

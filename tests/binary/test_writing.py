@@ -120,3 +120,22 @@ def test_gdb_shows_true_names_and_whole_stacks(tour):
     names = [line.split()[3].split(".")[0].split("[")[0] for line in text.splitlines() if line.startswith("#")]
     assert names[:4] == ["__cxa_throw", "thrower", "catcher", "main"]
     assert {".hotfold.hot", ".hotfold.cold"} <= sections(output).keys()
+
+
+def test_exported_functions_that_stay_keep_their_names(tmp_path):
+    program = build(tmp_path / "tour", "tour.cpp", "g++ -O2 -rdynamic")
+    output, _ = Trained(stripped(program)).optimize(skip=["choose"])
+    assert tool("eu-addr2line", "-S", "-e", output, hex(symbols(program)["choose"][0])).split()[0] == "choose"
+    assert symbols(output)["catcher"] > symbols(program)["catcher"]
+
+
+def test_perf_names_moved_code_where_a_large_bss_would_lie_in_the_file(tmp_path):
+    source = """
+        char large[1 << 20];
+        __attribute__((noinline)) void busy(volatile char *bytes) { for (int i = 0; i < 1 << 20; i++) bytes[i]++; }
+        int main(void) { for (int round = 0; round < 200; round++) busy(large); }
+    """
+    output, _ = Trained(stripped(build_text(tmp_path / "busy", source, "gcc -O2 -rdynamic"))).optimize()
+    tool("perf", "record", "-qN", "-e", "cpu-clock:u", "-o", tmp_path / "perf.data", output)
+    names = tool("perf", "script", "-i", tmp_path / "perf.data", "-F", "ip,sym").split()[1::2]
+    assert names.count("busy") > 0.9 * len(names)

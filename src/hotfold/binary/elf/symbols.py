@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
 
+_FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+
 
 class Symbol(NamedTuple):
     name: str
@@ -21,7 +23,7 @@ def function_symbols(file: ElfFile) -> list[Symbol]:
     found: list[tuple[int, bool, Symbol]] = []
     for table_type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM):
         symbols, names = file.symbol_table(table_type)
-        functions = symbols[np.isin(symbols["info"] & 15, (elf.STT_FUNC, elf.STT_GNU_IFUNC)) & (symbols["shndx"] != 0)]
+        functions = symbols[np.isin(symbols["info"] & 15, _FUNCTION_TYPES) & (symbols["shndx"] != 0)]
         for name_offset, info, _, _, address, size in functions.tolist():
             found.append((address, info >> 4 == 0, Symbol(elf.c_string(names, name_offset), address, size)))
     found.sort(key=lambda entry: (entry[0], entry[1], len(entry[2].name), entry[2].name))
@@ -37,18 +39,28 @@ def symbol_addresses(file: ElfFile, symbol_type: int | None = None) -> NDArray[n
     return np.unique(symbols["value"][named].astype(np.int64))
 
 
+def exported_functions(table: NDArray[Any], names: bytes) -> tuple[NDArray[Any], bytes]:
+    """A symbol table with just the functions that a dynamic one defines."""
+    functions = table[np.isin(table["info"] & 15, _FUNCTION_TYPES) & (table["shndx"] != 0)]
+    encoded = [elf.string_bytes(elf.c_string(names, offset)) for offset in functions["name"].tolist()]
+    functions["name"] = np.cumsum([1, *map(len, encoded)])[:-1]
+    return np.concatenate([np.zeros(1, elf.SYMBOL), functions]), b"".join([b"\0", *encoded])
+
+
 def with_local_functions(
     table: NDArray[Any], names: bytes, added: Sequence[tuple[Symbol, int]]
 ) -> tuple[NDArray[Any], bytes]:
     """The table and its strings, with local symbols added: each with the index of its section."""
-    if not len(table):
-        table, names = np.zeros(1, elf.SYMBOL), b"\0"
     strings = bytearray(names)
+    offsets = {elf.c_string(names, offset): offset for offset in table["name"].tolist()}
     # A local symbol belongs to the last file named before it.
     rows = [(len(strings), elf.STT_FILE, 0, elf.SHN_ABS, 0, 0)]
     strings += b"hotfold\0"
     for symbol, section_index in added:
-        rows.append((len(strings), elf.STT_FUNC, 0, section_index, symbol.address, symbol.size))
-        strings += elf.string_bytes(symbol.name)
+        rows.append(
+            (offsets.get(symbol.name, len(strings)), elf.STT_FUNC, 0, section_index, symbol.address, symbol.size)
+        )
+        if symbol.name not in offsets:
+            strings += elf.string_bytes(symbol.name)
     is_local = table["info"] >> 4 == 0
     return np.concatenate([table[is_local], np.array(rows, elf.SYMBOL), table[~is_local]]), bytes(strings)

@@ -15,7 +15,7 @@ from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.format import Header, Section, Segment, align_up
 from hotfold.binary.elf.headroom import plan_headroom
 from hotfold.binary.elf.reader import MAX_ADDRESS, ElfFile
-from hotfold.binary.elf.symbols import Symbol, with_local_functions
+from hotfold.binary.elf.symbols import Symbol, exported_functions, with_local_functions
 from hotfold.errors import HotfoldError
 
 OLD_SECTION_PREFIX = ".hotfold.old"
@@ -192,12 +192,15 @@ class ElfWriter:
 
     def _write_symbols(self, section: Section, index_of: dict[Section, int], renumbered: NDArray[np.uint16]) -> None:
         added = [(symbol, index_of[home]) for symbol, home in self.symbols]
-        table, names = with_local_functions(*self._carried_over(elf.SHT_SYMTAB, renumbered), added)
+        table, names = self._carried_over(elf.SHT_SYMTAB, renumbered)
+        exported, exported_names = self._carried_over(elf.SHT_DYNSYM, renumbered)
+        if not len(table):  # Many tools stop reading the dynamic symbols once a file has these.
+            table, names = exported_functions(exported, exported_names)
+        table, names = with_local_functions(table, names, added)
         self.set_unloaded(".symtab", table.tobytes())
         self.set_unloaded(".strtab", names)
         section.info, section.align = int((table["info"] >> 4 == 0).sum()), 8
         section.entry_size = elf.SYMBOL.itemsize
-        exported, _ = self._carried_over(elf.SHT_DYNSYM, renumbered)
         copies = {symbol.address: (symbol.size, index) for symbol, index in added}
         for position in np.flatnonzero(np.isin(exported["value"], list(self.exported_at)) & (exported["shndx"] != 0)):
             address = self.exported_at[int(exported["value"][position])]

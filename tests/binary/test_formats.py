@@ -1,0 +1,40 @@
+"""What each released version stored still opens, whole. Never remake these samples: add a folder for a new version."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+from rewriting import behaviour, entries, symbols
+
+import hotfold
+from hotfold.profile.storage import read_profile
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "samples").iterdir()), ids=lambda folder: folder.name)
+def samples(request, tmp_path):
+    for packed in request.param.glob("*.gz"):
+        (tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+        (tmp_path / packed.stem).chmod(0o755)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("name", "runs"), [("live.profile", 2), ("merged.profile", 4)])
+def test_profiles(name, runs, samples):
+    program, profile = samples / "program", read_profile(samples / name)
+    assert entries(samples / name, program) == {"_start": runs, "tick": 600 * runs}
+    assert profile.targets[["target", "count"]].tolist() == [(symbols(program)["tick"][0], 600 * runs)]
+    assert sorted(shape.name for shape in profile.shapes) == ["_start", "tick"]
+    assert hotfold.optimize(program, samples / "out", profiles=[samples / name]).profile_matched == 1
+    assert behaviour(samples / "out") == behaviour(program)
+
+
+def test_a_new_counting_copy_adds_to_an_old_profile(samples):
+    hotfold.instrument(samples / "program", samples / "counting", samples / "live.profile")
+    behaviour(samples / "counting")
+    assert entries(samples / "live.profile", samples / "program")["tick"] == 1800
+
+
+def test_address_maps(samples):
+    (found,) = hotfold.original_addresses(samples / "optimized", [symbols(samples / "optimized")["tick"][0]])
+    assert (found.original, found.moved) == (symbols(samples / "program")["tick"][0], True)
+    assert hotfold.verify(samples / "program", samples / "optimized").functions_verified == 2
