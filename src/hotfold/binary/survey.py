@@ -19,7 +19,8 @@ class BlockRow:
     size: int
     count: int
     fragment: int
-    note: str
+    is_new: bool = False
+    inlined_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -96,20 +97,13 @@ def _blocks(rewritten: Rewritten, address: int) -> tuple[list[BlockRow], list[Bl
     function = recover(context.program, part)
     context.counts.attach(function)
     old_blocks = set(function.blocks)
-    before = [
-        BlockRow(block.origin, block.size + block.jump_bytes, block.count, cfg.HOT, "") for block in function.blocks
-    ]
+
+    def row(block: cfg.Block) -> BlockRow:
+        callee = context.program.part_at(block.origin) if block.inlined_at else None
+        fields = block.origin, block.size + block.jump_bytes, block.count, min(block.fragment, cfg.COLD)
+        return BlockRow(*fields, block not in old_blocks, context.program.name_of(callee.start) if callee else "")
+
+    before = list(map(row, function.blocks[:MAX_BLOCKS]))
     for step in pipeline(context):
         step(function, context)
-
-    def note(block: cfg.Block) -> str:
-        if block.inlined_at:
-            callee = context.program.part_at(block.origin)
-            return f"inlined from {context.program.name_of(callee.start if callee else block.origin)}"
-        return "" if block in old_blocks else "added or copied"
-
-    after = [
-        BlockRow(block.origin, block.size + block.jump_bytes, block.count, min(block.fragment, cfg.COLD), note(block))
-        for block in function.blocks
-    ]
-    return before[:MAX_BLOCKS], after[:MAX_BLOCKS]
+    return before, list(map(row, function.blocks[:MAX_BLOCKS]))

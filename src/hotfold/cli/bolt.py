@@ -1,5 +1,6 @@
 """`hotfold-bolt` and `hotfold-merge-fdata`: the command lines that builds give `llvm-bolt` and `merge-fdata`."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -104,6 +105,7 @@ def bolt() -> None:
         else:
             stand_in.copy_unchanged(binary, output)
             lines = [f"No profile was given with -data, so {output} is an unchanged copy."]
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The work is done, so a reader that has left may end us.
     print("\n".join(map(printable, lines)))
 
 

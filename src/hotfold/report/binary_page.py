@@ -1,9 +1,8 @@
 """The page that `hotfold report` writes. It needs no other file."""
 
-from dataclasses import asdict, astuple
-
 from hotfold.binary.results import Optimized
-from hotfold.binary.survey import Survey
+from hotfold.binary.survey import BlockRow, Survey
+from hotfold.demangle import demangle
 from hotfold.report.text import page_with, printable
 
 _LISTED_DECLINES = 500
@@ -11,18 +10,22 @@ _LISTED_DECLINES = 500
 
 def binary_page(title: str, result: Optimized, survey: Survey) -> str:
     functions = [
-        {
-            **vars(function),
-            "name": printable(function.name),
-            **{
-                side: [(*astuple(block)[:-1], printable(block.note)) for block in getattr(function, side)]
-                for side in ("before", "after")
-            },
-        }
-        for function in survey.functions
+        vars(each) | {"name": _name(each.name), "before": _rows(each.before), "after": _rows(each.after)}
+        for each in survey.functions
     ]
-    declined = [(printable(each.name), each.address, printable(each.reason)) for each in result.declined]
-    summary = {**asdict(result), "declined": declined[:_LISTED_DECLINES], "declined_count": len(declined)}
-    return page_with(
-        "binary.html", {**vars(survey), "title": printable(title), "functions": functions, "summary": summary}
-    )
+    declined = [(_name(each.name), each.address, printable(each.reason)) for each in result.declined[:_LISTED_DECLINES]]
+    summary = vars(result) | {"declined": declined, "declined_count": len(result.declined)}
+    data = vars(survey) | {"title": printable(title), "functions": functions, "summary": summary}
+    return page_with("binary.html", data)
+
+
+def _name(symbol: str) -> str:
+    return printable(demangle(symbol))
+
+
+def _rows(blocks: list[BlockRow]) -> list[tuple[int, int, int, int, str]]:
+    return [(block.origin, block.size, block.count, block.fragment, _note(block)) for block in blocks]
+
+
+def _note(block: BlockRow) -> str:
+    return f"inlined from {_name(block.inlined_from)}" if block.inlined_from else "added or copied" * block.is_new
