@@ -85,10 +85,10 @@ def test_unusable_profile_is_an_error(shop, cli, contents, complaint):
 
 @pytest.mark.parametrize("seed", seeds(2))
 def test_generated_program_computes_the_same_plain_counted_and_optimized(shop, cli, seed):
-    source = shop.write("generated.ll", generate(seed, functions=15))
+    source = shop.write("generated.ll", generate(seed))
     shop.run("clang-22", source, "-o", "plain")
     expected = shop.run("./plain").stdout
     assert shop.run(shop.build(source, "-O1")).stdout == expected
     remarks = cli("cc", "--use", shop.profile, source, "-O1", "-Rpass=profile|split", "-o", shop.folder / "fast").stderr
-    assert remarks.count("Matched") == 18 and "Split" in remarks
+    assert remarks.count("Matched") == 43 and "Split" in remarks
     assert shop.run("./fast").stdout == expected
