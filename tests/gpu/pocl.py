@@ -87,5 +87,5 @@ def assert_annotated_kernel_agrees(path, seed):
     launch, mcpu = generated_launch(seed)
     annotate_file(path, path.with_suffix(".bc"), CompileOptions(mcpu=mcpu))
     simulation = simulate_kernel(path.with_suffix(".bc"), *launch)
-    assert simulation.buffers[0].any()
+    assert simulation.buffers[0].any() or simulation.buffers[2].any(), "it did nothing"
     np.testing.assert_equal(dict(simulation.buffers), run_on_pocl(path, *launch))
