@@ -79,3 +79,13 @@ def test_all_of_postgresqls_probes_follow_their_code(tmp_path):
     (tmp_path / "profile").write_bytes(encode_profile(Profile(program.file.code_id, edges_of(rows))))
     hotfold.optimize(original, tmp_path / "new", profiles=[tmp_path / "profile"])
     assert check_entries(original, tmp_path / "new") >= 0.9 * len(old) > 50
+
+
+def test_the_address_that_the_docs_give_for_a_uprobe_sees_every_call(tmp_path):
+    """A breakpoint is the same trap as a uprobe, and needs no privileges."""
+    build = builds.optimized(builds.compiled(tmp_path, "gcc -O2 -no-pie"))
+    page = (Path(__file__).parents[2] / "docs/debugging.md").read_text()
+    command = re.search(r"^address=.*", page, re.MULTILINE)[0].replace("app.fast", "new").replace("parse", "classify")
+    address = builds.run("sh", "-c", f"{command}; echo $address", cwd=tmp_path).strip()
+    text = builds.gdb(build.optimized, [40], f"break *{address}", "ignore 1 99", "run", "info breakpoints")
+    assert "already hit 40 times" in text
