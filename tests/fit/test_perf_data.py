@@ -19,6 +19,7 @@ from hotfold.binary.fit.perf import observed_in
 from hotfold.binary.x86.reader import CodeReader
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.perf_data import read_perf_data
+from hotfold.profile.sampling import Node, flow_from_samples
 
 ROUNDS = 3000000
 HOT = {"execute", "checksum", "depth", "scramble"}
@@ -167,3 +168,41 @@ def test_inferred_flow_is_conserved_and_reaches_every_block_with_a_count(random)
         leaving = sum(flow.get((block, target), 0) for target in successors) if successors else entered
         assert arriving == pytest.approx(leaving, abs=size)
         assert arriving >= 0.8 * wanted[block]
+
+
+def diamond(taken_samples, other_samples):
+    """A branch, its two ways of ten instructions each, and their join."""
+    total = taken_samples + other_samples
+    ways = [Node([3], 10, samples, False) for samples in (other_samples, taken_samples)]
+    return flow_from_samples([Node([2, 1], 10, total, False), *ways, Node([], 10, total, False)])[1]
+
+
+def test_many_samples_overrule_the_compilers_order_and_few_do_not():
+    many, few = diamond(900, 100), flow_from_samples([Node([2, 1], 10, 1, False), *[Node([], 10, 0, False)] * 2])[1]
+    assert many[0, 2] > 4 * many[0, 1] > 0
+    assert few[0, 1] > few[0, 2] > 0
+
+
+def test_a_way_without_samples_is_cold_if_it_never_returns():
+    nodes = [Node([2, 1], 5, 2, False), Node([], 5, 2, False), Node([3], 2, 0, False), Node([], 1, 0, True)]
+    assert flow_from_samples(nodes)[1].keys() == {(0, 1)}
+
+
+def test_a_loop_runs_as_often_as_its_samples_say():
+    entries, flow = flow_from_samples(
+        [Node([1], 10, 20, False), Node([1, 2], 10, 2000, False), Node([], 10, 20, False)]
+    )
+    assert 50 < flow[1, 1] / entries[0] < 200
+
+
+@given(st.randoms(use_true_random=True))
+def test_every_sampled_block_of_any_graph_gets_a_count(random):
+    size = random.randrange(1, 30)
+    graph = [random.choices(range(size), k=random.choice([0, 1, 2, 2, 5])) for _ in range(size)]
+    nodes = [
+        Node(each, random.randrange(1, 9), random.choice([0, 0, 1, 10**9]), random.random() < 0.2) for each in graph
+    ]
+    entries, flow = flow_from_samples(nodes)
+    reached = entries.keys() | {target for _, target in flow}
+    assert {block for block, node in enumerate(nodes) if node.samples} <= reached
+    assert all(0 < count < 1 << 56 for count in (*entries.values(), *flow.values()))

@@ -1,21 +1,16 @@
-"""Infer edge counts from estimates for the blocks, such as samples give.
+"""Infer edge counts from the counts of some blocks, such as those that a rebuild left alone.
 
 The result is a flow: a sum of paths from the entry to an exit, and of loops. Each block in turn, the busiest first,
 sends what it still lacks around the cheapest way back to itself. A way is cheap through blocks that also lack flow,
-and dear through many instructions that no sample hit.
+and dear through many instructions that are known not to have run.
 """
 
 import heapq
 from collections.abc import Sequence
 
-_SCALE = 1000
 _SHARES = (0.5, 1.0)  # Two rounds, so that a block's flow can take two ways.
 _WANTING_COST, _FED_COST, _DEAD_END_COST, _JUMP_COST = 0.02, 0.5, 200.0, 0.01
 _MAX_STEPS = 400_000  # For one function. Past it, only the busiest blocks have been served.
-
-
-def count_from_samples(samples: int, instructions: int) -> float:
-    return _SCALE * samples / max(instructions, 1)
 
 
 def infer_flow(
@@ -23,7 +18,7 @@ def infer_flow(
 ) -> tuple[int, dict[tuple[int, int], int]]:
     """How often block 0 was entered, and the count of each edge. Blocks without successors are exits.
 
-    `counts` are estimates for the blocks. A block's size is how much its low count says against passing through it.
+    A block's size is how much its low count says against passing through it.
     """
     outside = len(successors)
     graph = [*(targets or (outside,) for targets in successors), (0,)]

@@ -14,7 +14,8 @@ from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
-from hotfold.profile.flow import count_from_samples, infer_flow
+from hotfold.profile.flow import infer_flow
+from hotfold.profile.sampling import Node, flow_from_samples
 from hotfold.progress import Progress
 
 Row = tuple[int, int, int]
@@ -148,31 +149,37 @@ class _FunctionCounts:
         for address, count in samples.items():
             hits[self._block_at(address)] += count
             self.used[address] = count
-        function = self._function
-        doors = {*function.pads.values(), *function.patches.values()} - {function.entry}
-        self.resumed = [
-            (RESUMED, block.origin, hits[block]) for block in function.blocks if block in doors and hits[block]
-        ]
-        return self._infer({block: count_from_samples(hits[block], block.instructions) for block in function.blocks})
+        start, end = self._function.parts[0]
+        blocks, graph = self._graph()
+        rare = [block.is_code and (_is_dead_end(block) or not start <= block.origin < end) for block in blocks]
+        nodes = [Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)]
+        entries, flow = flow_from_samples(nodes)
+        self._set_counts(blocks, graph, flow)
+        self.resumed = [(RESUMED, blocks[index].origin, count) for index, count in entries.items() if index]
+        return entries[0]
 
     def from_known_blocks(self, known: Mapping[int, int], entered: int) -> int:
         """Flow passes easily through the blocks that are new, which would otherwise all seem cold."""
-        inferred = self._infer({block: known[block.origin] for block in self._blocks if block.origin in known})
+        blocks, graph = self._graph()
+        inferred, flow = infer_flow(
+            graph,
+            [block.instructions if block.origin in known else int(block.is_code) for block in blocks],
+            [known.get(block.origin, 0) * block.is_code for block in blocks],
+            {index for index, block in enumerate(blocks) if _is_dead_end(block)},
+        )
+        self._set_counts(blocks, graph, flow)
         return entered or inferred
 
-    def _infer(self, counts: Mapping[Block, float]) -> int:
+    def _graph(self) -> tuple[list[Block], list[list[int]]]:
+        """The blocks, with those that stand for tables and other functions, and their successors by position."""
         real = [*self._function.blocks, *self._function.tables]
-        nodes = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
-        number = {block: index for index, block in enumerate(nodes)}
-        entered, flow = infer_flow(
-            [[number[successor] for successor in block.successors] for block in nodes],
-            [block.instructions if block in counts else int(block.is_code) for block in nodes],
-            [counts.get(block, 0) for block in nodes],
-            {number[block] for block in real if _is_dead_end(block)},
-        )
-        for block in real:
-            block.counts = [flow.pop((number[block], number[successor]), 0) for successor in block.successors]
-        return entered
+        blocks = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
+        number = {block: index for index, block in enumerate(blocks)}
+        return blocks, [[number[successor] for successor in block.successors] for block in blocks]
+
+    def _set_counts(self, blocks: list[Block], graph: list[list[int]], flow: dict[tuple[int, int], int]) -> None:
+        for index, block in enumerate(blocks):
+            block.counts = [flow.pop((index, successor), 0) for successor in graph[index]]
 
     def from_branches(self, observed: Observed, entered: int) -> int:
         """Branches may lack the edges that fall through: those get what is left of their block's count."""
