@@ -2,7 +2,9 @@
 
 import pytest
 from iced_x86 import Decoder
-from rewriting import Trained, build, build_text, moved_code, sections, symbols
+from rewriting import Trained, build, build_text, moved_code, sections, stripped, symbols, tool
+
+import hotfold
 
 _MAIN = """
 #include <stdio.h>
@@ -279,9 +281,18 @@ def test_callers_and_callees_become_neighbours(tmp_path):
     assert distance() < 200 < 6000 < distance(reorder_functions=False)
 
 
-def test_large_hot_code_starts_on_a_huge_page(tmp_path):
-    trained = assembled(
-        tmp_path, subject="cmp edi, 0; jne 1f; .rept 110000; movabs rax, 1 << 40; .endr; 1: mov eax, edi; ret"
-    )
-    starts = [sections(trained.optimize(huge_pages=wanted)[0])[".hotfold.hot"] for wanted in (True, False)]
-    assert [(each.sh_addr | each.sh_offset) % (2 << 20) == 0 for each in starts] == [True, False]
+def test_large_hot_code_asks_for_huge_pages(tmp_path):
+    body = "cmp edi, 0; jne 1f; .rept 220000; movabs rax, 1 << 40; .endr; 1: mov eax, edi; ret"
+    trained = assembled(tmp_path, subject=body)
+    assert ".hotfold.start" not in sections(trained.optimize(huge_pages=False)[0])
+    output, _ = trained.optimize()
+    hot, start = (sections(output)[f".hotfold.{name}"] for name in ("hot", "start"))
+    assert (hot.sh_addr | hot.sh_offset) % (2 << 20) == 0
+    trained.check(stripped(output))
+    calls = tool("gdb", "-batch", "-nx", "-ex", "catch syscall madvise", "-ex", "run", "-ex", "p $rsi >> 20", output)
+    assert calls.endswith("= 2\n")
+    data = bytearray(output.read_bytes())
+    data[data.index(b"\xba\x19", start.sh_offset) + 1] = 4  # MADV_DONTNEED
+    output.write_bytes(data)
+    with pytest.raises(hotfold.HotfoldError, match="new entry point"):
+        hotfold.verify(trained.program, output)

@@ -19,11 +19,12 @@ from hotfold.binary.program import Program
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.unwind.writer import NewFrame, index_size, write_frames
 from hotfold.binary.x86 import snippets
+from hotfold.binary.x86.huge_pages import advising_start
 from hotfold.binary.x86.instructions import JUMP_BYTES, TRAP_BYTE, decode
 from hotfold.binary.x86.runtime import COUNTERS_OFFSET
 
 Integers = NDArray[np.int64]
-HUGE_PAGE_BYTES = 2 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 _SECTIONS = (".hotfold.hot", ".hotfold.warm", ".hotfold.cold", ".hotfold.tables", ".hotfold.except")
 
 
@@ -36,7 +37,7 @@ class Linker:
         units: Sequence[Unit],
         redirected: Collection[int] = (),
         runtime_bytes: int = 0,
-        code_align: int = elf.PAGE_BYTES,
+        huge_pages: bool = False,
     ) -> None:
         """`redirected` are the functions whose pointers will lead straight to their copies."""
         self._program, self._units, self._redirected = program, units, sorted(redirected)
@@ -52,9 +53,12 @@ class Linker:
             self._runtime_address = writer.place(
                 ".hotfold.counts", runtime_bytes, elf.PAGE_BYTES, elf.SHT_NOBITS
             ).address
-        writer.start_segment(elf.PF_R | elf.PF_X, code_align)
+        huge_pages = huge_pages and self._fills_huge_page()
+        writer.start_segment(elf.PF_R | elf.PF_X, _HUGE_PAGE_BYTES if huge_pages else elf.PAGE_BYTES)
         for home in (homes.HOT, homes.WARM, homes.COLD):
             self._place(home)
+        if huge_pages and writer.entry:
+            self._advise_huge_pages()
         writer.start_segment(elf.PF_R)
         for home in (homes.CONSTANTS, homes.EXCEPTION_TABLES):
             self._place(home)
@@ -74,6 +78,20 @@ class Linker:
     def chunk_addresses(self, position: int) -> list[int]:
         """Of the unit at this position."""
         return self.addresses[self._first_chunks[position] : self._first_chunks[position + 1]]
+
+    def _fills_huge_page(self) -> bool:
+        hot, warm, cold = (
+            sum(len(chunk.data) for chunk in self._chunks if chunk.home == home)
+            for home in (homes.HOT, homes.WARM, homes.COLD)
+        )
+        return hot >= _HUGE_PAGE_BYTES // 2 and hot + warm + cold >= _HUGE_PAGE_BYTES
+
+    def _advise_huge_pages(self) -> None:
+        writer, hot = self.writer, self._sections[homes.HOT]
+        section = writer.place(".hotfold.start", len(advising_start(0, 0, 0, 0)), 1)
+        end = min(elf.align_up(hot.end, _HUGE_PAGE_BYTES), section.end - section.end % _HUGE_PAGE_BYTES)
+        writer.fill(section, advising_start(section.address, hot.address, end - hot.address, writer.entry))
+        writer.entry = section.address
 
     def _place(self, home: int) -> None:
         numbers = [number for number, chunk in enumerate(self._chunks) if chunk.home == home]

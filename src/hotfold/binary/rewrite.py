@@ -11,10 +11,9 @@ from hotfold.binary.candidates import barely_ran, worth_a_look
 from hotfold.binary.cfg import Declined
 from hotfold.binary.counts import Counts
 from hotfold.binary.dwarf import add_debug_data
-from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.emit import Unit, emit
-from hotfold.binary.link import HUGE_PAGE_BYTES, Linker
+from hotfold.binary.link import Linker
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.pipeline import Pass, pipeline
 from hotfold.binary.pointers import redirectable
@@ -170,9 +169,7 @@ def _link(functions: list[Compiled], context: Context, with_debug_data: bool, pr
     progress("Linking", 0, 1)
     units = [result.unit for result in functions if result.unit]
     redirected = context.redirectable.intersection(unit.address for unit in units)
-    is_large = sum(_hot_sizes(functions)) >= HUGE_PAGE_BYTES // 2
-    code_align = HUGE_PAGE_BYTES if context.settings.huge_pages and is_large else elf.PAGE_BYTES
-    linker = Linker(context.program, units, redirected, code_align=code_align)
+    linker = Linker(context.program, units, redirected, huge_pages=context.settings.huge_pages)
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)

@@ -73,7 +73,7 @@ def optimize(
     thread_jumps: Annotated[bool, _switch("Skip jumps to jumps.")] = _DEFAULT.thread_jumps,
     bypass_plt: Annotated[bool, _switch("Call libraries through the GOT.")] = _DEFAULT.bypass_plt,
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
-    huge_pages: Annotated[bool, _switch("Start large hot code on a 2 MiB boundary.")] = _DEFAULT.huge_pages,
+    huge_pages: Annotated[bool, _switch("Ask for huge pages for large hot code.")] = _DEFAULT.huge_pages,
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""

@@ -83,7 +83,8 @@ class _Emitter:
             for piece in pieces:
                 offset = len(code)
                 if piece.state is not state:
-                    unwind += rules.advance(offset - state_offset) + rules.transition(state, piece.state)
+                    if piece.state is not rules.UNDESCRIBED:
+                        unwind += rules.advance(offset - state_offset) + rules.transition(state, piece.state)
                     state, state_offset = piece.state, offset
                 if piece.handler != handler:
                     handler = piece.handler

@@ -45,8 +45,8 @@ def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
 
 
 def _check_loads(old: ElfFile, new: ElfFile) -> None:
-    if (old.header.entry, old.header.type) != (new.header.entry, new.header.type) or len(new.loads) <= len(old.loads):
-        raise Mismatch("the entry point or the segments changed")
+    if old.header.type != new.header.type or len(new.loads) <= len(old.loads):
+        raise Mismatch("the file's type or its segments changed")
     for one, other in zip(old.loads, new.loads, strict=False):
         same_start = other.address <= one.address if one is old.loads[0] else other.address == one.address
         same_end = (one.end, one.address + one.file_size) == (other.end, other.address + other.file_size)

@@ -12,6 +12,7 @@ from hotfold.binary.verify.frames import check_unwind_index
 from hotfold.binary.verify.image import compare_images
 from hotfold.binary.verify.patches import check_patches, check_pointers, sweep
 from hotfold.binary.verify.rules import Walk
+from hotfold.binary.verify.start import check_start
 from hotfold.errors import HotfoldError
 from hotfold.parallel import map_in_parallel
 from hotfold.progress import Progress, silent
@@ -37,6 +38,7 @@ class Verifier:
         files = self._files
         try:
             changes = compare_images(files.old, files.new, files.claims)
+            check_start(files)
             check_unwind_index(files.new, files.old_frames.eh_frame, files.new_frames.eh_frame)
             references = sweep(files, progress)
             found = [
