@@ -13,7 +13,7 @@ bench: .venv/installed packages-bench
 	$(BIN)/python benchmarks/binary/run.py $(SUBJECTS)
 
 bench-levers: .venv/installed packages-bench
-	$(BIN)/python benchmarks/binary/run.py $(or $(SUBJECTS),sqlite lua perl cpython llvm) --rounds 4 --levers
+	$(BIN)/python benchmarks/binary/run.py $(or $(SUBJECTS),sqlite lua perl cpython llvm) --rounds 5 --levers
 
 corpus: .venv/installed packages-corpus
 	$(BIN)/python benchmarks/corpus/run.py $(PROGRAMS)

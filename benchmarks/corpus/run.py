@@ -92,8 +92,8 @@ def named(name):
 def swept_programs():
     listed = subprocess.run(["dpkg", "--listfiles", *SWEPT_PACKAGES], check=True, capture_output=True, text=True)
     paths = {Path(line).resolve() for line in listed.stdout.splitlines() if line.startswith(("/bin/", "/usr/bin/"))}
-    # The script itself runs `timeout`.
-    return sorted(path for path in paths if path.is_file() and path.name != "timeout" and is_elf(path))
+    paths -= {Path("/usr/bin/timeout"), Path("/usr/bin/ld.so").resolve()}  # One runs the rest, and one is refused.
+    return sorted(path for path in paths if path.is_file() and is_elf(path))
 
 
 def is_elf(path):

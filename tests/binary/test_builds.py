@@ -145,3 +145,17 @@ def test_a_copy_of_the_machines_perl(tmp_path):
     output, result = Trained(perl, ("-e", script, "9000"), (("-e", 'print "ab12" =~ s/(\\d+)/$1*2/er'),)).optimize()
     assert result.executed_covered > 0.97 and result.size_after < 1.5 * result.size_before
     assert tool(output, "-MList::Util=sum", "-e", "print sum 1..10") == "55"
+
+
+def test_redirected_pointers_to_member_functions_stay_even(tmp_path):
+    members = "".join(
+        f"int add{n}(int step) {{ {'asm(STR(nop));' * (n % 2)} return sum += step * {n}; }}" for n in range(9)
+    )
+    source = f"""
+        #define STR(word) #word
+        struct Counter {{ int sum = 1; {members} }};
+        int (Counter::*table[])(int) = {{ {", ".join(f"&Counter::add{n}" for n in range(9))} }};
+        int main() {{ Counter counter; for (auto member : table) __builtin_printf("%d ", (counter.*member)(3)); }}
+    """
+    _, result = Trained(build_text(tmp_path / "members", source, "g++ -O2", ".cpp")).optimize()
+    assert result.changes["pointers_redirected"] >= 9

@@ -1,5 +1,7 @@
 """Align hot functions and hot loops."""
 
+import math
+
 from hotfold.binary import cfg
 from hotfold.binary.cfg import Function
 from hotfold.binary.passes.context import Context
@@ -8,6 +10,7 @@ _FUNCTION_BYTES = 16
 _LOOP_BYTES = 16
 _MAX_LOOP_PADDING = 15
 _LEAST_ITERATIONS = 4
+_MAX_POINTER_ALIGN = 64
 
 
 def align_code(function: Function, context: Context) -> None:
@@ -22,3 +25,9 @@ def align_code(function: Function, context: Context) -> None:
     for block, count in repeats.items():
         if count >= max(context.counts.hot, _LEAST_ITERATIONS * (block.count - count)) and block.fragment == cfg.HOT:
             block.align, block.max_padding = _LOOP_BYTES, _MAX_LOOP_PADDING
+
+
+def keep_pointer_alignment(function: Function, context: Context) -> None:
+    """Programs use the low bits of pointers: to C++, an odd pointer to a member function means a virtual one."""
+    if function.address in context.redirectable:
+        function.align = max(function.align, math.gcd(function.address, _MAX_POINTER_ALIGN))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hotfold.binary.cfg import Function
-from hotfold.binary.passes.align import align_code
+from hotfold.binary.passes.align import align_code, keep_pointer_alignment
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.dispatch import lower_dispatch
 from hotfold.binary.passes.imports import bypass_plt
@@ -36,6 +36,7 @@ def pipeline(context: Context) -> list[Pass]:
         (reorder_blocks, settings.reorder_blocks),
         (duplicate_tails, True),  # After the order, which tells which jumps remain.
         (split_function, True),
-        (align_code, settings.align),  # Last: it must see where blocks end up.
+        (align_code, settings.align),  # Late: it must see where blocks end up.
+        (keep_pointer_alignment, True),
     ]
     return [step for step, is_wanted in table if is_wanted]

@@ -1,5 +1,6 @@
 """Check that nothing in the old image depends on the bytes under a patch, or on a redirected pointer's old value."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -19,6 +20,7 @@ from hotfold.progress import Progress
 
 Addresses = NDArray[np.int64]
 _RANGES_PER_ITEM = 8
+_MAX_POINTER_ALIGN = 64
 
 
 class References(NamedTuple):
@@ -77,5 +79,7 @@ def check_pointers(files: Files, pointers: dict[int, int], references: Reference
     for old, new in pointers.items():
         if (new, old) not in files.claims:
             yield old, f"pointers to {old:#x} now lead to {new:#x}, which is not its copy"
+        elif new % math.gcd(old, _MAX_POINTER_ALIGN):
+            yield old, f"pointers to {old:#x} lost their alignment"
         elif old in addressed or not files.old.is_position_independent:
             yield old, f"pointers to {old:#x} were redirected, but code can also make one"
