@@ -124,3 +124,10 @@ def test_damage_gives_an_error_that_names_the_file_or_a_usable_profile(machine, 
         assert 0 < hotfold.optimize(machine, tmp_path / "out", profiles=[tmp_path / "damaged"]).profile_matched <= 1
     except hotfold.HotfoldError as error:
         assert "damaged" in str(error)
+
+
+@pytest.mark.parametrize("text", ["no_lbr\n1 run 20 {}\n", "0 [unknown] 0 1 run 0 0 {}\n" * 20])
+def test_counts_that_would_overflow_are_refused(machine, tmp_path, text):
+    (tmp_path / "huge").write_text(text.replace("{}", "9" * 18))
+    with pytest.raises(hotfold.HotfoldError, match="huge is damaged"):
+        tools.entries(tmp_path / "huge", machine)

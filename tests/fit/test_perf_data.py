@@ -82,6 +82,13 @@ def test_edges_inferred_from_samples_are_mostly_those_that_ran(machine, counts, 
     assert sum(count for edge, count in counted.items() if edge in inferred) > 0.9 * sum(counted.values())
 
 
+def test_coverage_follows_the_samples(machine, samples, tmp_path):
+    whole = hotfold.optimize(machine, tmp_path / "out", profiles=[samples])
+    assert whole.executed_covered == 1 and not whole.declined
+    part = hotfold.optimize(machine, tmp_path / "out", profiles=[samples], skip=["execute"])
+    assert part.executed_covered < 0.9 and [each.name for each in part.declined] == ["execute"]
+
+
 def test_samples_of_our_stripped_output_feed_the_next_round(machine, counts, tmp_path, cli):
     hotfold.optimize(machine, tmp_path / "fast", profiles=[counts])
     tools.run("strip", tmp_path / "fast")

@@ -18,12 +18,12 @@ _INSTRUCTIONS_PER_CALL = 8
 
 
 class Coverage:
-    def __init__(self, program: Program, profile: Profile, functions: Sequence[Compiled]) -> None:
+    def __init__(self, program: Program, profile: Profile, functions: Sequence[Compiled], is_sampled: bool) -> None:
         rows = np.unique(np.array([row for function in functions for row in function.matched_rows], np.int64))
         declined = [function.address for function in functions if function.reason and not function.matched_rows]
         in_declined = np.isin(program.parts_holding(profile.edges["target"].astype(np.int64)), declined)
         self.matched = int(profile.edges["count"][np.union1d(rows, np.flatnonzero(in_declined))].sum()) / profile.total
-        left = _left_in_old_code(program, profile, functions)
+        left = (_left_by_samples if is_sampled else _left_in_old_code)(program, profile, functions)
         moved = sum(function.executed for function in functions if function.unit)
         self.share = moved / (moved + left.total())
         reasons = dict.fromkeys(+left, "the profile has no counts for it, or execution falls back into its old code")
@@ -35,6 +35,18 @@ class Coverage:
             if address not in moved_functions and (left[address] or "--only" not in reason)
         }
         """Why each function stays. Those that ran the most come first."""
+
+
+def _left_by_samples(program: Program, profile: Profile, functions: Sequence[Compiled]) -> Counter[int]:
+    """Samples see all code, so a function without any hardly ran, whatever calls were inferred."""
+    entries = profile.entries()
+    return Counter(
+        {
+            each.address: each.executed or entries.get(each.address, 0) * instructions_per_visit(program, each.address)
+            for each in functions
+            if not each.unit and each.address in entries
+        }
+    )
 
 
 def _left_in_old_code(program: Program, profile: Profile, functions: Sequence[Compiled]) -> Counter[int]:

@@ -76,7 +76,7 @@ def optimize(
 
 
 def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimized:
-    coverage, stats = Coverage(program, fitted.profile, rewritten.functions), rewritten.stats
+    coverage, stats = Coverage(program, fitted.profile, rewritten.functions, fitted.is_sampled), rewritten.stats
     return Optimized(
         functions_rewritten=sum(bool(function.unit) for function in rewritten.functions),
         declined=declined_functions(program, coverage.reasons),

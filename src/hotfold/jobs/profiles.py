@@ -27,7 +27,7 @@ def show_profile(
     counts: Profile | None = read_profile(profile) if kind_of(profile) == "hotfold" else None
     matched = 1.0
     if counts is None or counts.code_id != program.file.code_id:
-        counts, matched = fit_profiles([profile], program, progress)
+        counts, matched, _ = fit_profiles([profile], program, progress)
     inner = counts.edges[counts.edges["source"] > RESUMED]
     totals: Counter[int] = Counter()
     for start, count in zip(
@@ -61,7 +61,7 @@ def convert_profile(
     """Write a profile of any kind as `.fdata` if `output` ends so, or else as hotfold's. Returns the share that fit."""
     check_output(output, [profile, binary])
     program = Program.open(binary, debug_file)
-    counts, matched = fit_profiles([profile], program, progress)
+    counts, matched, _ = fit_profiles([profile], program, progress)
     if os.fspath(output).lower().endswith(".fdata"):
         write_output(output, as_fdata(counts, program, progress).encode())
     else:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from hotfold.graph.order import reverse_postorder
 
-_SCALE = 100_000  # The count of a block with one sample for each instruction.
+COUNT_PER_SAMPLE = 100_000  # The executed instructions that a sample is taken to stand for.
 _FORWARD_TAKEN, _BACKWARD_TAKEN, _RARE = 0.3, 0.45, 0.001
 _GUESS_WEIGHT = 0.7  # In samples.
 _LOOP_WEIGHT = 10.0
@@ -47,13 +47,15 @@ def flow_from_samples(nodes: Sequence[Node]) -> tuple[dict[int, int], dict[tuple
     least = max(_LEAST_FLOW, _LEAST_SHARE * max(flow))
     ran = [amount >= least or node.samples > 0 for amount, node in zip(flow, nodes, strict=True)]
     edges = {
-        (block, target): max(round(_SCALE * flow[block] * share), 1)
+        (block, target): max(round(COUNT_PER_SAMPLE * flow[block] * share), 1)
         for block, node in enumerate(nodes)
         for target, share in zip(node.successors, model.shares[block], strict=True)
         if ran[target] and (ran[block] or nodes[target].samples)
     }
     entries = {
-        block: round(_SCALE * (flow[block] - returning[block])) for block in model.doors if ran[block] or not block
+        block: round(COUNT_PER_SAMPLE * (flow[block] - returning[block]))
+        for block in model.doors
+        if ran[block] or not block
     }
     return {block: max(count, 1) for block, count in entries.items()}, edges
 

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from hotfold.binary import cfg
 from hotfold.binary.cfg import Block, Declined, Function
+from hotfold.binary.estimates import instructions_per_visit
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
 from hotfold.profile.flow import infer_flow
-from hotfold.profile.sampling import Node, flow_from_samples
+from hotfold.profile.sampling import COUNT_PER_SAMPLE, Node, flow_from_samples
 from hotfold.progress import Progress
 
 Row = tuple[int, int, int]
@@ -98,11 +99,9 @@ def _count_function(
         function = recover(program, part)
     except Declined:
         # An entry count makes the report name the function.
-        return _Result(
-            [(CALLED, part.start, max(entries.get(part.start, 0), 1))],
-            [],
-            dict([*own.branches.items(), *own.samples.items()]),
-        )
+        visits = COUNT_PER_SAMPLE * own.samples.total() // max(instructions_per_visit(program, part.start), 1)
+        row = CALLED, part.start, max(entries.get(part.start, 0), visits, 1)
+        return _Result([row], [], dict([*own.branches.items(), *own.samples.items()]))
     observed = Observed(entries=None if entries_are_inferred else Counter())
     for share in (by_part[start] for start, _ in function.parts if start in by_part):
         observed.branches += share.branches

@@ -15,21 +15,24 @@ from hotfold.profile.counts import Profile, merged
 from hotfold.profile.fdata import read_fdata
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.perf_data import read_perf_data
+from hotfold.profile.sampling import COUNT_PER_SAMPLE
 from hotfold.profile.storage import read_profile
 from hotfold.progress import Progress
 
 _LEAST_MATCH = 0.5
+_MAX_COUNT = 1 << 60
 
 
 class Fitted(NamedTuple):
     profile: Profile
     matched: float
     """The share of the given counts that it holds."""
+    is_sampled: bool = False
 
 
 def fit_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitted:
     shapes = cache(lambda: rebuild.shapes_of(program, progress))
-    profiles, given, kept = [], 0, 0
+    profiles, given, kept, is_sampled = [], 0, 0, True
     for path in paths:
         kind = kind_of(path)
         profile = read_profile(path) if kind == "hotfold" else None
@@ -38,7 +41,9 @@ def fit_profiles(paths: Sequence[StrPath], program: Program, progress: Progress)
             raise HotfoldError(f"The profile {path} holds no counts; run the counting copy first.")
         if profile and profile.code_id != program.file.code_id:
             observed = rebuild.carried_over(profile, profile.shapes, shapes()) if profile.shapes else Observed()
-        fitting = total
+        if total > _MAX_COUNT // (100 * COUNT_PER_SAMPLE if observed and observed.samples else 1):
+            raise HotfoldError(f"The profile {path} is damaged: no run could reach its counts.")
+        fitting, is_sampled = total, is_sampled and bool(observed and observed.samples and not observed.branches)
         if observed is not None:
             erratum = profile.has_jump_erratum if profile else has_jump_erratum()
             profile, fitting = edges_from_observations(program, observed, progress)
@@ -53,7 +58,7 @@ def fit_profiles(paths: Sequence[StrPath], program: Program, progress: Progress)
             )
         profiles.append(profile)
         given, kept = given + total, kept + fitting
-    return Fitted(merged(profiles), min(kept / given, 1.0))
+    return Fitted(merged(profiles), min(kept / given, 1.0), is_sampled)
 
 
 def _foreign(path: StrPath, kind: str, program: Program) -> tuple[Observed, int]:
