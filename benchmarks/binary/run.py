@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import shutil
 import statistics
 import sys
 
@@ -24,11 +25,11 @@ LEVERS = [
 def time_programs(subject, names, rounds):
     """Each program's seconds in each round. All must succeed, and print the same."""
     folder = BUILD / subject.name
-    # Names of one length, so that all start with the same stack.
+    # Names of one length give all the same stack, and copies keep two from warming the caches for each other.
     programs = [folder / f"run{number:02}" for number in range(len(names))]
     for program, name in zip(programs, names, strict=True):
         program.unlink(missing_ok=True)
-        program.hardlink_to(folder / name)
+        shutil.copy(folder / name, program)
     launches = [Launch(subject.command("judge", program), ENVIRONMENT) for program in programs]
     results = list(rounds_of(launches, rounds))
     if len({(run.status, run.output_digest) for runs in results for run in runs}) > 1 or results[0][0].status:

@@ -63,7 +63,8 @@ def test_a_library_keeps_exceptions_interposition_and_pointer_equality(command, 
     for split in ("cold", "all"):
         result = hotfold.optimize(original, library, profiles=[profile], settings=hotfold.Settings(split=split))
         assert result.executed_covered > 0.99 and result.changes["plt_calls_bypassed"] > 0
-        assert result.changes["pointers_redirected"] > 0
+        # gold starts the constants at `etext`, which pointers may be compared with.
+        assert result.changes["pointers_redirected"] > 0 or "gold" in command
         assert behaviour(host, library) == expected
 
 

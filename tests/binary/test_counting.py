@@ -135,3 +135,15 @@ def test_edges_that_have_no_counter_are_worked_out(tmp_path):
     program = build_text(tmp_path / "edges", source, "gcc -O0")
     hotfold.record(program, tmp_path / "counts", ["{}"], only=["main"])
     assert {666, 334, 267, 67, 1000, 1} == set(read_profile(tmp_path / "counts").edges["count"].tolist())
+
+
+def test_a_limit_on_file_size_kills_no_child(counting, ticks):
+    tool(counting)
+    assert behaviour("sh", "-c", 'ulimit -f 1; exec "$0" fork 2', counting) == (0, b"", b"")
+    assert behaviour("sh", "-c", 'ulimit -f 0; HOTFOLD_PROFILE="$0.new" exec "$0"', counting) == (0, b"", b"")
+    assert ticks() == 1000
+
+
+def test_a_profile_in_a_missing_folder_is_refused(processes, tmp_path):
+    with pytest.raises(hotfold.HotfoldError, match="folder is missing"):
+        hotfold.instrument(processes, tmp_path / "counting", tmp_path / "nowhere" / "counts")

@@ -159,7 +159,7 @@ def test_wrong_landing_pads_and_actions(tmp_path):
         cursor.uleb()
         faults.append(subject.flipped(table.address + 4 + cursor.position, 1))
         cursor.uleb()
-    subject.assert_all_caught(faults[:4])
+    subject.assert_all_caught([*faults[:4], subject.flipped(table.address + 2, 0x10)])
 
 
 def test_changes_to_the_old_image(subject):
@@ -174,6 +174,11 @@ def test_loosened_permissions(subject):
     headers = subject.new.loads[0].address + 64
     guarded = [number for number, each in enumerate(subject.new.segments) if each.type in (1, 0x6474E551)]
     subject.assert_all_caught([(headers + 56 * number + 4, b"\x07") for number in guarded])
+
+
+def test_misplaced_headers(subject):
+    headers = subject.new.loads[0].address + 64
+    subject.assert_all_caught([subject.flipped(headers + 16, 16), subject.flipped(headers + 56 + 8, 1)])
 
 
 def test_the_command_names_the_function_and_address(subject, cli, tmp_path):

@@ -48,7 +48,7 @@ def test_swapping_the_programs_inverts_the_ratio(pairs):
 )
 def test_verdicts(second, again, verdict, monkeypatch):
     rounds = [[Run(each, each, 0, 0, b"", "") for each in (1, *times)] for times in zip(second, again, strict=True)]
-    monkeypatch.setattr(compare, "time_programs", lambda *_: (rounds, "interleaved"))
+    monkeypatch.setattr(compare, "time_programs", lambda paths, *_: paths[2].read_bytes() and (rounds, "interleaved"))
     assert verdict in summary.compared(compare.bench(__file__, __file__, ["{}"]), "A", "B")[0]
 
 
@@ -90,3 +90,7 @@ def test_rounds_rotate_and_results_keep_their_order():
 
     rounds = rounds_of([Launch(["sh", "-c", "exit $0", str(status)]) for status in range(3)], 3, method)
     assert [[run.status for run in runs] for runs in rounds] == [[0, 1, 2]] * 3 and starts == ["0", "1", "2"]
+
+
+def test_a_command_that_runs_neither_is_refused(script, cli):
+    assert "never ran" in cli("bench", script("a", ""), script("b", ""), "--rounds", "2", "--", "true", status=1).stderr

@@ -49,7 +49,16 @@ def departures(function: Function, counts: Counts) -> Counter[int]:
             for successor, count in zip(block.successors, block.counts, strict=True):
                 if successor.exit == cfg.OUTSIDE:
                     found[successor.origin] += count
-    return +found
+    return +found + _unreturned_jumps(function, counts) if function.has_labels else +found
+
+
+def _unreturned_jumps(function: Function, counts: Counts) -> Counter[int]:
+    """Jumps into the function's old code that no patch brought back. They are taken to go to what follows."""
+    jumps = [block for block in function.blocks if block.exit == cfg.END and block.pieces[-1].kind == cfg.INDIRECT_JUMP]
+    labels = sorted(function.patches)[1:]  # The first stands for the entry.
+    returned = sum(counts.resumed.get(label, 0) for label in labels)
+    lost = sum(block.count for block in jumps) - returned
+    return +Counter({block.site + len(block.pieces[-1].data): lost for block in jumps[:1]})
 
 
 def instructions_per_visit(program: Program, address: int) -> int:

@@ -5,6 +5,7 @@ all come from relocations and exported symbols. Anything else that could yield i
 fixed-address file any integer could, so there no function qualifies.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.relocations import Addresses
 from hotfold.binary.program import Program
-from hotfold.binary.x86.references import wide_constants
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.references import holds, wide_constants
 
+_TAG_BYTES = 8  # A pointer may carry a tag in its low bits.
+_MAX_GAP_BYTES = 4096
 # These name functions too, but only to look up their frames.
 _UNWIND_SECTIONS = (".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 
@@ -21,7 +25,8 @@ _UNWIND_SECTIONS = (".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
     file, entries = program.file, program.relocations.entries
     text = file.section(".text")  # Code in a section of its own may be checked against that section's bounds.
-    if not file.is_position_independent or text is None:
+    # Likewise all code, against `etext`.
+    if not file.is_position_independent or text is None or _names_end_of_code(program):
         return frozenset()
     symbols, _ = file.symbol_table(elf.SHT_DYNSYM)
     is_function = symbols["info"] & 15 == elf.STT_FUNC
@@ -36,9 +41,33 @@ def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
         _stored_distances(program),
         *(wide_constants(file) + base for base in _global_offset_tables(program)),
     ]
-    candidates = np.array([address for address in functions if text.address < address < text.end], np.int64)
-    named = np.concatenate([each[(each > text.address) & (each < text.end)] for each in otherwise_named])
-    return frozenset(np.intersect1d(candidates, pointed_at).tolist()).difference(named.tolist())
+    named = np.sort(np.concatenate([each[(each > text.address) & (each < text.end)] for each in otherwise_named]))
+    stored = program.relocations.code_pointers
+    return frozenset(
+        address
+        for address in np.intersect1d(np.fromiter(functions, np.int64), pointed_at).tolist()
+        if text.address < address < text.end
+        and not holds(named, address, address + _TAG_BYTES)
+        and not holds(stored, address + 1, address + _TAG_BYTES)
+        and _is_plain_entry(program, address)
+    )
+
+
+def _names_end_of_code(program: Program) -> bool:
+    end = program.file.code_sections[-1].end
+    return holds(program.references.taken, end, end + 1) or end in program.relocations.entries["addend"]
+
+
+def _is_plain_entry(program: Program, address: int) -> bool:
+    """Control-flow integrity checks read a type from before a function, or test that it is one of a table of jumps."""
+    frames = program.eh_frame.frames
+    position = bisect_left(frames, (address,))
+    start = frames[position - 1].end if position else 0
+    if not 0 <= address - start <= _MAX_GAP_BYTES:
+        return False
+    gap = x86.decode(program.file.read(start, address - start))
+    first = program.reader.at(address + len(x86.ENDBR64) * (program.file.read(address, 4) == x86.ENDBR64))
+    return all(each.mnemonic in x86.FILLERS for each in gap) and x86.KIND[first.code] != x86.JUMP
 
 
 def _stored_distances(program: Program) -> Addresses:

@@ -86,9 +86,25 @@ class Program:
         fields = range(section.address + 8, section.address + section.file_size, 32) if section else ()
         return np.array(sorted(self.relocations.pointer_at(field) or 0 for field in fields), np.int64)
 
+    @cached_property
+    def listed_instructions(self) -> Addresses:
+        """What may be compared with the program counter: places that a section of the program's own gives by their
+        distance, and labels that a fixed-address file both names and uses."""
+        found = [np.zeros(0, np.int64)]
+        for section in self.file.sections:
+            # Only a name without a dot gets `__start_` and `__stop_` symbols.
+            if section.is_loaded and not section.is_code and section.name.isidentifier():
+                words = np.frombuffer(self.file.contents(section), "<i4", section.file_size // 4)
+                found.append(section.address + 4 * np.arange(len(words)) + words)
+        if not self.file.is_position_independent:
+            labels = symbol_addresses(self.file, elf.STT_NOTYPE).tolist()
+            found.append(np.array(list(filter(self.is_pointed_at, labels)), np.int64))
+        return np.sort(np.concatenate(found))
+
     def prepare_for_workers(self) -> None:
         """Compute once what each forked worker would compute again."""
         _ = self.references, self.named_addresses, self.object_addresses, self.relocations.code_pointers
+        _ = self.listed_instructions
 
     @property
     def has_symbols(self) -> bool:

@@ -9,9 +9,9 @@ from hotfold.binary.rewrite import Rewritten, rewrite
 from hotfold.binary.selection import Selection
 from hotfold.binary.settings import Settings
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
-from hotfold.jobs.outputs import scratch_folder, write_stand_in
+from hotfold.files import StrPath, scratch_folder
 from hotfold.measure.compare import compare_outputs, time_programs
+from hotfold.measure.launch import write_stand_in
 from hotfold.measure.ratio import ratio
 from hotfold.profile.counts import Profile
 from hotfold.progress import Progress

@@ -13,9 +13,9 @@ from hotfold.binary.program import Program
 from hotfold.binary.results import Instrumented, Recorded, declined_functions
 from hotfold.binary.selection import Selection
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, write_output
-from hotfold.jobs.outputs import scratch_folder, write_program, write_stand_in
-from hotfold.measure.launch import Launch, check_command, standing_in
+from hotfold.files import StrPath, check_output, scratch_folder, write_output
+from hotfold.jobs.outputs import write_program
+from hotfold.measure.launch import Launch, check_command, standing_in, write_stand_in
 from hotfold.profile.counts import Profile
 from hotfold.profile.storage import encode_profile, read_profile, stored_code_id
 from hotfold.progress import TRAINING, Progress, silent
@@ -40,6 +40,8 @@ def instrument(
     counts = Path(os.path.abspath(profile))
     if counts == Path(os.path.abspath(output)) or len(os.fsencode(counts)) > _MAX_PATH_BYTES:
         raise HotfoldError(f"The counts cannot go to {profile}; choose another path for the profile.")
+    if not counts.parent.is_dir():
+        raise HotfoldError(f"The counts cannot go to {profile}: its folder is missing.")
     program = Program.open(binary)
     # The copy would leave such a file alone, and count nothing.
     if os.path.exists(counts) and counts.stat().st_size and stored_code_id(profile) != program.file.code_id:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
-from hotfold.measure.launch import standing_in
+from hotfold.files import StrPath, read_input, scratch_folder
+from hotfold.measure.launch import must_be_used, standing_in, write_stand_in
 from hotfold.measure.ratio import ratio
 from hotfold.measure.timing import Run, interleaved, one_by_one, rounds_of
 from hotfold.progress import Progress, silent
@@ -15,6 +15,7 @@ from hotfold.progress import Progress, silent
 Mode = Literal["auto", "interleaved", "elapsed"]
 # CPU time over elapsed time of a program that keeps just one core busy.
 _ONE_BUSY_CORE = (0.6, 1.2)
+_MAX_PROGRAM_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,11 @@ def bench(
     for program in (first, second):
         if not os.path.isfile(program):
             raise HotfoldError(f"Cannot read {program}: no such file.")
-    results, mode = time_programs([first, second, first], first, command, rounds, mode, progress)
+    with scratch_folder() as scratch:
+        # A copy, since two runs of one file would warm the caches for each other.
+        again = write_stand_in(read_input(first, _MAX_PROGRAM_BYTES), first, scratch / "again")
+        with must_be_used(again, f"The command never ran {first}; put {{}} where it names the program."):
+            results, mode = time_programs([first, second, again], first, command, rounds, mode, progress)
     times = [[run.seconds for run in column] for column in zip(*results, strict=True)]
     speedup, noise = ratio(times[0], times[1]), ratio(times[0], times[2]).value
     # A difference that the program also shows against itself is no difference.

@@ -2,20 +2,22 @@
 
 import ctypes
 import os
+import select
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.files import StrPath, write_output
 
 PLACEHOLDER = "{}"
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_IN_OPEN = 0x20
 Stream = int | IO[Any] | None
 
 
@@ -86,7 +88,7 @@ def standing_in(stand_in: StrPath, original: StrPath, command: Sequence[StrPath]
     return Launch(words, overlay=(path, os.path.abspath(original)))
 
 
-def path_among_neighbours(original: StrPath, scratch: Path) -> Path:
+def _path_among_neighbours(original: StrPath, scratch: Path) -> Path:
     """A free path under `scratch` from which relative paths lead where they lead from `original`.
 
     Programs find libraries (`$ORIGIN`) and data relative to themselves, and choose what to do by their own name.
@@ -105,3 +107,24 @@ def path_among_neighbours(original: StrPath, scratch: Path) -> Path:
         called.unlink(missing_ok=True)
         mirror.symlink_to(called.name)
     return called
+
+
+def write_stand_in(data: bytes, original: StrPath, scratch: Path) -> Path:
+    """A copy that finds the files beside `original` as if it were there."""
+    path = _path_among_neighbours(original, scratch)
+    write_output(path, data, 0o755)
+    return path
+
+
+@contextmanager
+def must_be_used(path: Path, complaint: str) -> Iterator[None]:
+    """Raise `complaint` at the end unless some process opened the file. Where that cannot be watched, assume so."""
+    libc = ctypes.CDLL(None)
+    watcher = libc.inotify_init1(os.O_CLOEXEC)
+    try:
+        is_watched = libc.inotify_add_watch(watcher, os.fsencode(path), _IN_OPEN) >= 0
+        yield
+        if is_watched and not select.select([watcher], [], [], 0)[0]:
+            raise HotfoldError(complaint)
+    finally:
+        libc.close(watcher)

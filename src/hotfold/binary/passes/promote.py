@@ -1,8 +1,7 @@
 """Compare a hot indirect call's target with its usual ones, and call those directly.
 
 An indirect call lands on the old entry, and pays for its jump and for a page that is otherwise cold. The comparison
-overwrites the flags and, in a position-independent file, r11. The ABI passes nothing in either, and a block that
-mentions r11 is left alone all the same.
+overwrites only the flags, and the word below the stack pointer, which the callee owns.
 """
 
 from hotfold.binary import cfg
@@ -64,7 +63,7 @@ def _promote(
     """Returns the new blocks, and the one that holds what follows the call."""
     transfer, is_fixed = block.pieces[position], not context.program.file.is_position_independent
     tests = [snippets.compare_target(Snippet(transfer.data, transfer.fixup), target, is_fixed) for _, target in targets]
-    if not tests[0] or snippets.uses(b"".join(piece.data for piece in block.pieces[: position + 1]), x86.R11):
+    if not tests[0]:
         return [], []
     total, rest = block.count, []
     fallback = block.split_before(position)

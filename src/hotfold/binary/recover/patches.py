@@ -5,7 +5,7 @@ old code, and the patch brings it back. A patch is safe if nothing can arrive at
 Where a place cannot take one, the old code runs on, and the places that it leads to are tried.
 """
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
 from hotfold.binary.unwind import rules
 from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.dispatch import is_sum
 from hotfold.binary.x86.references import holds
 
 _MAX_GUESSED_ENTRIES = 4096
@@ -25,6 +26,8 @@ class PatchPlanner:
         self.has_labels = False
         self._pointed_at = self._stored_labels() | {address for address in body.taken if self._is_inside(address)}
         self._labels: set[int] = set()
+        self._label_states: set[rules.State] = set()
+        """Any instruction in one of these unwind states may be a label that we do not know of."""
 
     def plan(self) -> dict[int, int]:
         """For each address to patch, the index of the instruction that its jump leads to."""
@@ -32,6 +35,9 @@ class PatchPlanner:
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
         self._vet_addresses(bool(tables.jumps()))
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
+        # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
+        has_anchor = bool(unfollowed and self._taken_labels())
+        self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or is_sum(listing, jump)}
         wanted = set()
         if unfollowed:
             followed = {target for table in tables.resolved.values() for target in table.targets}
@@ -46,6 +52,10 @@ class PatchPlanner:
     def _vet_addresses(self, has_indirect_jump: bool) -> None:
         """Code that takes an address inside itself, yet never jumps to one, compares it with the program counter."""
         program, body = self._program, self._body
+        listed = program.listed_instructions
+        for start, end, _ in body.parts if len(listed) else ():
+            if not self._listing.index_at.keys().isdisjoint(listed[slice(*listed.searchsorted([start + 1, end]))]):
+                raise Declined("a table or a symbol marks an instruction inside it, as a fault handler needs")
         if has_indirect_jump:
             return
         if any(map(self._is_inside, body.taken)):
@@ -81,17 +91,13 @@ class PatchPlanner:
         """Too many rather than too few: whatever a table of offsets, or a constant, could make a label of."""
         program, listing = self._program, self._listing
         tables = {listing.instructions[index].memory_displacement for index in listing.relative}
-        labels = {address for address in self._body.taken if self._is_inside(address)}
+        labels = self._taken_labels()
         if not program.file.is_position_independent:
-            taken = program.references.taken
-            for start, end, _ in self._body.parts:
-                labels.update(filter(self._is_inside, taken[slice(*taken.searchsorted([start, end]))].tolist()))
-            labels &= listing.index_at.keys()
             tables |= {instruction.memory_displacement for instruction in listing.instructions}
         found = set(labels)
-        for table in tables:
-            data = program.file.read(table, 4 * _MAX_GUESSED_ENTRIES)
-            offsets = np.frombuffer(data, "<i4", len(data) // 4)
+        for table, width in product(tables, (2, 4, 8)):
+            data = program.file.read(table, width * _MAX_GUESSED_ENTRIES)
+            offsets = np.frombuffer(data, f"<i{width}", len(data) // width)
             for anchor in (table, *labels):
                 for offset in offsets:
                     target = anchor + int(offset)
@@ -99,6 +105,15 @@ class PatchPlanner:
                         break
                     found.add(target)
         return found
+
+    def _taken_labels(self) -> set[int]:
+        program, labels = self._program, set(filter(self._is_inside, self._body.taken))
+        if program.file.is_position_independent:
+            return labels
+        taken = program.references.taken
+        for start, end, _ in self._body.parts:
+            labels.update(filter(self._is_inside, taken[slice(*taken.searchsorted([start, end]))].tolist()))
+        return labels & self._listing.index_at.keys()
 
     def _frontier(self, pending: list[int]) -> dict[int, int]:
         listing = self._listing
@@ -139,6 +154,8 @@ class PatchPlanner:
             last += 1
             address = listing.addresses[last]
             if last in listing.arrivals or address in self._body.pads or address in program.probes:
+                return False
+            if self._label_states and self._state_at(last) in self._label_states:
                 return False
             # After a trap or a call that may not return, moved code continues in the old code.
             if listing.kinds[last - 1] == x86.TRAP or (

@@ -63,6 +63,8 @@ def read_table(file: ElfFile, frame: Frame) -> ExceptionTable:
     type_encoding = cursor.byte()
     types_end = 0 if type_encoding == encoding.OMIT else cursor.uleb() + cursor.position
     range_encoding = cursor.byte()
+    if range_encoding >> 4:
+        raise UnwindError("its ranges are not plain offsets")
     records_start = cursor.uleb() + cursor.position
     starts: list[int] = [frame.start]
     handlers: list[Handler | None] = [None]

@@ -91,6 +91,10 @@ def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
 
     if described(old, shifts) != described(new, {}):
         raise Mismatch("a program header changed, such as those that protect the stack and relocated data")
+    for each in new.segments:
+        is_misplaced = each.type == elf.PT_PHDR and each.offset != new.header.phoff
+        if is_misplaced or (each.type in (elf.PT_PHDR, elf.PT_INTERP) and new.file_offset(each.address) != each.offset):
+            raise Mismatch("a program header gives an address and a file offset that do not agree")
     before = [
         (tag, shifts.get(value, value) if tag in elf.TABLE_TAGS else value) for _, tag, value in old.dynamic_entries()
     ]

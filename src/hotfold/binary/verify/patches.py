@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.symbols import symbol_addresses
+from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
-from hotfold.binary.x86.instructions import ENDBR64, JUMP_BYTES
+from hotfold.binary.x86.instructions import ENDBR64, JUMP, JUMP_BYTES, KIND, register_operand
 from hotfold.parallel import map_in_parallel
 from hotfold.progress import Progress
 
 Addresses = NDArray[np.int64]
 _RANGES_PER_ITEM = 8
 _MAX_POINTER_ALIGN = 64
+_MAX_TABLE_JUMP_BYTES = 128
+_ADD_BYTES = 3
 
 
 class References(NamedTuple):
@@ -74,12 +77,29 @@ def check_patches(files: Files, patches: dict[int, int], references: References)
             yield start, f"the patch at {start:#x} covers an `endbr64`"
 
 
+def check_computed_jump(files: Files, function: int, jump: int, entries: list[int]) -> None:
+    """A jump to a sum may reach any instruction that has its frame. A table that the walk followed is no such jump."""
+    is_table = any((function, load) in files.tables for load in range(jump - _MAX_TABLE_JUMP_BYTES, jump))
+    before, register = files.old_code.at(jump - _ADD_BYTES), register_operand(files.old_code.at(jump), 0)
+    if is_table or (before.mnemonic, before.next_ip, before.op0_register) != (Mnemonic.ADD, jump, register):
+        return
+    state, frame = files.old_frames.at(jump).state, files.old_frames.at
+    for start in entries:
+        covered = files.old_code.at(start)
+        while covered.len and covered.next_ip in files.inside_patches and KIND[covered.code] < JUMP:
+            if frame(covered.next_ip).state is state:
+                raise Mismatch(f"the jump at {jump:#x} may lead into the patch at {start:#x}")
+            covered = files.old_code.at(covered.next_ip)
+
+
 def check_pointers(files: Files, pointers: dict[int, int], references: References) -> Iterator[tuple[int, str]]:
-    addressed = set(np.intersect1d(references.addressed, list(pointers)).tolist())
+    addressed, stored = set(references.addressed.tolist()), set(files.old_relocations.code_pointers.tolist())
     for old, new in pointers.items():
         if (new, old) not in files.claims:
             yield old, f"pointers to {old:#x} now lead to {new:#x}, which is not its copy"
         elif new % math.gcd(old, _MAX_POINTER_ALIGN):
             yield old, f"pointers to {old:#x} lost their alignment"
+        elif any(tagged in addressed or tagged in stored for tagged in range(old + 1, old + 4)):
+            yield old, f"pointers to {old:#x} were redirected, but not those with a tag in their low bits"
         elif old in addressed or not files.old.is_position_independent:
             yield old, f"pointers to {old:#x} were redirected, but code can also make one"

@@ -12,6 +12,7 @@ from hotfold.binary.verify import registers as values
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import Unwinding
+from hotfold.binary.verify.patches import check_computed_jump
 from hotfold.binary.verify.registers import SAME, Value
 from hotfold.binary.verify.tables import TableRules
 from hotfold.binary.verify.walk import NO_DETOUR, CopyWalk, Detour
@@ -35,6 +36,8 @@ class Walk(CopyWalk):
             self.push(new, old, NO_DETOUR, None)
         self.drain()
         self._tables.prove([new for new, _ in roots], self.pads)
+        for jump in sorted(self.open_jumps):
+            check_computed_jump(self.files, self.function, jump, [old for _, old in roots])
 
     def explain(self, new: int, old: int, detour: Detour, state: State | None) -> None:
         self._added_states, self._passed_states = [], [state]
@@ -164,6 +167,7 @@ class Walk(CopyWalk):
         following = self._after(old, detour, substituted)
         if kind in (x86.RETURN, x86.INDIRECT_JUMP):
             _check_no_stale_register(detour)
+            self.open_jumps.update([old.ip] if kind == x86.INDIRECT_JUMP else ())
         elif kind in (x86.PLAIN, x86.SYSTEM_CALL, x86.TRAP):
             self.push(new.next_ip, old.next_ip, following, state)
         else:
@@ -198,10 +202,16 @@ class Walk(CopyWalk):
 
     def _match_guard(self, new: Instruction, old: Instruction, detour: Detour) -> bool:
         """An added comparison and branch. Both ways go on from the same old instruction, but one may know more."""
-        first, address = new, None
-        if new.code == Code.LEA_R64_M and new.op0_register == Register.R11 and new.memory_base == Register.RIP:
-            address, new = new.memory_displacement, self.next_new(new.next_ip)[0] or first
-        branch = self.next_new(new.next_ip)[0] if new.mnemonic == Mnemonic.CMP else None
+        added, address = [new], None
+        if _moves_scratch(new, Code.MOV_RM64_R64):
+            while len(added) < 4:
+                added.append(self.next_new(added[-1].next_ip)[0] or new)
+            _, load, new, restore = added
+            is_load = (load.code, load.op0_register, load.memory_base) == (Code.LEA_R64_M, Register.R11, Register.RIP)
+            if not is_load or not _moves_scratch(restore, Code.MOV_R64_RM64):
+                return False
+            address = load.memory_displacement
+        branch = self.next_new(added[-1].next_ip)[0] if new.mnemonic == Mnemonic.CMP else None
         if not branch or KIND[branch.code] != x86.BRANCH or detour.guards == _MAX_GUARDS or detour.call:
             return False
         unequal = equal = Detour(
@@ -224,7 +234,7 @@ class Walk(CopyWalk):
             )
         else:
             return False
-        for each in (first, new, branch):
+        for each in (*added, branch):
             state = self.check_unwinding(each, old.ip, detour)
         condition = x86.condition_of(branch)
         self.push(branch.near_branch_target, old.ip, equal if condition == x86.EQUAL else unequal, state)
@@ -280,6 +290,14 @@ def _callee(old: Instruction, detour: Detour) -> int | None:
 def _check_no_stale_register(detour: Detour) -> None:
     if detour.registers.stale & x86.REGISTERS:
         raise Mismatch("a register has another value than before when control passes to other code")
+
+
+def _moves_scratch(move: Instruction, code: int) -> bool:
+    """Between r11 and the word below the stack pointer, which is dead at a call or tail call."""
+    is_slot = x86.memory_operand(move) == (Register.NONE, Register.RSP, Register.NONE, 1, -8)
+    return (
+        move.code == code and is_slot and Register.R11 in (x86.register_operand(move, 0), x86.register_operand(move, 1))
+    )
 
 
 def _compares_target(compare: Instruction, transfer: Instruction, has_scratch: bool) -> bool:

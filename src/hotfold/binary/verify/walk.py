@@ -41,6 +41,8 @@ class CopyWalk:
         self.files, self.function = files, function
         self.new_address = self.old_address = 0
         self.pads: set[int] = set()
+        self.open_jumps: set[int] = set()
+        """The old indirect jumps that were copied as they are, and so lead into the old code."""
         self._pending: list[tuple[int, int, Detour, State | None]] = []
         self._seen: set[tuple[int, int, Detour]] = set()
 
@@ -106,6 +108,8 @@ class CopyWalk:
                 if kind >= x86.BRANCH:
                     if kind == x86.BRANCH:
                         self.push_branch(ours, theirs, NO_DETOUR, state)
+                    elif kind == x86.INDIRECT_JUMP:
+                        self.open_jumps.add(theirs.ip)
                     return None
                 if following >= end or theirs.len != ours.len:
                     break

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from iced_x86 import Code, Instruction, OpKind, Register
+from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.instructions import BITS, NUMBER
@@ -56,6 +56,18 @@ def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
         if is_load and (operand := _indexed(instruction, 4)):
             return Dispatch(load, last, jump, *operand, loaded, anchor, destination)
     return None
+
+
+def is_sum(listing: Listing, jump: int) -> bool:
+    """Whether an indirect jump goes to an address that was just computed, rather than loaded."""
+    register = x86.register_operand(listing.instructions[jump], 0)
+    before = (listing.instructions[index] for index in listing.run_before(jump)) if register else ()
+    writer = next((each for each in before if x86.effects(each).writes >> NUMBER[register] & 1), None)
+    return (
+        writer is not None
+        and writer.mnemonic in (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.LEA)
+        and not writer.is_ip_rel_memory_operand
+    )
 
 
 def _last_use(listing: Listing, start: int, mask: int) -> int | None:

@@ -72,7 +72,11 @@ open:
     mov rdi, qword [rel PATH]; mov esi, dword [rel CREATE]; or esi, 0x80902; mov edx, 0x1b6; mov eax, 2; syscall
     test eax, eax; js attached
     mov r8d, eax; mov edi, eax; mov esi, 2; mov eax, 73; syscall  # flock
-    mov edi, r8d; xor esi, esi; mov edx, 2; mov eax, 8; syscall; mov r9, rax; test rax, rax; jne check
+    mov edi, r8d; xor esi, esi; mov edx, 2; mov eax, 8; syscall; mov r9, rax
+    # Growing the file past the process's limit would kill it.
+    mov edi, 1; lea rsi, [rel ENTRY]; mov eax, 97; syscall; mov edi, r8d
+    lea rax, [r9+{most_growth}]; cmp rax, qword [rsi]; ja close
+    test r9, r9; jne check
     lea rsi, [rel NEW_HEADER]; mov edx, 4096; xor r10d, r10d; mov eax, 18; syscall; mov r9, rax
 check:
     lea rsi, [rel HEADER]; mov edx, {header_bytes}; xor r10d, r10d; mov eax, 17; syscall; cmp rax, rdx; jne close
@@ -181,6 +185,7 @@ def attach_lines(plan_bytes: int, slot_bytes: int) -> list[str]:
             max_slots=MAX_SLOTS,
             plan_bytes=plan_bytes,
             slot_bytes=slot_bytes,
+            most_growth=_PAGE + plan_bytes + slot_bytes,
         )
     )
 

@@ -130,12 +130,23 @@ def push_target(transfer: Snippet) -> Snippet | None:
 
 
 def compare_target(transfer: Snippet, function: int, is_fixed: bool) -> list[Snippet] | None:
-    """Compare where an indirect call or jump is about to go with a function's address. May overwrite r11."""
+    """Compare where an indirect call or jump is about to go with a function's address.
+
+    A position-independent file needs a register for that. It is saved where the return address is about to go.
+    """
     if is_fixed and not transfer.fixup:
         wide = _on_operand(Code.CMP_RM64_IMM32, transfer, 0)
         return wide and [Snippet(wide.data, Fixup(len(wide.data) - 4, fixups.POINTER, function, relative=False))]
     test = _on_operand(Code.CMP_RM64_R64, transfer, Register.R11)
-    return test and [snippet("lea r11, [rel FUNCTION]", fixups.POINTER, function), test]
+    if not test or uses(transfer.data, x86.R11) or _is_based_on_stack(transfer.data):
+        return None
+    address = snippet("lea r11, [rel FUNCTION]", fixups.POINTER, function)
+    return [snippet("mov qword [rsp-8], r11"), address, test, snippet("mov r11, qword [rsp-8]")]
+
+
+def _is_based_on_stack(transfer: bytes) -> bool:
+    operand = x86.memory_operand(x86.decode(transfer)[0])
+    return operand.base == Register.RSP and operand.displacement < 0
 
 
 def uses(data: bytes, register: int) -> bool:
