@@ -33,7 +33,7 @@ PROGRAMS = {
 SWEPT_PACKAGES = """binutils-x86-64-linux-gnu bsdutils coreutils diffutils dpkg elfutils findutils grep gzip libc-bin
     llvm-22 make mawk patch patchelf procps sed tar util-linux xz-utils""".split()  # noqa: SIM905
 SWEEP = 'for word in --help --version --no-such-option; do timeout 5 "$0" $word; echo "status $?"; done 2>&1'
-SPLITS = ("cold", "all")
+SETTINGS = {"default": hotfold.Settings(), "all": hotfold.Settings(split="all", tail_duplication="aggressive")}
 
 
 def empty_folder():
@@ -58,8 +58,7 @@ def check(name, program, training, judging):
     hotfold.instrument(program, counting, profile)
     differing = ["counting"] if behaviour(counting, program, training) != behaviour(program, program, training) else []
     results = []
-    for split in SPLITS:
-        settings = hotfold.Settings(split=split)
+    for split, settings in SETTINGS.items():
         results.append(hotfold.optimize(program, BUILD / split, profiles=[profile], settings=settings))
         if (found := behaviour(BUILD / split, program, judging)) != expected:
             differing.append(split)
@@ -67,7 +66,7 @@ def check(name, program, training, judging):
             (BUILD / f"{name}.{split}").write_bytes(found[0])
         for function in results[-1].declined:
             if "failed the check" in function.reason:
-                print(f"{name}, --split {split}: {function.name}: {function.reason}", file=sys.stderr)
+                print(f"{name}, {split}: {function.name}: {function.reason}", file=sys.stderr)
     return results[0], differing
 
 

@@ -33,7 +33,11 @@ BUILDS = [
 @pytest.mark.parametrize("command", BUILDS)
 def test_a_stripped_program_behaves_the_same_and_survives_strip(command, tmp_path):
     trained = Trained(stripped(build(tmp_path / "tour", "tour.cpp", command)), (), (("6000",),))
-    for settings in ({}, {"split": "all"}, {"split": "randomN", "eh_trampolines": True}):
+    for settings in (
+        {},
+        {"split": "all", "tail_duplication": "aggressive"},
+        {"split": "randomN", "eh_trampolines": True},
+    ):
         output, result = trained.optimize(**settings)
         assert result.executed_covered > 0.9, result.declined
         assert result.functions_split > 0

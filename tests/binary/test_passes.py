@@ -146,7 +146,8 @@ def test_tail_duplication_modes(body, modes, tmp_path):
 @pytest.mark.parametrize(("move", "expected"), [("mov ecx, 77", "add eax,0x4d"), ("mov ecx, edi", "add eax,edi")])
 def test_moves_are_propagated_into_copies(move, expected, tmp_path):
     body = f"mov eax, 1; test edi, 1; jnz 1f; {move}; jmp 2f; 1: {FILL}; mov ecx, 4; 2: add eax, ecx; xor ecx, ecx; ret"
-    output, result = assembled(tmp_path, subject=body).optimize(only=["subject"], reorder_blocks=False)
+    trained = assembled(tmp_path, subject=body)
+    output, result = trained.optimize(only=["subject"], reorder_blocks=False, tail_duplication="moderate")
     code = moved_code(output, "subject")
     assert result.changes["moves_propagated"] == 1 and expected in code and count(code, "mov ecx") == 1
 

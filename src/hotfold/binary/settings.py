@@ -19,7 +19,7 @@ class Settings:
     split_eh: bool = True
     eh_trampolines: bool = False
     min_executions: int = 0
-    tail_duplication: TailDuplication = "aggressive"
+    tail_duplication: TailDuplication = "none"
     tune: Tune = "auto"
     reorder_blocks: bool = True
     reorder_functions: bool = True

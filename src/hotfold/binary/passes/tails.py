@@ -41,16 +41,17 @@ def copy_tail(function: Function, source: Block, chain: list[Block], context: Co
         original.counts = [each - taken for each, taken in zip(original.counts, copy.counts, strict=True)]
         previous.successors[position] = previous = copy
         copies.append(copy)
-    function.stats["tails_duplicated"] += 1
     propagate(function, source, copies[0], context)
     return copies
 
 
-def _copy_tails(function: Function, context: Context, choose: Callable[[Block], list[Block]]) -> None:
+def _copy_tails(function: Function, context: Context, choose: Callable[[Block], list[Block]], stat: str) -> None:
     blocks = []
     for block in function.blocks:
         chain = choose(block) if block.exit == cfg.GOTO and block.counts[0] and block.successors[0] is not block else []
         blocks += [block, *(copy_tail(function, block, chain, context) if chain else ())]
+        if chain:
+            function.stats[stat] += 1
     if len(blocks) > len(function.blocks):
         function.blocks = blocks
         function.drop_unreachable()
@@ -61,7 +62,7 @@ def duplicate_tails(function: Function, context: Context) -> None:
     mode = context.settings.tail_duplication
     if mode != "none" and len(function.blocks) > 2:
         order = _Order(function)
-        _copy_tails(function, context, getattr(order, mode))
+        _copy_tails(function, context, getattr(order, mode), "tails_duplicated")
 
 
 class _Order:
@@ -158,7 +159,7 @@ def copy_dispatch(function: Function, context: Context) -> None:
         return []
 
     if function.tables:
-        _copy_tails(function, context, way_to_dispatch)
+        _copy_tails(function, context, way_to_dispatch, "dispatches_copied")
 
 
 def form_superblocks(function: Function, context: Context) -> None:
@@ -169,4 +170,4 @@ def form_superblocks(function: Function, context: Context) -> None:
         is_small_join = join.exit == cfg.BRANCH and join.size <= _MAX_BYTES and source.counts[0] >= context.counts.hot
         return [join] if is_small_join and settles_branch(source, join, context) else []
 
-    _copy_tails(function, context, settled_join)
+    _copy_tails(function, context, settled_join, "joins_copied")
