@@ -31,14 +31,14 @@ def _memory_of_tree(process):
 
 
 def costed(command, log):
-    """Seconds, and the peak memory of all its processes together, sampled five times a second."""
+    """Seconds, and the peak memory of all its processes together, sampled at least five times a second."""
     with open(log, "w") as stream:
         start, peak = time.perf_counter(), 0
         child = subprocess.Popen(command, stdout=stream, stderr=subprocess.STDOUT)
         while child.poll() is None:
             peak = max(peak, _memory_of_tree(child.pid))
             with suppress(subprocess.TimeoutExpired):
-                child.wait(0.2)
+                child.wait(0.2 if time.perf_counter() > start + 1 else 0.02)
     if child.returncode:
         sys.exit(f"{command[0]} failed; see {log}")
     return time.perf_counter() - start, peak

@@ -41,7 +41,7 @@ def compiled(folder, compiler):
 def optimized(original, debug_file=None, **settings):
     output = original.with_name("new")
     with open(os.devnull, "w") as sink:
-        settings = hotfold.Settings(**{"tune": "generic", **settings})
+        settings = hotfold.Settings(**{"tune": "generic", "tail_duplication": "aggressive", **settings})
         result = hotfold.optimize(
             original, output, ["{}", "5000", "-3"], settings=settings, debug_file=debug_file, stdout=sink
         )
