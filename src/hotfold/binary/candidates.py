@@ -6,7 +6,7 @@ from hotfold.binary.program import Part, Program
 from hotfold.profile.counts import Profile
 
 _SMALL_BYTES = 4 << 20  # Where less code ran, all of it is moved.
-_LEAST_COUNTS_PER_BYTE = 0.25
+_LEAST_COUNTS_PER_BYTE = 1
 _NEGLIGIBLE_SHARE = 1e-4
 _INSTRUCTIONS_PER_EDGE = 5
 

@@ -5,9 +5,10 @@ old code, and the patch brings it back. A patch is safe if nothing can arrive at
 Where a place cannot take one, the old code runs on, and the places that it leads to are tried.
 """
 
-from itertools import pairwise, product
+from itertools import pairwise, product, takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotfold.binary.cfg import Declined
 from hotfold.binary.recover.body import Body
@@ -17,7 +18,8 @@ from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.dispatch import is_sum
 from hotfold.binary.x86.references import holds
 
-_MAX_GUESSED_ENTRIES = 4096
+_MAX_GUESSED_ENTRIES, _MAX_RARE_ENTRIES = 4096, 512
+_MAX_ANCHORS = 8
 
 
 class PatchPlanner:
@@ -34,10 +36,10 @@ class PatchPlanner:
         tables, listing = self._tables, self._listing
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
         self._vet_addresses(bool(tables.jumps()))
-        self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
         self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or is_sum(listing, jump)}
+        self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
         if unfollowed:
             followed = {target for table in tables.resolved.values() for target in table.targets}
@@ -95,16 +97,22 @@ class PatchPlanner:
         if not program.file.is_position_independent:
             tables |= {instruction.memory_displacement for instruction in listing.instructions}
         found = set(labels)
-        for table, width in product(tables, (2, 4, 8)):
-            data = program.file.read(table, width * _MAX_GUESSED_ENTRIES)
-            offsets = np.frombuffer(data, f"<i{width}", len(data) // width)
-            for anchor in (table, *labels):
-                for offset in offsets:
-                    target = anchor + int(offset)
-                    if target not in listing.index_at and (self._body.holds(target) or not program.part_at(target)):
-                        break
-                    found.add(target)
+        for table in tables:
+            for offset in self._offsets(table, 4):
+                target = table + int(offset)
+                if target not in listing.index_at and (self._body.holds(target) or not program.part_at(target)):
+                    break
+                found.add(target)
+        # No patch can cover one of these, so missing one only leaves execution in the old code for a while.
+        for table, width in product(tables, (2, 4, 8)) if self._label_states else ():
+            offsets = self._offsets(table, width)[:_MAX_RARE_ENTRIES].tolist()
+            for anchor in (table, *sorted(labels)[:_MAX_ANCHORS]):
+                found.update(takewhile(listing.index_at.__contains__, map(anchor.__add__, offsets)))
         return found
+
+    def _offsets(self, table: int, width: int) -> NDArray[np.int64]:
+        data = self._program.file.read(table, width * _MAX_GUESSED_ENTRIES)
+        return np.frombuffer(data, f"<i{width}", len(data) // width)
 
     def _taken_labels(self) -> set[int]:
         program, labels = self._program, set(filter(self._is_inside, self._body.taken))
