@@ -81,7 +81,11 @@ def check_computed_jump(files: Files, function: int, jump: int, entries: list[in
     """A jump to a sum may reach any instruction that has its frame. A table that the walk followed is no such jump."""
     is_table = any((function, load) in files.tables for load in range(jump - _MAX_TABLE_JUMP_BYTES, jump))
     before, register = files.old_code.at(jump - _ADD_BYTES), register_operand(files.old_code.at(jump), 0)
-    if is_table or (before.mnemonic, before.next_ip, before.op0_register) != (Mnemonic.ADD, jump, register):
+    if (
+        is_table
+        or not register
+        or (before.mnemonic, before.next_ip, before.op0_register) != (Mnemonic.ADD, jump, register)
+    ):
         return
     state, frame = files.old_frames.at(jump).state, files.old_frames.at
     for start in entries:
