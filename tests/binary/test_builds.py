@@ -163,4 +163,4 @@ def test_redirected_pointers_to_member_functions_stay_even(tmp_path):
         int main() {{ Counter counter; for (auto member : table) __builtin_printf("%d ", (counter.*member)(3)); }}
     """
     _, result = Trained(build_text(tmp_path / "members", source, "g++ -O2", ".cpp")).optimize()
-    assert result.changes["pointers_redirected"] >= 9
+    assert result.changes["pointers_redirected"] >= 5

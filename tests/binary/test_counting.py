@@ -144,6 +144,6 @@ def test_a_limit_on_file_size_kills_no_child(counting, ticks):
     assert ticks() == 1000
 
 
-def test_a_profile_in_a_missing_folder_is_refused(processes, tmp_path):
-    with pytest.raises(hotfold.HotfoldError, match="folder is missing"):
-        hotfold.instrument(processes, tmp_path / "counting", tmp_path / "nowhere" / "counts")
+def test_a_profile_in_a_missing_folder_gets_a_warning(processes, cli, tmp_path):
+    result = cli("instrument", processes, "-o", tmp_path / "counting", "--profile", tmp_path / "later" / "counts")
+    assert "is missing" in result.stderr

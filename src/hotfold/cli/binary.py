@@ -135,6 +135,8 @@ def instrument(
         result = hotfold.instrument(
             binary, output, profile, exact=exact, skip=skip or (), only=only or (), progress=progress
         )
+    if not profile.absolute().parent.is_dir():
+        warn(f"Warning: the folder of {profile} is missing; nothing is counted until it exists.")
     show(result, json, summary.instrumented(result, binary, output))
 
 

@@ -40,8 +40,6 @@ def instrument(
     counts = Path(os.path.abspath(profile))
     if counts == Path(os.path.abspath(output)) or len(os.fsencode(counts)) > _MAX_PATH_BYTES:
         raise HotfoldError(f"The counts cannot go to {profile}; choose another path for the profile.")
-    if not counts.parent.is_dir():
-        raise HotfoldError(f"The counts cannot go to {profile}: its folder is missing.")
     program = Program.open(binary)
     # The copy would leave such a file alone, and count nothing.
     if os.path.exists(counts) and counts.stat().st_size and stored_code_id(profile) != program.file.code_id:
