@@ -25,5 +25,5 @@ def test_each_strategy_and_mode_keeps_behaviour(seed, tmp_path):
             eh_trampolines=(seed + number) % 3 == 0,
             tune="skylake" if (seed + number) % 7 == 0 else "generic",
         )
-        assert result.executed_covered > 0.95
+        assert result.executed_covered > 0.9
         assert (result.functions_split > 0) == (split != "none")

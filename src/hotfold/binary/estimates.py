@@ -7,6 +7,7 @@ from hotfold.binary.cfg import Function
 from hotfold.binary.counts import Counts
 from hotfold.binary.emit.relax import jumps_of
 from hotfold.binary.program import Program
+from hotfold.binary.unwind.rules import ENTRY
 from hotfold.binary.x86 import instructions as x86
 
 _LOOP_SHARE = 0.9
@@ -55,6 +56,7 @@ def departures(function: Function, counts: Counts) -> Counter[int]:
 def _unreturned_jumps(function: Function, counts: Counts) -> Counter[int]:
     """Jumps into the function's old code that no patch brought back. They are taken to go to what follows."""
     jumps = [block for block in function.blocks if block.exit == cfg.END and block.pieces[-1].kind == cfg.INDIRECT_JUMP]
+    jumps = [block for block in jumps if not block.state.has_frame_of(ENTRY)] or jumps  # The rest are tail calls.
     labels = sorted(function.patches)[1:]  # The first stands for the entry.
     returned = sum(counts.resumed.get(label, 0) for label in labels)
     lost = sum(block.count for block in jumps) - returned
