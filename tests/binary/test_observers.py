@@ -1,7 +1,7 @@
 """Programs that depend on more than most: on labels, on registers that the ABI leaves free, on their pointers' bits."""
 
 import pytest
-from rewriting import Trained, build_text, reasons, stripped, symbols
+from rewriting import Trained, build_text, reasons, sections, stripped, symbols
 
 import hotfold
 from hotfold.binary.recover import patches
@@ -139,3 +139,15 @@ def test_an_instruction_that_a_fault_handler_knows_stays(command, table, at, tmp
     subject = trained(tmp_path, FAULTS.replace("TABLE", table).replace(")AT", f"){at}"), command, lambda path: path)
     assert subject.expected[("unseen",)][:2] == (0, b"-2")
     assert "inside it" in reasons(subject.optimize()[1])["peek"]
+
+
+def test_no_patch_reaches_into_the_next_section(tmp_path):
+    source = """
+        asm(".section last, \\"ax\\"; .p2align 4; tiny: .cfi_startproc; ret; .cfi_endproc; .text");
+        void tiny(void);
+        int main(void) { tiny(); }
+    """
+    subject = trained(tmp_path, source, "gcc -O2")
+    layout = sections(subject.program)
+    assert layout[".fini"].sh_addr - layout["last"].sh_addr == 4
+    assert subject.optimize()[1].functions_rewritten == 3

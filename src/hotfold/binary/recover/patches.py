@@ -188,7 +188,8 @@ class PatchPlanner:
         program, start = self._program, self._listing.instructions[last].next_ip
         if self._listing.kinds[last] not in (x86.RETURN, x86.JUMP, x86.INDIRECT_JUMP):
             return False
-        if program.next_part_start(start - 1) < end or not program.reader.is_code(end - 1):
+        is_in_section = any(each.address < start and end <= each.end for each in program.file.code_sections)
+        if program.next_part_start(start - 1) < end or not is_in_section:
             return False
         for instruction in program.reader.following(start):
             if instruction.ip >= end:
