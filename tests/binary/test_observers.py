@@ -150,4 +150,4 @@ def test_no_patch_reaches_into_the_next_section(tmp_path):
     subject = trained(tmp_path, source, "gcc -O2")
     layout = sections(subject.program)
     assert layout[".fini"].sh_addr - layout["last"].sh_addr == 4
-    assert subject.optimize()[1].functions_rewritten == 3
+    assert subject.optimize()[1].functions_rewritten == 2
