@@ -17,8 +17,7 @@ class Counts:
         self._keys = edges["source"].astype(np.int64) << 32 | edges["target"]
         self._counts = np.append(edges["count"], 0)
         self.entries = profile.entries()
-        resumed = edges[edges["source"] == RESUMED]
-        self.resumed = dict(zip(resumed["target"].tolist(), resumed["count"].tolist(), strict=True))
+        self.resumed = profile.arrivals(RESUMED)
         self.targets: dict[int, list[tuple[int, int]]] = {}
         """For each indirect call: its count for each target, and that target."""
         for site, target, count in profile.targets.tolist():

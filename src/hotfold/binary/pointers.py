@@ -66,7 +66,7 @@ def _is_plain_entry(program: Program, address: int) -> bool:
     if not 0 <= address - start <= _MAX_GAP_BYTES:
         return False
     gap = x86.decode(program.file.read(start, address - start))
-    first = program.reader.at(address + len(x86.ENDBR64) * (program.file.read(address, 4) == x86.ENDBR64))
+    first = program.reader.first_of(address)
     return all(each.mnemonic in x86.FILLERS for each in gap) and x86.KIND[first.code] != x86.JUMP
 
 

@@ -61,8 +61,12 @@ class Profile:
         return int(self.edges["count"].sum())
 
     def entries(self) -> dict[int, int]:
-        called = self.edges[self.edges["source"] == CALLED]
-        return dict(zip(called["target"].tolist(), called["count"].tolist(), strict=True))
+        return self.arrivals(CALLED)
+
+    def arrivals(self, source: int) -> dict[int, int]:
+        """The count for each target of one source."""
+        edges = self.edges[self.edges["source"] == source]
+        return dict(zip(edges["target"].tolist(), edges["count"].tolist(), strict=True))
 
     def addresses(self) -> NDArray[np.int64]:
         """Sorted addresses that ran."""

@@ -21,6 +21,7 @@ class Headroom:
     slid: dict[Section, int] = field(default_factory=dict)  # To their new addresses.
     evicted: list[Section] = field(default_factory=list)
     prepended_bytes: int = 0
+    free_address: int = 0  # Where the headers and what slid now end.
 
 
 def plan_headroom(file: ElfFile, header_count: int) -> Headroom:
@@ -55,4 +56,5 @@ def _by_eviction(file: ElfFile, free_address: int) -> Headroom | None:
             plan.evicted.append(section)
         else:
             return None
+    plan.free_address = free_address
     return plan if free_address <= first.address + first.file_size else None

@@ -44,8 +44,7 @@ class ElfWriter:
         self._segments = [replace(segment) for segment in file.segments]
         if not file.segment(elf.PT_GNU_EH_FRAME):
             self._segments.append(Segment(elf.PT_GNU_EH_FRAME, elf.PF_R, 0, 0, 0, 0, 0, 4))
-        self._header_count = len(self._segments) + segment_count
-        self._headroom = plan_headroom(file, self._header_count)
+        self._headroom = plan_headroom(file, len(self._segments) + segment_count)
         self._image = bytearray(file.data[: max(load.offset + load.file_size for load in file.loads)])
         self._copies = {section: replace(section) for section in file.sections if not describes_old_code(section)}
         self._new_segments: list[_NewSegment] = []
@@ -141,14 +140,11 @@ class ElfWriter:
 
     def _cover_gap(self) -> None:
         """`patchelf` would fill the room that evicted tables left with the dynamic section, but leave it read-only."""
-        if evicted := self._headroom.evicted:
-            first = self._file.loads[0]
-            headers_end = first.address + Header.LAYOUT.size + self._header_count * Segment.LAYOUT.size
-            start = max(headers_end, *(self._copies[section].end for section in self._headroom.slid), 0)
-            if start < evicted[-1].end:
-                fields = elf.SHT_PROGBITS, elf.SHF_ALLOC, start, start - first.address, evicted[-1].end - start
-                section = Section(0, *fields, name=".hotfold.gap")
-                self._copies[section] = section
+        evicted, start = self._headroom.evicted, self._headroom.free_address
+        if evicted and start < evicted[-1].end:
+            offset, size = start - self._file.loads[0].address, evicted[-1].end - start
+            section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, start, offset, size, name=".hotfold.gap")
+            self._copies[section] = section
 
     def _ordered_sections(self) -> list[Section]:
         null, *old = self._copies.values()

@@ -83,15 +83,14 @@ class Recovery:
         uses = bytes(map(x86.FLAG_USE.__getitem__, listing.codes))
         for block in reversed(self.function.blocks):
             start, end = self._spans[block]
-            first = uses[start:end].lstrip(b"\0")
             is_dead_after = all(each.origin in dead for each in block.successors)
-            if first[0] == x86.ENDS_FLAGS if first else is_dead_after:
+            if _ends_flags(uses[start:end], is_dead_after):
                 dead.add(block.origin)
             for piece in block.pieces:
-                if piece.kind == cfg.CALL:
-                    first = uses[listing.index_at[piece.origin] + 1 : end].lstrip(b"\0")
-                    if first[0] == x86.ENDS_FLAGS if first else is_dead_after:
-                        dead.add(piece.origin + len(piece.data))
+                if piece.kind == cfg.CALL and _ends_flags(
+                    uses[listing.index_at[piece.origin] + 1 : end], is_dead_after
+                ):
+                    dead.add(piece.origin + len(piece.data))
         return dead
 
     def _cut(self, entries: set[int]) -> dict[int, Block]:
@@ -215,6 +214,12 @@ class Recovery:
                 table=table,
             )
         block.successors = [self._table_blocks[key]]
+
+
+def _ends_flags(uses: bytes, is_dead_after: bool) -> bool:
+    """Whether the flags are dead before a run of instructions with these `FLAG_USE` values."""
+    first = uses.lstrip(b"\0")
+    return first[0] == x86.ENDS_FLAGS if first else is_dead_after
 
 
 def _check_returns_to_callers(function: Function) -> None:

@@ -34,9 +34,13 @@ class CodeReader:
         """Outside code, the invalid instruction."""
         return next(self.following(address), None) or Instruction()
 
+    def first_of(self, entry: int) -> Instruction:
+        """The first instruction of a function or stub, past any `endbr64`."""
+        return self.at(entry + len(ENDBR64) * (self._file.read(entry, len(ENDBR64)) == ENDBR64))
+
     def stub_slot(self, address: int) -> int | None:
         """If the code at `address` only jumps through a pointer, as a PLT entry does: the address of that pointer."""
-        instruction = self.at(address + len(ENDBR64) * (self._file.read(address, len(ENDBR64)) == ENDBR64))
+        instruction = self.first_of(address)
         if (
             instruction.code == Code.JMP_RM64
             and instruction.is_ip_rel_memory_operand
