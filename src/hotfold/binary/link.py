@@ -44,6 +44,8 @@ class Linker:
         self._chunks = [chunk for unit in units for chunk in unit.chunks]
         self._first_chunks = list(accumulate((len(unit.chunks) for unit in units), initial=0))
         self.addresses = [0] * len(self._chunks)
+        self.notes: list[str] = []
+        """What could not be kept, for the summary."""
         self.writer = writer = ElfWriter(program.file, 3 if runtime_bytes else 2)
         writer.symbols_from = program.debug_file if program.has_symbols else program.file
         self._sections: dict[int, elf.Section] = {}

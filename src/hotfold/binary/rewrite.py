@@ -174,4 +174,5 @@ def _link(functions: list[Compiled], context: Context, with_debug_data: bool, pr
     for unit in units:
         stats.update(unit.stats)
     notes = add_debug_data(context.program, units, linker, progress) if with_debug_data else []
-    return Rewritten(linker.writer.finish(), functions, context, linker, stats, notes)
+    data = linker.writer.finish()
+    return Rewritten(data, functions, context, linker, stats, [*linker.notes, *notes])
