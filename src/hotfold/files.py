@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -51,8 +51,13 @@ def check_output(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
         raise HotfoldError(f"Cannot write {output}: its folder is missing or not writable.")
 
 
-def write_output(path: StrPath, data: bytes | bytearray, mode: int | None = None) -> None:
-    """Replace `path` by `data` in one step. Without `mode`, the umask decides the permissions."""
+def write_output(
+    path: StrPath, data: bytes | bytearray, mode: int | None = None, prepare: Callable[[Path], None] | None = None
+) -> None:
+    """Replace `path` by `data` in one step. Without `mode`, the umask decides the permissions.
+
+    `prepare` gets the finished file, with its mode set, just before it takes its name.
+    """
     check_output(path)
     partial = Path(path).with_name(f".hotfold-{secrets.token_hex(8)}")
     try:
@@ -60,6 +65,8 @@ def write_output(path: StrPath, data: bytes | bytearray, mode: int | None = None
             stream.write(data)
         if mode is not None:
             partial.chmod(mode)
+        if prepare:
+            prepare(partial)
         partial.replace(path)
     except OSError as error:
         raise HotfoldError(f"Cannot write {path}: {error.strerror}.") from error

@@ -65,7 +65,9 @@ def optimize(
     inline: Annotated[bool, _switch("Inline small leaves and quick exits.")] = _DEFAULT.inline,
     promote_calls: Annotated[bool, _switch("Call usual indirect targets directly.")] = _DEFAULT.promote_calls,
     promote_cases: Annotated[bool, _switch("Test for a switch's dominant case.")] = _DEFAULT.promote_cases,
-    redirect_pointers: Annotated[bool, _switch("Point relocations at moved code.")] = _DEFAULT.redirect_pointers,
+    redirect_pointers: Annotated[
+        bool, _switch("Point relocations at moved code. Changes the order of function addresses.")
+    ] = _DEFAULT.redirect_pointers,
     copy_dispatch: Annotated[
         bool, _switch("Copy an interpreter's dispatch into its handlers.")
     ] = _DEFAULT.copy_dispatch,
@@ -73,7 +75,9 @@ def optimize(
     thread_jumps: Annotated[bool, _switch("Skip jumps to jumps.")] = _DEFAULT.thread_jumps,
     bypass_plt: Annotated[bool, _switch("Call libraries through the GOT.")] = _DEFAULT.bypass_plt,
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
-    huge_pages: Annotated[bool, _switch("Ask for huge pages for large hot code.")] = _DEFAULT.huge_pages,
+    huge_pages: Annotated[
+        bool, _switch("Ask for huge pages for large hot code. Adds two madvise calls at start-up.")
+    ] = _DEFAULT.huge_pages,
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""

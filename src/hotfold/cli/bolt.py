@@ -52,6 +52,7 @@ def _settings(given: dict[str, str]) -> Settings:
             ("split-eh", "split_eh"),
         )
     }
+    changes["huge_pages"] = _is_on(given, "hugify")
     changes["seed"] = _number(given, "bolt-seed")
     changes["min_executions"] = _number(given, "execution-count-threshold")
     strategy = _STRATEGIES[_choice(given, "split-strategy", list(_STRATEGIES), "profile2")]

@@ -48,11 +48,11 @@ BOLT = Flags(
     indirect-call-promotion= icp= inline-small-functions peepholes= reorder-functions-use-hot-size
     simplify-conditional-tail-calls eliminate-unreachable align-blocks infer-stale-profile enable-bat instrument-calls
     instrumentation-sleep-time= instrumentation-no-counters-clear instrumentation-wait-forks nl ba basic-events
-    v= no-threads thread-count=
+    hugify v= no-threads thread-count=
     """,
     unserved="""
     icf frame-opt= frame-opt-rm-stores inline-all inline-ap inline-memcpy inline-limit= inline-small-functions-bytes=
-    force-inline= memcpy1-spec= hugify hot-text hot-data use-old-text reg-reassign use-aggr-reg-reassign
+    force-inline= memcpy1-spec= hot-text hot-data use-old-text reg-reassign use-aggr-reg-reassign
     simplify-rodata-loads jt-footprint-reduction three-way-branch cmov-conversion strip-rep-ret reorder-data=
     reorder-data-algo= insert-retpolines function-order= generate-function-order= align-functions=
     align-functions-max-bytes= align-text= align-macro-fusion= preserve-blocks-alignment split-threshold=
