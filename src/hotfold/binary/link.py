@@ -1,7 +1,9 @@
 """Give units their addresses, and write them into a copy of the file."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -11,10 +13,13 @@ from hotfold.binary import fixups
 from hotfold.binary.address_map import FILLER, MAP_SECTION, AddressMap
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf import probes
+from hotfold.binary.elf.aliases import DynamicNames
 from hotfold.binary.elf.symbols import Symbol
 from hotfold.binary.elf.writer import ElfWriter
 from hotfold.binary.emit import unit as homes
 from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Unit
+from hotfold.binary.frame_names import named_runs
+from hotfold.binary.pins import is_referenced
 from hotfold.binary.program import Program
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.unwind.writer import NewFrame, index_size, write_frames
@@ -46,7 +51,8 @@ class Linker:
         self.addresses = [0] * len(self._chunks)
         self.notes: list[str] = []
         """What could not be kept, for the summary."""
-        self.writer = writer = ElfWriter(program.file, 3 if runtime_bytes else 2)
+        self.writer = writer = ElfWriter(program.file, 3 if runtime_bytes else 2, partial(is_referenced, program))
+        self.notes += writer.notes
         writer.symbols_from = program.debug_file if program.has_symbols else program.file
         self._sections: dict[int, elf.Section] = {}
         self._runtime_address = 0
@@ -64,7 +70,9 @@ class Linker:
         writer.start_segment(elf.PF_R)
         for home in (homes.CONSTANTS, homes.EXCEPTION_TABLES):
             self._place(home)
-        writer.place_evicted()
+        self._rows = self._origin_rows()
+        self._name_frames()
+        writer.place_tables()
         self._entries = {
             address: self.addresses[first + chunk] + offset
             for unit, first in zip(units, self._first_chunks, strict=False)
@@ -179,7 +187,7 @@ class Linker:
         rows = np.array(sorted(entries), np.uint32).reshape(-1, 3)
         jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_jumps]
         tables = np.array(jumps, np.uint32).reshape(-1, 5)
-        address_map = AddressMap(self._program.file.code_id, self._origin_rows(), rows, tables, is_counting)
+        address_map = AddressMap(self._program.file.code_id, self._rows, rows, tables, is_counting)
         data = address_map.encode()
         self.writer.fill(self.writer.place(MAP_SECTION, len(data), 8), data)
         return address_map
@@ -196,6 +204,19 @@ class Linker:
         rows[:, 0] += np.repeat(starts, [len(chunk.origins) // 3 + 1 for _, chunk in code])
         is_superseded = np.append(rows[:-1, 0] == rows[1:, 0], False)
         return np.compress(~is_superseded, rows, axis=0)
+
+    def _name_frames(self) -> None:
+        code = [pair for pair in zip(self.addresses, self._chunks, strict=True) if pair[1].origins]
+        code.sort(key=lambda pair: pair[0])
+
+        def read(address: int, size: int) -> bytes:
+            start, chunk = code[bisect_right(code, address, key=lambda pair: pair[0]) - 1]
+            return chunk.data[address - start : address - start + size]
+
+        names = DynamicNames(self._program.file)
+        indexes, starts, sizes = named_runs(names, self._rows, self._program.reader, read)
+        if names.table and len(indexes):
+            self.writer.add_aliases(names.table, names.aliases(indexes, starts, sizes), names.hash_tables(indexes))
 
     def _write_symbols(self) -> None:
         for unit, first in zip(self._units, self._first_chunks, strict=False):

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.format import Header, Section, Segment, align_up
-from hotfold.binary.elf.headroom import plan_headroom
+from hotfold.binary.elf.headroom import IsReferenced, plan_headroom
 from hotfold.binary.elf.reader import MAX_ADDRESS, ElfFile
 from hotfold.binary.elf.symbols import Symbol, exported_functions, with_local_functions
 from hotfold.errors import HotfoldError
 
 OLD_SECTION_PREFIX = ".hotfold.old"
+_ALIASES = ".hotfold.names"
 _DEBUG_PREFIXES = (".debug", ".zdebug", ".gdb_index", ".gnu_debuglink", ".gnu_debugaltlink", ".stab")
 
 
@@ -39,12 +40,15 @@ class _NewSegment:
 class ElfWriter:
     """Place sections in address order with `start_segment` and `place`, `fill` them, and then `finish`."""
 
-    def __init__(self, file: ElfFile, segment_count: int) -> None:
+    def __init__(self, file: ElfFile, segment_count: int, is_referenced: IsReferenced) -> None:
         self._file = file
-        self._segments = [replace(segment) for segment in file.segments]
+        self._segments = [replace(segment) for segment in file.segments if segment.type != elf.PT_GNU_SFRAME]
         if not file.segment(elf.PT_GNU_EH_FRAME):
             self._segments.append(Segment(elf.PT_GNU_EH_FRAME, elf.PF_R, 0, 0, 0, 0, 0, 4))
-        self._headroom = plan_headroom(file, len(self._segments) + segment_count)
+        header_count = len(self._segments) + segment_count
+        self._headroom = plan_headroom(file, header_count, is_referenced)
+        self._moved_tables = list(self._headroom.evicted)
+        self._aliases: tuple[Section, NDArray[Any]] | None = None
         self._image = bytearray(file.data[: max(load.offset + load.file_size for load in file.loads)])
         self._copies = {section: replace(section) for section in file.sections if not describes_old_code(section)}
         self._new_segments: list[_NewSegment] = []
@@ -57,6 +61,11 @@ class ElfWriter:
         """The file whose symbol table is carried over: this one, or its debug file."""
         self.exported_at: dict[int, int] = {}
         """Old addresses of functions, to the addresses that their dynamic symbols now give."""
+        self.notes: list[str] = []
+        """What the copy will lack."""
+        self._header_section: Section | None = None
+        self._drop_sframe()
+        self._add_header_section(header_count + 1)
 
     def patch(self, address: int, data: bytes) -> None:
         offset = self._file.file_offset(address, len(data))
@@ -69,9 +78,7 @@ class ElfWriter:
 
     def place(self, name: str, size: int, align: int, section_type: int = elf.SHT_PROGBITS) -> Section:
         """Add a section to the current segment. An old section of that name is renamed."""
-        for copy in self._copies.values():
-            if copy.name == name:
-                copy.name, copy.type = OLD_SECTION_PREFIX + name, elf.SHT_PROGBITS
+        self._retire(name)
         segment_flags = self._new_segments[-1].flags
         flags = elf.SHF_ALLOC
         flags |= elf.SHF_EXECINSTR if segment_flags & elf.PF_X else 0
@@ -82,10 +89,20 @@ class ElfWriter:
         """Where `place` would put a section."""
         return align_up(self._next_address, align)
 
-    def place_evicted(self) -> None:
-        """Add the tables that made way for the program headers to the current segment."""
-        for section in self._headroom.evicted:
+    def add_aliases(self, table: Section, aliases: NDArray[Any], hash_tables: dict[Section, bytes]) -> None:
+        """Have `place_tables` put symbols right after the dynamic ones, and the hash tables that list them."""
+        self._aliases = table, aliases
+        self._moved_tables += [each for each in (*hash_tables, table) if each not in self._moved_tables]
+        for section, data in hash_tables.items():
+            self._copies[section].size = len(data)
+            self.fill(self._copies[section], data)
+
+    def place_tables(self) -> None:
+        """Add the loader's tables that grew, or made way for the program headers, to the current segment."""
+        for section in self._moved_tables:
             self._append(self._copies[section])
+            if self._aliases and section is self._aliases[0]:
+                self.place(_ALIASES, self._aliases[1].nbytes, 8)
 
     def fill(self, section: Section, data: bytes) -> None:
         assert len(data) == section.size
@@ -106,7 +123,7 @@ class ElfWriter:
         for section, address in self._headroom.slid.items():
             self._copies[section].address = address
         self._keep_old_header()
-        self._cover_gap()
+        self._cover_gaps()
         symbol_table = self.set_unloaded(".symtab", b"", elf.SHT_SYMTAB)
         symbol_names = self.set_unloaded(".strtab", b"", elf.SHT_STRTAB)
         section_names = self.set_unloaded(".shstrtab", b"", elf.SHT_STRTAB)
@@ -115,12 +132,39 @@ class ElfWriter:
         renumbered = self._renumber(index_of, symbol_table)
         self._write_symbols(symbol_table, index_of, renumbered)
         symbol_table.link = index_of[symbol_names]
+        self._write_aliases(sections)
         self._write_section_names(sections)
         self._move_displaced()
         output = self._lay_out_file(sections)
         self._write_headers(output, sections, index_of[section_names])
         self._write_build_id(output)
         return bytes(output)
+
+    def _retire(self, name: str) -> None:
+        """Tools find a section by its name or type, and must no longer find this one."""
+        for copy in self._copies.values():
+            if copy.name == name:
+                copy.name, copy.type = OLD_SECTION_PREFIX + name, elf.SHT_PROGBITS
+
+    def _drop_sframe(self) -> None:
+        """An unwinder that prefers this table would stop at the first frame of moved code."""
+        if self._file.section(".sframe") or self._file.segment(elf.PT_GNU_SFRAME):
+            self._retire(".sframe")
+            self.notes.append("Its .sframe table was dropped, as it would not cover moved code; .eh_frame does.")
+
+    def _add_header_section(self, header_count: int) -> None:
+        if not (segment := self._headroom.own_segment):
+            return
+        size = header_count * Segment.LAYOUT.size
+        address, offset = segment.end - size, segment.offset + segment.file_size - size
+        section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, offset, size, name=".hotfold.headers")
+        self._header_section = self._copies[section] = section
+        if segment.address >= self._file.image_end:
+            self._next_address = segment.end
+            self.notes.append(
+                "Its program headers had to move to the end. If you strip the copy, it will need Linux 5.18 or later, "
+                "and will not find them through __ehdr_start."
+            )
 
     def _append(self, section: Section) -> Section:
         section.address = align_up(self._next_address, section.align)
@@ -138,20 +182,22 @@ class ElfWriter:
             section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, 0, size, name=name)
             self._copies[section] = section
 
-    def _cover_gap(self) -> None:
-        """`patchelf` would fill the room that evicted tables left with the dynamic section, but leave it read-only."""
-        evicted, start = self._headroom.evicted, self._headroom.free_address
-        if evicted and start < evicted[-1].end:
-            offset, size = start - self._file.loads[0].address, evicted[-1].end - start
-            section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, start, offset, size, name=".hotfold.gap")
-            self._copies[section] = section
+    def _cover_gaps(self) -> None:
+        """`patchelf` would fill the room that moved tables left with the dynamic section, but leave it read-only."""
+        for table in self._moved_tables:
+            skip = max(self._headroom.free_address - table.address, 0)
+            if skip < table.size:
+                section = Section(0, elf.SHT_PROGBITS, table.flags & ~elf.SHF_INFO_LINK, 0, 0, table.size - skip)
+                section.address, section.offset = table.address + skip, table.offset + skip
+                section.name = ".hotfold.gap" + table.name
+                self._copies[section] = section
 
     def _ordered_sections(self) -> list[Section]:
         null, *old = self._copies.values()
         new = [section for segment in self._new_segments for section in segment.sections]
         staying = [section for section in old if section.is_loaded and section not in new]
         # Thread-local zeroes take no room, so their address says nothing of their place.
-        staying.sort(key=lambda section: section.offset if section.file_size else 1 << 62)
+        staying.sort(key=lambda section: section.address if section.file_size else 1 << 62)
         for position, section in enumerate(old):
             if section in staying and not section.file_size and position and old[position - 1] in staying:
                 staying.remove(section)
@@ -181,7 +227,7 @@ class ElfWriter:
             old["shndx"] = indexes[old["shndx"]]
         table = old.copy()
         table["shndx"] = renumbered[old["shndx"]]
-        for section in (*self._headroom.slid, *self._headroom.evicted):
+        for section in (*self._headroom.slid, *self._moved_tables):
             inside = (old["shndx"] == self._file.sections.index(section)) & (old["value"] >= section.address)
             table["value"][inside] += np.uint64(self._copies[section].address - section.address)
         return table, names
@@ -207,6 +253,14 @@ class ElfWriter:
                 self.patch(old.address, exported.tobytes())
                 break
 
+    def _write_aliases(self, sections: list[Section]) -> None:
+        if self._aliases:
+            aliases = self._aliases[1]
+            homes = [index for index, each in enumerate(sections) if each.is_code]
+            starts = np.array([sections[index].address for index in homes], np.uint64)
+            aliases["shndx"] = np.array(homes)[starts.searchsorted(aliases["value"], side="right") - 1]
+            self.fill(next(section for section in sections if section.name == _ALIASES), aliases.tobytes())
+
     def _write_section_names(self, sections: list[Section]) -> None:
         names = bytearray()
         for section in sections:
@@ -215,12 +269,13 @@ class ElfWriter:
         self.set_unloaded(".shstrtab", bytes(names))
 
     def _move_displaced(self) -> None:
-        """Carry the sections that made way for the program headers, and all that points at them."""
-        displaced = [*self._headroom.slid, *self._headroom.evicted]
+        """Carry the sections that move, and all that points at them. What the headers leave of the old bytes stays."""
+        displaced = [*self._headroom.slid, *self._moved_tables]
         for section in displaced:
             span = slice(section.offset, section.offset + section.size)
-            self._contents[self._copies[section]] = bytes(self._image[span])
-            self._image[span] = bytes(section.size)
+            self._contents.setdefault(self._copies[section], bytes(self._image[span]))
+            size = max(min(section.end, self._headroom.free_address) - section.address, 0)
+            self._image[span] = bytes(size) + self._file.contents(section)[size:]
         shifts = {section.address: self._copies[section].address - section.address for section in displaced}
         for offset, tag, value in self._file.dynamic_entries():
             if tag in elf.TABLE_TAGS and value in shifts:
@@ -236,14 +291,19 @@ class ElfWriter:
             self.patch(address, self._contents[copy])
 
     def _lay_out_file(self, sections: list[Section]) -> bytearray:
-        prepended = self._headroom.prepended_bytes
-        output = bytearray(prepended) + self._image
+        at, inserted = self._headroom.inserted_at, self._headroom.inserted_bytes
+        output = self._image[:at] + bytes(inserted) + self._image[at:]
         for old, copy in self._copies.items():
             if not copy.is_loaded and copy not in self._contents:
                 self._contents[copy] = self._file.contents(old)
         records: list[Section | Segment] = [*sections[1:], *self._segments]
         for record in records:
-            record.offset += prepended
+            if record.offset >= at and record is not self._header_section:
+                record.offset += inserted
+        if own := self._headroom.own_segment:
+            output += bytes(max(own.offset + own.file_size - len(output), 0))
+            lower = [each for each in self._segments if each.type == elf.PT_LOAD and each.address < own.address]
+            self._segments.insert(self._segments.index(lower[-1]) + 1, own)
         loads = [self._append_segment(output, segment) for segment in self._new_segments]
         last_load = max(index for index, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
         self._segments[last_load + 1 : last_load + 1] = loads
@@ -283,9 +343,10 @@ class ElfWriter:
             first.file_size += prepended
             first.memory_size += prepended
         index = next(section for section in sections if section.name == ".eh_frame_hdr")
+        table_offset = self._header_section.offset if self._header_section else Header.LAYOUT.size
         for segment in self._segments:
             if segment.type == elf.PT_PHDR:
-                _cover(segment, Header.LAYOUT.size, first.address + Header.LAYOUT.size)
+                _cover(segment, table_offset, first.address + table_offset)
                 segment.file_size = segment.memory_size = len(self._segments) * Segment.LAYOUT.size
             elif segment.type == elf.PT_GNU_EH_FRAME:
                 _cover(segment, index.offset, index.address)
@@ -296,10 +357,15 @@ class ElfWriter:
                 segment.align = elf.PAGE_BYTES
         output += bytes(-len(output) % 8)
         header = replace(self._file.header, entry=self.entry, phnum=len(self._segments), shoff=len(output))
-        header.shnum, header.shstrndx = len(sections), names_index
+        header.phoff, header.shnum, header.shstrndx = table_offset, len(sections), names_index
         output += b"".join(section.pack() for section in sections)
-        headers = header.pack() + b"".join(segment.pack() for segment in self._segments)
-        output[: len(headers)] = headers
+        table = b"".join(segment.pack() for segment in self._segments)
+        output[: Header.LAYOUT.size] = header.pack()
+        output[table_offset : table_offset + len(table)] = table
+        if prepended:  # The program takes the old header for its own. The distance to the table wraps around.
+            old = replace(self._file.header, entry=self.entry, phnum=header.phnum)
+            old.phoff = (table_offset - prepended) % (1 << 64)
+            output[prepended : prepended + Header.LAYOUT.size] = old.pack()
 
     def _write_build_id(self, output: bytearray) -> None:
         """Debuggers and profilers cache by build ID, so the copy needs its own."""

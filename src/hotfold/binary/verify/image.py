@@ -1,6 +1,7 @@
 """Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
 
 from dataclasses import astuple, dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.format import Section
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.verify.displaced import check_displaced
 from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.names import check_hash_table
 from hotfold.binary.x86.instructions import JUMP_BYTES
 
 Claims = set[tuple[int, int]]
@@ -32,12 +35,15 @@ def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
     pairs = _pair_sections(old, new)
     shifts = {one.address: other.address for one, other in pairs if one.address != other.address}
     _check_headers(old, new, shifts)
+    check_displaced(old, new, [one for one, other in pairs if one.address != other.address])
     changes = Changes()
     redirected_words = _compare_pointers(old, new, changes)
     for one, other in pairs:
         before, after = old.contents(one), new.contents(other)
         if one.is_code:
             _find_patches(one, before, after, claims, changes)
+        elif _is_hash_table(old, one) and one.size != other.size:
+            check_hash_table(old, new, one, other)
         elif one.type != elf.SHT_DYNSYM and not _is_dynamic(old, one):
             _check_data(old, one, before, after, redirected_words)
     _check_gaps(old, new)
@@ -45,14 +51,15 @@ def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
 
 
 def _check_loads(old: ElfFile, new: ElfFile) -> None:
-    if old.header.type != new.header.type or len(new.loads) <= len(old.loads):
+    loads = [load for load in new.loads if not _is_header_segment(old, new, load)]
+    if old.header.type != new.header.type or len(loads) <= len(old.loads):
         raise Mismatch("the file's type or its segments changed")
-    for one, other in zip(old.loads, new.loads, strict=False):
+    for one, other in zip(old.loads, loads, strict=False):
         same_start = other.address <= one.address if one is old.loads[0] else other.address == one.address
         same_end = (one.end, one.address + one.file_size) == (other.end, other.address + other.file_size)
         if not same_start or not same_end or one.flags != other.flags:
             raise Mismatch(f"the segment at {one.address:#x} changed its extent or permissions")
-    for load in new.loads[len(old.loads) :]:
+    for load in loads[len(old.loads) :]:
         holds_code = any(load.address <= section.address < load.end for section in new.code_sections)
         if load.flags != elf.PF_R | (elf.PF_X if holds_code else 0) or load.address < elf.align_up(
             old.image_end, elf.PAGE_BYTES
@@ -60,20 +67,48 @@ def _check_loads(old: ElfFile, new: ElfFile) -> None:
             raise Mismatch(f"the new segment at {load.address:#x} has the wrong permissions or place")
 
 
+def _is_header_segment(old: ElfFile, new: ElfFile, load: elf.Segment) -> bool:
+    """Whether it holds the program headers, in what was the unused end of a page with the same permissions."""
+    return load.offset <= new.header.phoff < load.offset + load.file_size and any(
+        (one.end, one.flags, one.file_size) == (load.address, load.flags, one.memory_size)
+        and one.address - one.offset == load.address - load.offset
+        and load.end <= following.address & -elf.PAGE_BYTES
+        for one, following in pairwise(old.loads)
+    )
+
+
+def _is_hash_table(file: ElfFile, section: Section) -> bool:
+    return section.address in (file.dynamic.get(elf.DT_GNU_HASH), file.dynamic.get(elf.DT_HASH))
+
+
 def _pair_sections(old: ElfFile, new: ElfFile) -> list[tuple[Section, Section]]:
     pairs = []
     for one in old.sections:
         if one.is_loaded and one.file_size:
             candidates = [
-                each for each in new.sections if each.name in (one.name, _RENAMED + one.name) and each.size == one.size
+                each
+                for each in new.sections
+                if each.name in (one.name, _RENAMED + one.name) and (each.size == one.size or _is_hash_table(old, one))
             ]
             other = min(candidates, key=lambda each: abs(each.address - one.address), default=None)
             is_movable = one.type == elf.SHT_NOTE or one.name == ".interp"
-            is_movable = is_movable or any(old.dynamic.get(tag) == one.address for tag in elf.TABLE_TAGS)
+            is_movable = is_movable or any(one.address in span for span in _loader_tables(old))
             if other is None or not other.is_loaded or (other.address != one.address and not is_movable):
                 raise Mismatch(f"section {one.name!r} is missing or has moved")
             pairs.append((one, other))
+    for span in _loader_tables(old):
+        if len({other.address - one.address for one, other in pairs if one.address in span}) > 1:
+            raise Mismatch(f"the loader's table at {span.start:#x} was torn apart")
     return pairs
+
+
+def _loader_tables(file: ElfFile) -> list[range]:
+    """Where a section that belongs to one may start."""
+    return [
+        range(file.dynamic[tag], file.dynamic[tag] + file.dynamic.get(elf.TABLE_SIZE_TAGS.get(tag, -1), 1))
+        for tag in elf.TABLE_TAGS
+        if tag in file.dynamic
+    ]
 
 
 def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
@@ -86,7 +121,7 @@ def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
                 *astuple(each)[5:7],
             )
             for each in file.segments
-            if each.type not in (elf.PT_LOAD, elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
+            if each.type not in (elf.PT_LOAD, elf.PT_PHDR, elf.PT_GNU_EH_FRAME, elf.PT_GNU_SFRAME)
         )
 
     if described(old, shifts) != described(new, {}):
