@@ -1,5 +1,5 @@
 # A server on a socket in this folder. PostgreSQL refuses to be root, so a user namespace hides that.
-[ "$(id -u)" != 0 ] || exec unshare --map-user=1000 --map-group=1000 bash -eu "$0" "$@"
+[ "$(id -u)" != 0 ] || exec unshare --map-user=1000 --map-group=1000 bash -eu "${BASH_SOURCE[0]}" "$@"
 export PATH=/usr/lib/postgresql/15/bin:$PATH PGHOST=$PWD PGUSER=owner PGDATABASE=postgres
 initdb --no-sync --locale=C -U owner -D data > /dev/null
 pg_ctl start -s -D data -l log -o "-F -k '$PWD' -c listen_addresses= -c jit=off"

@@ -1,0 +1,30 @@
+;; The C runtime collects, and turns traps into conditions. Judging adds threads, timers and stack exhaustion.
+(defparameter *judging* (equal (car (last *posix-argv*)) "judge"))
+(defun tree (depth) (if (zerop depth) nil (vector (tree (1- depth)) (format nil "~d" depth) (tree (1- depth)))))
+(defun size (node) (if node (+ (size (aref node 0)) (size (aref node 2))) 1))
+(defun endless (n) (1+ (endless (1+ n))))
+(defmacro failure (form) `(print (handler-case ,form (serious-condition (condition) (type-of condition)))))
+(declaim (notinline opaque))
+(defun opaque (value) value)
+
+(let ((kept (make-hash-table :test 'eq :weakness :key)))
+  (dotimes (round 8)
+    (let ((node (tree (if *judging* 15 14))))
+      (setf (gethash node kept) round)
+      (gc :full (= round 4))
+      (print (list (size node) (gethash node kept))))))
+(failure (car (opaque 1)))
+(when *judging*
+  (failure (/ 1.0 (opaque 0.0)))
+  (failure (/ 1 (opaque 0)))
+  (failure (endless 0))
+  (failure (with-timeout 0.1 (loop)))
+  (print (mapcar #'sb-thread:join-thread
+                 (loop repeat 3 collect (sb-thread:make-thread (lambda () (prog1 (size (tree 14)) (gc)))))))
+  (block traced
+    (handler-bind ((error (lambda (condition)
+                            (declare (ignore condition))
+                            (print (mapcar #'car (sb-debug:list-backtrace :count 8)))
+                            (return-from traced))))
+      (size (opaque #(1)))))
+  (save-lisp-and-die "saved.core" :toplevel (lambda () (print (size (tree 9))))))
