@@ -20,8 +20,9 @@ from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import Recovery
 from hotfold.binary.routines import routine
 from hotfold.binary.selection import Selection
+from hotfold.binary.start_hooks import start_hooks
 from hotfold.binary.unwind.encoding import UnwindError
-from hotfold.binary.x86 import runtime
+from hotfold.binary.x86 import attach, runtime
 from hotfold.binary.x86.cpu import has_jump_erratum
 from hotfold.errors import HotfoldError
 from hotfold.parallel import collector_paused, map_in_parallel
@@ -52,8 +53,9 @@ class _Counted(NamedTuple):
 
 @collector_paused()
 def counting_copy(
-    program: Program, profile: Path, selection: Selection, exact: bool, progress: Progress
+    program: Program, profile: Path, selection: Selection, exact: bool, progress: Progress, is_private: bool = False
 ) -> CountingCopy:
+    """A private profile is one that only hotfold knows of. Its copy counts nowhere else, and handles no signal."""
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
     results = map_in_parallel(partial(_add_counters, program, exact), parts, "Adding counters", progress)
@@ -70,11 +72,15 @@ def counting_copy(
     progress("Linking", 0, 1)
     plan = _plan(counted)
     units = [result.unit for result in counted]
-    units += _runtime(program, plan, Shapes.of([result.shape for result in counted]), profile, exact)
+    functions, hooks = len(units), start_hooks(program.file, units)
+    units += [hook.unit for hook in hooks]
+    units += _runtime(program, plan, Shapes.of([result.shape for result in counted]), profile, exact, is_private)
     runtime_bytes = storage.padded(runtime.COUNTERS_OFFSET + plan.slot_bytes)
     del counted, results
-    data = Linker(program, units, runtime_bytes=runtime_bytes).writer.finish()
-    return CountingCopy(data, len(units) - 2, len(plan.counted), declined)
+    linker = Linker(program, units, runtime_bytes=runtime_bytes)
+    for position, hook in enumerate(hooks, functions):
+        hook.install(linker.writer, linker.chunk_addresses(position)[0])
+    return CountingCopy(linker.writer.finish(), functions, len(plan.counted), declined)
 
 
 def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
@@ -120,16 +126,20 @@ def _joined(tables: list["array[int]"], first_blocks: NDArray[np.uint32]) -> NDA
     return rows
 
 
-def _runtime(program: Program, plan: CounterPlan, shapes: Shapes, profile: Path, exact: bool) -> list[Unit]:
+def _runtime(
+    program: Program, plan: CounterPlan, shapes: Shapes, profile: Path, exact: bool, is_private: bool
+) -> list[Unit]:
     packed = plan.pack()
     plan_id = int.from_bytes(hashlib.sha256(packed).digest()[:8], "little") | 1
     records = storage.record(storage.PLAN, packed, plan_id) + storage.record(storage.SHAPES, shapes.pack())
     slot_header = storage.record_header(storage.SLOT, plan.slot_bytes, plan_id)
-    constants = runtime.constants(storage.header_page(program.file.code_id), records, slot_header, os.fsencode(profile))
-    attach = runtime.attach_lines(len(records), storage.padded(storage.RECORD.size + plan.slot_bytes))
+    constants = attach.constants(program.file.code_id, records, slot_header, os.fsencode(profile))
+    slot_bytes = storage.padded(storage.RECORD.size + plan.slot_bytes)
     hash_bits = (plan.target_entries - runtime.PROBES).bit_length() - 1
     record = runtime.record_lines(program.file.image_end, plan.counter_bytes, hash_bits, exact)
     return [
-        routine("hotfold_attach", runtime.ATTACH, attach, constants),
+        routine("hotfold_attach", runtime.ATTACH, attach.attach_lines(len(records), slot_bytes, is_private), constants),
         routine("hotfold_record", runtime.RECORD, record),
+        routine("hotfold_guard", runtime.GUARD, attach.guard_lines(slot_bytes)),
+        routine("hotfold_end_signal", runtime.END_SIGNAL, attach.END_SIGNAL_LINES),
     ]

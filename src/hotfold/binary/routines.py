@@ -1,7 +1,7 @@
 """Turn the counting runtime's text into units, so that it is emitted and unwound like any other code."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hotfold.binary import cfg
 from hotfold.binary.cfg import Block, Function, Piece
@@ -11,8 +11,11 @@ from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions
 from hotfold.binary.x86 import runtime
 
 
-def routine(name: str, address: int, lines: Sequence[str], constants: Sequence[bytes] = ()) -> Unit:
+def routine(
+    name: str, address: int, lines: Sequence[str], constants: Mapping[str, bytes] | None = None, original: int = 0
+) -> Unit:
     """The stack must be equally deep at a jump and at the line before its label."""
+    constants = constants or {}
     labels = {line[:-1]: _new_block() for line in lines if line.endswith(":")}
     blocks, depth = [_new_block()], 0
     for line in lines:
@@ -22,17 +25,18 @@ def routine(name: str, address: int, lines: Sequence[str], constants: Sequence[b
         if line.endswith(":"):
             blocks.append(labels[line[:-1]])
             block.go_to(blocks[-1])
-        elif mnemonic.startswith("j"):
+        elif operand in labels:
             blocks.append(_new_block())
             block.go_to(labels[operand])
             if mnemonic != "jmp":
                 block.exit, block.condition = cfg.BRANCH, runtime.condition_named(mnemonic)
                 block.successors, block.counts = [labels[operand], blocks[-1]], [0, 0]
         else:
-            data, fixup, _ = runtime.line_snippet(line)
+            data, fixup, _ = runtime.line_snippet(line, list(constants), original)
             block.pieces.append(Piece(0, data, block.state, PASS_THROUGH, fixup=fixup, is_added=True))
             depth += runtime.stack_change(line)
-    return emit(Function(address, name, blocks, [], blocks[0], {}, {}, None, Actions(), [], stats=Counter()), constants)
+    function = Function(address, name, blocks, [], blocks[0], {}, {}, None, Actions(), [], stats=Counter())
+    return emit(function, list(constants.values()))
 
 
 def _new_block() -> Block:

@@ -18,7 +18,6 @@ from hotfold.binary.x86.snippets import Snippet
 from hotfold.profile.counters import CALL_SITE
 from hotfold.profile.counts import CALLED, RESUMED
 
-_FORKING = frozenset(("fork", "_Fork", "__fork", "__libc_fork", "daemon", "forkpty"))
 _CALLS = (cfg.CALL, cfg.INDIRECT_CALL, cfg.SYSTEM_CALL)
 
 
@@ -26,6 +25,7 @@ class Counting:
     def __init__(self, function: Function, program: Program, exact: bool, dead_flags: set[int]) -> None:
         """`dead_flags` are some of the addresses at which no flag is live."""
         self._function, self._program, self._exact = function, program, exact
+        self._copies = runtime.counters_per_edge(exact)
         self.counted, self.derived = array("I"), array("I")
         """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
         self.flag_setters: set[int] = set()
@@ -61,7 +61,7 @@ class Counting:
 
     def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
         number = len(self.counted) // 4
-        self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)))
+        self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)) * self._copies)
         return added(runtime.count(number, self._are_flags_live(target.origin), self._exact), like)
 
     def _are_flags_live(self, address: int) -> bool:
@@ -90,7 +90,7 @@ class Counting:
         return stubs
 
     def _watch_calls(self, block: Block) -> None:
-        """Record where indirect calls go, and give a forked child its own slot at once."""
+        """Record where indirect calls go."""
         pieces: list[Piece] = []
         for piece in block.pieces:
             if not piece.kind:
@@ -105,9 +105,6 @@ class Counting:
                     runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact), piece
                 )
             pieces.append(piece)
-            is_fork = piece.kind == cfg.SYSTEM_CALL and runtime.forks(b"".join(each.data for each in block.pieces))
-            if is_fork or (name in _FORKING and piece.kind in _CALLS):
-                pieces += added(runtime.call_attach(), piece)
             callee = piece.fixup.target if piece.kind == cfg.CALL and piece.fixup else 0
             after = piece.origin + len(piece.data)
             reads_flags = (
