@@ -139,3 +139,34 @@ def test_perf_names_moved_code_where_a_large_bss_would_lie_in_the_file(tmp_path)
     tool("perf", "record", "-qN", "-e", "cpu-clock:u", "-o", tmp_path / "perf.data", output)
     names = tool("perf", "script", "-i", tmp_path / "perf.data", "-F", "ip,sym").split()[1::2]
     assert names.count("busy") > 0.9 * len(names)
+
+
+@pytest.fixture
+def privileged(tour, tmp_path):
+    if os.geteuid():
+        pytest.skip("only root can give a file an owner and capabilities")
+    program = shutil.copy(tour.program, tmp_path / "privileged")
+    os.chown(program, 1234, 4321)
+    os.chmod(program, 0o2555)
+    os.setxattr(program, "user.origin", b"build 7")
+    tool("setcap", "cap_net_raw+p", program)
+    return program
+
+
+def test_the_owner_and_extended_attributes_are_kept(privileged, tour, tmp_path):
+    result = hotfold.optimize(privileged, tmp_path / "out", profiles=[tour.profile])
+    status = (tmp_path / "out").stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o7777) == (1234, 4321, 0o2555)
+    assert os.getxattr(tmp_path / "out", "user.origin") == b"build 7"
+    assert "cap_net_raw=p" in tool("getcap", tmp_path / "out") and not result.notes
+
+
+def test_what_cannot_be_kept_is_named(privileged, tour, monkeypatch, tmp_path):
+    def forbidden(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "chown", forbidden)
+    monkeypatch.setattr(os, "setxattr", forbidden)
+    notes = " ".join(hotfold.optimize(privileged, tmp_path / "out", profiles=[tour.profile]).notes)
+    assert (tmp_path / "out").stat().st_mode & 0o7777 == 0o555
+    assert all(word in notes for word in ("1234:4321", "set-ID", "capabilities", "user.origin"))

@@ -180,7 +180,12 @@ def encode_rows(rows: Iterable[Row], coding: Coding) -> bytes:
 
 def encode_table(files: Iterable[bytes], rows: Iterable[Row]) -> bytes:
     """A whole table of version 4. Files are numbered from 1."""
-    header = bytes([1, 1]) + struct.pack("BbBB", *Coding()) + bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1]) + b"\0"
-    header += b"".join(name + bytes(4) for name in files) + b"\0"
+    header = bytes([1, 1]) + struct.pack("BbBB", *Coding()) + bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])
+    folders: dict[bytes, int] = {}  # Apart from the names, since some tools show only the name.
+    names = b""
+    for folder, name in map(posixpath.split, files):
+        number = folders.setdefault(folder, len(folders) + 1) if folder else 0
+        names += (name or b"?") + b"\0" + uleb(number) + bytes(2)
+    header += b"".join(folder + b"\0" for folder in folders) + b"\0" + names + b"\0"
     body = struct.pack("<HI", 4, len(header)) + header + encode_rows(rows, Coding())
     return struct.pack("<I", len(body)) + body

@@ -119,6 +119,19 @@ class ElfWriter:
         self.fill(section, data)
         return section
 
+    def call_new_code_text(self) -> None:
+        """valgrind looks up lines only within the one section called `.text`, so give that name to the new code.
+
+        The new sections keep their own names too. The one that spans them has no contents and is marked thread-local,
+        like `.tbss`: that is the one kind of loaded section that `strip` and debuggers allow to overlap others.
+        """
+        segment = next(segment for segment in self._new_segments if segment.flags & elf.PF_X)
+        first, last = segment.sections[0], segment.sections[-1]
+        self._retire(".text")
+        span = Section(0, elf.SHT_NOBITS, first.flags | elf.SHF_TLS, first.address, 0, last.end - first.address)
+        span.name = ".text"
+        segment.sections.insert(0, span)
+
     def finish(self) -> bytes:
         for section, address in self._headroom.slid.items():
             self._copies[section].address = address

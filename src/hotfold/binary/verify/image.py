@@ -1,6 +1,6 @@
 """Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -36,6 +36,7 @@ def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
     shifts = {one.address: other.address for one, other in pairs if one.address != other.address}
     _check_headers(old, new, shifts)
     check_displaced(old, new, [one for one, other in pairs if one.address != other.address])
+    _check_old_header(old, new)
     changes = Changes()
     redirected_words = _compare_pointers(old, new, changes)
     for one, other in pairs:
@@ -135,6 +136,15 @@ def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
     ]
     if before != [(tag, value) for _, tag, value in new.dynamic_entries()]:
         raise Mismatch("the dynamic section changed")
+
+
+def _check_old_header(old: ElfFile, new: ElfFile) -> None:
+    """Under a new page, it leads to the headers that the loader uses. The first release left it as it was."""
+    address, base = old.loads[0].address, new.loads[0].address
+    expected = replace(old.header, entry=new.header.entry, phnum=new.header.phnum)
+    expected.phoff = (base + new.header.phoff - address) % (1 << 64)
+    if base < address and new.read(address, elf.Header.LAYOUT.size) not in (expected.pack(), old.header.pack()):
+        raise Mismatch("the old ELF header does not lead to the program headers")
 
 
 def _is_dynamic(file: ElfFile, section: Section) -> bool:
