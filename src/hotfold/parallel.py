@@ -4,12 +4,15 @@ import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar, cast
 
+from hotfold import termination
 from hotfold.errors import HotfoldError
 from hotfold.progress import Progress
 
@@ -17,7 +20,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_WORKERS = 16
-_job: tuple[Callable[[Any], Any], Sequence[Any]]  # Set in each worker.
+_BATCHES_AHEAD = 2  # So that a worker need not wait for its next one.
+_SIGNALS = {signal.SIGINT, *termination.SIGNALS}
 
 
 def map_in_parallel(
@@ -30,13 +34,8 @@ def map_in_parallel(
     with collector_paused():
         if workers < 2 or multiprocessing.current_process().daemon:
             return _collect((_run_batch(work, items, span) for span in spans), step, len(items), progress)
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work, items))
-        try:
-            return _collect(pool.map(_run_in_worker, spans), step, len(items), progress)
-        except BrokenProcessPool as error:
-            raise HotfoldError("A worker process was killed, most likely for lack of memory.") from error
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with _workers(workers, partial(_run_batch, work, items)) as connections:
+            return _collect(_in_order(connections, spans), step, len(items), progress)
 
 
 @contextmanager
@@ -65,12 +64,78 @@ def _run_batch(work: Callable[[Item], Result], items: Sequence[Item], span: slic
     return results
 
 
-def _start_worker(work: Callable[[Any], Any], items: Sequence[Any]) -> None:
-    global _job
-    _job = work, items
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and winds the pool down.
+@contextmanager
+def _workers(count: int, run: Callable[[slice], object]) -> Iterator[list[Connection]]:
+    """Each has a pipe of its own, which ends when it dies. The standard pools share one, and then wait for ever."""
+    context, connections, processes = multiprocessing.get_context("fork"), [], []
+    try:
+        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        try:
+            for _ in range(count):
+                ours, theirs = context.Pipe()
+                connections.append(ours)
+                with theirs:
+                    process = context.Process(target=_serve, args=(theirs, run, os.getpid(), old_mask))
+                    process.start()
+                processes.append(process)
+        except OSError as error:
+            raise HotfoldError(f"Cannot start a worker process: {error.strerror}.") from error
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
+        yield connections
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+        for connection in connections:
+            connection.close()
+
+
+def _in_order(connections: list[Connection], spans: list[slice]) -> Iterator[list[Any]]:
+    waiting = deque(enumerate(spans))
+    finished: dict[int, tuple[list[Any], Exception | None]] = {}
+
+    def hand_out(connection: Connection) -> None:
+        if waiting:
+            connection.send(waiting.popleft())
+
+    with _minding_deaths():
+        for connection in connections * _BATCHES_AHEAD:
+            hand_out(connection)
+    for wanted in range(len(spans)):
+        with _minding_deaths():
+            while wanted not in finished:
+                for connection in cast(list[Connection], wait(connections)):
+                    number, outcome = connection.recv()
+                    finished[number] = outcome
+                    hand_out(connection)
+        results, error = finished.pop(wanted)
+        if error:
+            raise error
+        yield results
+
+
+@contextmanager
+def _minding_deaths() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError) as error:
+        raise HotfoldError("A worker process was killed, most likely for lack of memory.") from error
+
+
+def _serve(connection: Connection, run: Callable[[slice], object], parent: int, mask: Iterable[int]) -> None:
+    termination.end_with_parent(parent)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends its workers.
+    for handled in termination.SIGNALS:
+        if callable(signal.getsignal(handled)):
+            signal.signal(handled, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     gc.freeze()  # Visiting the parent's objects would copy their pages.
-
-
-def _run_in_worker(span: slice) -> list[Any]:
-    return _run_batch(*_job, span)
+    while True:
+        number, span = connection.recv()
+        try:
+            connection.send((number, (run(span), None)))
+        except Exception as error:
+            error.add_note(traceback.format_exc())  # Pickling drops the traceback.
+            connection.send((number, ([], error)))

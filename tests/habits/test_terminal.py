@@ -5,9 +5,11 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from fit import tools
@@ -77,13 +79,101 @@ def test_a_pipe_gets_only_the_result(machine, tmp_path):
     assert not re.search("\x1b|Optimizing|Training", result.stdout)
 
 
-@pytest.mark.parametrize("command", ["hotfold profile show {1} --binary {0}", "hotfold-bolt {0} -o {0}.fast -data {1}"])
-def test_a_reader_that_leaves_early_causes_no_complaint(machine, command):
+@pytest.fixture(scope="module")
+def counts(machine):
+    return tools.recorded(machine)
+
+
+@pytest.mark.parametrize(
+    ("command", "unbuffered"),
+    [
+        ("hotfold profile show {1} --binary {0}", ""),
+        ("hotfold profile show {1} --binary {0} --json", "1"),
+        ("hotfold --help", ""),
+        ("hotfold-bolt {0} -o {0}.fast -data {1}", ""),
+        ("hotfold-merge-fdata --version", "1"),
+        ("hotfold-merge-fdata {1}", ""),
+    ],
+)
+def test_a_full_output_gets_a_sentence_and_a_reader_that_left_none(machine, counts, command, unbuffered):
     closed, pipe = os.pipe()
     os.close(closed)
-    words = command.format(machine, tools.recorded(machine)).split()
-    assert subprocess.run(words, stdout=pipe, stderr=subprocess.PIPE, env=TERMINAL, timeout=60).stderr == b""
-    os.close(pipe)
+    words = command.format(machine, counts).split()
+    options = {"stderr": subprocess.PIPE, "env": TERMINAL | {"PYTHONUNBUFFERED": unbuffered}, "timeout": 60}
+    with open(pipe, "wb") as left, open("/dev/full", "wb") as full:
+        results = [subprocess.run(words, stdout=stream, **options) for stream in (left, full)]
+    assert [(result.returncode, result.stderr) for result in results] == [
+        (1, b""),
+        (1, b"hotfold: Cannot write to standard output: No space left on device.\n"),
+    ]
+
+
+def test_closed_or_full_streams_leave_the_status_right():
+    assert "Bad file descriptor" in tools.run("sh", "-c", "hotfold --version >&-", status=1).stderr
+    tools.run("sh", "-c", "hotfold --no-such-flag 2>/dev/full", status=2)
+    assert tools.run("sh", "-c", "hotfold profile reset /nowhere 2>&-", status=1).stdout == ""
+
+
+# Its two workers print their IDs, wait for input, print them again, and hand over more than a pipe holds.
+BUSY_WORKERS = """
+import os
+from hotfold.cli.output import entry_point
+from hotfold.files import scratch_folder
+from hotfold.parallel import map_in_parallel
+os.sched_getaffinity = lambda process: {0, 1}
+def work(item):
+    os.write(1, b"%d\\n" % os.getpid())
+    os.read(0, 1)
+    os.write(1, b"%d\\n" % os.getpid())
+    return bytes(1 << 24)
+with entry_point(), scratch_folder():
+    map_in_parallel(work, range(8), "", lambda *_: None, batch=1)
+"""
+
+
+@pytest.fixture
+def busy(tmp_path):
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", BUSY_WORKERS], env={"TMPDIR": tmp_path}, text=True, **streams) as job:
+        yield job, [int(job.stdout.readline()) for _ in range(2)]
+        job.kill()
+
+
+def state_of(process):
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0]
+    return "Z"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_workers_end_with_their_parent_which_cleans_up_if_it_can(busy, number, tmp_path):
+    job, workers = busy
+    job.send_signal(number)
+    status = job.wait(60)
+    wait_until(lambda: {state_of(worker) for worker in workers} == {"Z"})
+    assert job.stderr.read() == ""
+    if number != signal.SIGKILL:
+        assert status == 128 + number and not list(tmp_path.iterdir())
+
+
+def test_a_worker_killed_in_the_middle_of_a_result_gives_a_sentence(busy):
+    job, workers = busy
+    job.send_signal(signal.SIGSTOP)
+    wait_until(lambda: state_of(job.pid) == "T")
+    job.stdin.close()
+    wait_until(lambda: int(job.stdout.readline()) == workers[0])
+    wait_until(lambda: state_of(workers[0]) == "S")
+    os.kill(workers[0], signal.SIGKILL)
+    job.send_signal(signal.SIGCONT)
+    assert job.wait(60) == 1
+    assert job.stderr.read() == "hotfold: A worker process was killed, most likely for lack of memory.\n"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """`hotfold-bolt` and `hotfold-merge-fdata`: the command lines that builds give `llvm-bolt` and `merge-fdata`."""
 
-import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -10,7 +9,7 @@ from typing import Any, NoReturn, get_args
 import hotfold
 from hotfold.binary.settings import Settings, TailDuplication
 from hotfold.cli.bolt_flags import BOLT, MERGE, Flags, UsageError
-from hotfold.cli.output import exit_on_error, warn
+from hotfold.cli.output import entry_point, exit_on_error, warn
 from hotfold.cli.progress import terminal_progress
 from hotfold.jobs import stand_in
 from hotfold.profile.merge import merged_file
@@ -81,6 +80,7 @@ def _functions(binary: Path, given: dict[str, str], flag: str) -> list[int]:
     return found
 
 
+@entry_point()
 def bolt() -> None:
     given, paths = _parse(BOLT, "hotfold-bolt BINARY -o OUT [-instrument | -data PROFILE] [llvm-bolt's flags]")
     if len(paths) > 1 or "o" not in given:
@@ -106,10 +106,10 @@ def bolt() -> None:
         else:
             stand_in.copy_unchanged(binary, output)
             lines = [f"No profile was given with -data, so {output} is an unchanged copy."]
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The work is done, so a reader that has left may end us.
     print("\n".join(map(printable, lines)))
 
 
+@entry_point()
 def merge_fdata() -> None:
     given, paths = _parse(MERGE, "hotfold-merge-fdata PROFILE... [-o OUT]")
     files = [each for path in map(Path, paths) for each in (sorted(path.rglob("*.fdata")) if path.is_dir() else [path])]

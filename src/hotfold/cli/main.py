@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hotfold.cli import binary, context, gpu, ir, profile
-from hotfold.cli.output import exit_on_error
+from hotfold.cli.output import entry_point
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in binary.COMMANDS:
@@ -35,6 +35,6 @@ def _root(
     """Make programs faster by reshaping their control flow around what really ran."""
 
 
+@entry_point()
 def main() -> None:
-    with exit_on_error():
-        app(prog_name="hotfold")
+    app(prog_name="hotfold")

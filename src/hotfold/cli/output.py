@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
+from hotfold.cli.streams import ReaderLeftError, guard_standard_streams
 from hotfold.errors import HotfoldError
+from hotfold.termination import exit_when_terminated
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -30,8 +32,21 @@ def exit_on_error() -> Iterator[None]:
     except HotfoldError as error:
         warn(str(error))
         sys.exit(1)
+    except ReaderLeftError:
+        sys.exit(1)
     except MemoryError:
         warn("There is not enough memory for this input.")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+@contextmanager
+def entry_point() -> Iterator[None]:
+    """What each executable runs in."""
+    guard_standard_streams()
+    with exit_when_terminated(), exit_on_error():
+        try:
+            yield
+        finally:
+            sys.stdout.flush()

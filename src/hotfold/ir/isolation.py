@@ -17,6 +17,7 @@ from typing import IO, NoReturn, TypeVar, cast
 
 from hotfold.errors import HotfoldError
 from hotfold.ir.toolchain import library, llvm_version
+from hotfold.termination import end_with_parent
 
 Result = TypeVar("Result")
 
@@ -25,8 +26,9 @@ def isolated(job: Callable[[], Result], subject: str) -> Result:
     """Run `job` in a forked child and return its result, which must pickle. `subject` is the file it works on."""
     library()
     with tempfile.TemporaryFile() as outcome, tempfile.TemporaryFile() as printed:
-        child = os.fork()
+        parent, child = os.getpid(), os.fork()
         if child == 0:
+            end_with_parent(parent)
             _run_child(job, outcome, printed)
         try:
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
