@@ -12,6 +12,12 @@ from typing import BinaryIO
 from hotfold.errors import HotfoldError
 
 StrPath = str | os.PathLike[str]
+Paths = StrPath | Iterable[StrPath]
+
+
+def path_list(paths: Paths) -> list[StrPath]:
+    """A lone string is one path, not its letters."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def read_input(path: StrPath, limit_bytes: int) -> bytes:
@@ -74,11 +80,29 @@ def write_output(
         partial.unlink(missing_ok=True)
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
+def file_version(path: StrPath) -> object:
+    """Changes whenever the file is written, replaced or removed."""
     try:
-        with tempfile.TemporaryDirectory(prefix="hotfold-", ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _runnable_temporary_folder() -> str:
+    usual = tempfile.gettempdir()
+    for folder in (usual, "/var/tmp", "/tmp", os.path.expanduser("~")):
+        if os.access(folder, os.W_OK | os.X_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            return folder
+    raise HotfoldError(f"The temporary folder {usual} is mounted noexec; set TMPDIR to one where programs may run.")
+
+
+@contextmanager
+def scratch_folder(runnable: bool = False) -> Iterator[Path]:
+    try:
+        parent = _runnable_temporary_folder() if runnable else None
+        with tempfile.TemporaryDirectory(prefix="hotfold-", dir=parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder).resolve()
     except OSError as error:
         raise HotfoldError(
             f"Cannot write a temporary file: {error.strerror}; set TMPDIR to a folder with room."

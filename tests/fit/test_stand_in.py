@@ -44,7 +44,7 @@ BUILDS = {
         hotfold-bolt app -o fast -data merged.fdata {ALWAYS.replace(" -", " --")} -reorder-functions=cdsort \
             -split-all-cold -split-eh -use-gnu-stack""",
     "one file": """
-        echo 'left by an earlier build' > merged.fdata
+        echo '1 main 4 1 run 0 0 7' > merged.fdata
         hotfold-bolt app -instrument -instrumentation-file merged.fdata -o counting
         (cd /; "$OLDPWD/counting" 3000)
         hotfold-bolt app -o=fast -b merged.fdata""",
@@ -116,3 +116,21 @@ def test_one_bad_file_among_many_is_named_and_can_be_left_out(bolts_fdata, tmp_p
     failed, merged = tools.run(*command, status=1), tools.run(*command, "--ignore-bad")
     assert not failed.stdout and "cut.fdata" in failed.stderr and "cut.fdata" in merged.stderr
     assert merged.stdout == tools.run(*command[:2]).stdout != ""
+
+
+@pytest.mark.parametrize("text", ["Dear diary\n", "H", "\n"])
+def test_a_file_that_is_no_profile_is_not_emptied(machine, tmp_path, text):
+    (tmp_path / "mine").write_text(text)
+    words = "hotfold-bolt", machine, "-instrument", "-instrumentation-file=mine", "-o", "counting"
+    assert "is no profile" in tools.run(*words, status=1, cwd=tmp_path).stderr
+    assert (tmp_path / "mine").read_text() == text
+
+
+@pytest.mark.parametrize("how", ["--strip-all", "--strip-symbol=scramble"])
+def test_a_name_to_skip_that_was_stripped_is_refused(machine, counts, tmp_path, how):
+    tools.run("strip", how, machine, "-o", tmp_path / "app")
+    words = "hotfold-bolt", "app", "-o", "fast", "-data", counts
+    assert "stripped" in tools.run(*words, "-skip-funcs=scramble", status=1, cwd=tmp_path).stderr
+    assert not (tmp_path / "fast").exists()
+    address = next(each.address for each in hotfold.show_profile(counts, machine).functions if each.name == "scramble")
+    assert f"func_{address:x}: it was named" in tools.run(*words, f"-skip-funcs={address:#x}", cwd=tmp_path).stdout

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -48,7 +49,9 @@ def test_swapping_the_programs_inverts_the_ratio(pairs):
 )
 def test_verdicts(second, again, verdict, monkeypatch):
     rounds = [[Run(each, each, 0, 0, b"", "") for each in (1, *times)] for times in zip(second, again, strict=True)]
-    monkeypatch.setattr(compare, "time_programs", lambda paths, *_: paths[2].read_bytes() and (rounds, "interleaved"))
+    monkeypatch.setattr(
+        compare, "time_programs", lambda runs, *_: Path(runs[2].own_path).read_bytes() and (rounds, "interleaved")
+    )
     assert verdict in summary.compared(compare.bench(__file__, __file__, ["{}"]), "A", "B")[0]
 
 
@@ -94,3 +97,19 @@ def test_rounds_rotate_and_results_keep_their_order():
 
 def test_a_command_that_runs_neither_is_refused(script, cli):
     assert "never ran" in cli("bench", script("a", ""), script("b", ""), "--rounds", "2", "--", "true", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "match"),
+    [("echo 1 >>$1", "echo 1 >>$1", "same"), ("echo 1 >>$1", "echo 2 >>$1", "differ"), ("echo 1 >>$1", "", "differ")],
+)
+def test_check_files_are_compared_and_left_as_the_first_wrote_them(first, second, match, script, cli, tmp_path):
+    log = tmp_path / "log"
+    log.write_text("0\n")
+    words = script("a", first), script("b", second), "--rounds", "2", "--check-file", log, "--json", "--", "{}", log
+    assert json.loads(cli("bench", *words, status=match != "same").stdout)["files"] == {str(log): match}
+    assert log.read_text() == "0\n1\n"
+
+
+def test_a_programs_own_path_is_no_difference(script):
+    assert hotfold.bench(script("a", "echo $0"), script("b", "echo $0"), ["{}"], rounds=2).outputs == "same"

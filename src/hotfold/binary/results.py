@@ -31,6 +31,24 @@ class Recorded:
     declined: list[DeclinedFunction]
     training_status: int
     """Negative for a signal."""
+    profile: str
+    """Where the counts went. Those of a failed command go beside an earlier profile, not over it."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `--check` did."""
+
+    compared: list[str]
+    """`exit status`, `standard output`, and `file PATH` for each check file."""
+    varying: list[str]
+    """Those that were not compared, because they differ between runs of the original."""
+    only_status: bool
+    """Whether all else varied or was empty."""
+    runs: int
+    blamed: list[str]
+    """Names of functions. They are also under `declined`."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,7 @@ class Optimized:
     size_before: int
     size_after: int
     notes: list[str]
+    check: Check | None = None
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,33 @@
 """Which functions may be touched."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from hotfold.binary.program import Program
+
+Functions = str | int | Iterable[str | int]
+"""By symbol or by address."""
 
 
 @dataclass(frozen=True)
 class Selection:
     skipped: frozenset[int] = frozenset()
     only: frozenset[int] = frozenset()
+    blamed: Mapping[int, str] = field(default_factory=dict)
+    """Those that `--check` leaves in place, with the reason."""
 
     @classmethod
-    def named(cls, program: Program, skip: Iterable[str | int] = (), only: Iterable[str | int] = ()) -> "Selection":
-        return cls(frozenset(program.find(skip)), frozenset(program.find(only)))
+    def named(cls, program: Program, skip: Functions = (), only: Functions = ()) -> "Selection":
+        skipped, wanted = (program.find([each] if isinstance(each, str | int) else each) for each in (skip, only))
+        return cls(frozenset(skipped), frozenset(wanted))
+
+    def blaming(self, addresses: Iterable[int], reason: str) -> "Selection":
+        """An earlier reason stays."""
+        return replace(self, blamed={**dict.fromkeys(addresses, reason), **self.blamed})
 
     def reason_against(self, address: int) -> str | None:
         if address in self.skipped:
             return "it was named by --skip"
+        if address in self.blamed:
+            return self.blamed[address]
         return "it was not named by --only" if self.only and address not in self.only else None

@@ -28,6 +28,10 @@ Command = Annotated[list[str], Argument(help=_COMMAND_HELP)]
 Skip = Annotated[list[str] | None, Option(metavar="FUNCTION", help="Leave this function alone: a name or an address.")]
 Only = Annotated[list[str] | None, Option(metavar="FUNCTION", help="Touch only this function. May be repeated.")]
 Exact = Annotated[bool, Option("--exact", help="Count atomically, so that threads lose nothing. Slower.")]
+CheckFile = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="Also compare this file, which COMMAND writes. May be repeated.", readable=False),
+]
 DebugFile = Annotated[Path | None, Option(help="The program's separate debug file.", readable=False)]
 
 
@@ -43,6 +47,11 @@ def optimize(
     profile: Annotated[
         list[Path] | None, Option(help="Counts to use instead of training: ours, .fdata or perf.data.", readable=False)
     ] = None,
+    check: Annotated[
+        bool,
+        Option("--check", help="Compare the result with the original on COMMAND; leave in place what makes it differ."),
+    ] = False,
+    check_file: CheckFile = None,
     skip: Skip = None,
     only: Only = None,
     debug_file: DebugFile = None,
@@ -81,8 +90,8 @@ def optimize(
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""
-    if not (command if autotune else bool(command) != bool(profile)):
-        context.fail("Give a training command after --, or --profile. --autotune needs a command, and may have both.")
+    if not (command if autotune or check or check_file else bool(command) != bool(profile)):
+        context.fail("Give a command after --, or --profile. --check and --autotune need a command, and may have both.")
     settings = Settings(**{name: context.params[name] for name in asdict(_DEFAULT)})
     with terminal_progress() as progress:
         result = hotfold.optimize(
@@ -97,6 +106,8 @@ def optimize(
             exact=exact,
             ignore_failure=ignore_failure,
             autotune=autotune,
+            check=check,
+            check_files=check_file or (),
             stdout=sys.stderr if json else None,
             progress=progress,
         )
@@ -118,9 +129,9 @@ def record(
         result = hotfold.record(
             binary, output, command, exact=exact, skip=skip or (), only=only or (), stdout=stdout, progress=progress
         )
-    if result.training_status:
-        warn(f"Warning: the training command failed with status {result.training_status}; its counts were kept.")
-    show(result, json, summary.recorded(result, binary, output))
+    for note in result.notes:
+        warn(f"Warning: {note}")
+    show(result, json, summary.recorded(result, binary))
 
 
 def instrument(
@@ -183,13 +194,16 @@ def bench(
         Literal["auto", "interleaved", "elapsed"],
         Option(help="interleaved: CPU time, in turns on one core. elapsed: whole runs, for threads and waiting."),
     ] = "auto",
+    check_file: CheckFile = None,
     json: JsonFlag = False,
 ) -> None:
     """Time two builds of a program side by side."""
     with terminal_progress() as progress:
-        result = hotfold.bench(first, second, command, rounds=rounds, mode=mode, progress=progress)
+        result = hotfold.bench(
+            first, second, command, rounds=rounds, mode=mode, check_files=check_file or (), progress=progress
+        )
     show(result, json, summary.compared(result, first, second))
-    if result.outputs == "differ":
+    if "differ" in (result.outputs, *result.files.values()):
         raise HotfoldError(f"The outputs of {first} and {second} differ, so the times compare different work.")
 
 

@@ -74,7 +74,12 @@ def _choice(given: dict[str, str], flag: str, choices: Sequence[str], default: s
 
 
 def _functions(binary: Path, given: dict[str, str], flag: str) -> list[int]:
-    found, unmatched = stand_in.functions_matching(binary, given.get(flag), given.get(f"{flag}-file"))
+    found, unmatched, is_fully_named = stand_in.functions_matching(binary, given.get(flag), given.get(f"{flag}-file"))
+    if unmatched and flag == "skip-funcs" and not is_fully_named:
+        raise hotfold.HotfoldError(
+            f"{binary} is stripped of some function names, so {printable(', '.join(unmatched))} of -skip-funcs cannot "
+            "be found and left alone; run this before stripping, or give an address such as 0x1a40."
+        )
     if unmatched:
         warn(f"Note: no function of {binary} matches {printable(', '.join(unmatched))} of -{flag}.")
     return found

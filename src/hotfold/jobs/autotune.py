@@ -1,24 +1,24 @@
 """Time a few settings on the user's command, and keep the fastest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from hotfold.binary.program import Program
-from hotfold.binary.rewrite import Rewritten, rewrite
-from hotfold.binary.selection import Selection
+from hotfold.binary.rewrite import Rewritten
 from hotfold.binary.settings import Settings
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, scratch_folder
+from hotfold.files import StrPath
+from hotfold.jobs.checked import Checker
 from hotfold.measure.compare import compare_outputs, time_programs
-from hotfold.measure.launch import write_stand_in
 from hotfold.measure.ratio import ratio
-from hotfold.profile.counts import Profile
+from hotfold.measure.stage import stage_for
+from hotfold.measure.trials import OUTPUT
 from hotfold.progress import Progress
 
 _ROUNDS = 8
 _CANDIDATES: dict[str, dict[str, Any]] = {
-    "the given settings": {},
     "--no-reorder-blocks": {"reorder_blocks": False},
     "--no-copy-dispatch --no-promote-cases": {"copy_dispatch": False, "promote_cases": False},
     "--no-inline --no-promote-calls": {"inline": False, "promote_calls": False},
@@ -28,28 +28,43 @@ _CANDIDATES: dict[str, dict[str, Any]] = {
 
 def fastest(
     program: Program,
-    profile: Profile,
-    settings: Settings,
-    selection: Selection,
+    given: Rewritten,
+    build: Callable[[Settings], Rewritten],
     command: Sequence[StrPath],
+    checker: Checker | None,
+    ignore_failure: bool,
     progress: Progress,
 ) -> tuple[Rewritten, str]:
-    """Also returns a sentence on the choice. Another setting wins only if it is measurably faster."""
-    binary = program.file.path
-    copies = [
-        rewrite(program, profile, replace(settings, **change), selection, progress) for change in _CANDIDATES.values()
-    ]
-    with scratch_folder() as scratch:
-        contents = [program.file.data, *(copy.data for copy in copies), program.file.data]
-        paths = [write_stand_in(data, binary, scratch / str(number)) for number, data in enumerate(contents)]
-        results, _ = time_programs(paths, binary, command, _ROUNDS, "auto", progress)
+    """Also returns a sentence on the choice. Another setting wins only if it is measurably faster than `given`.
+
+    With a checker, only those that pass it are timed.
+    """
+    binary, original_data = program.file.path, program.file.data
+    others = {name: build(replace(given.context.settings, **change)) for name, change in _CANDIDATES.items()}
+    failed = [name for name, copy in others.items() if checker and checker.difference(copy)]
+    copies = {"the given settings": given} | {name: copy for name, copy in others.items() if name not in failed}
+    with ExitStack() as stack:
+        launches = []
+        for data in (original_data, *(copy.data for copy in copies.values()), original_data):
+            stage = stack.enter_context(stage_for(binary, original_data))
+            stack.enter_context(stage.holding(data))
+            launches.append(replace(stage.launch(command), stdin=checker.trials.launch.stdin if checker else None))
+        names = [binary, *(f"the copy with {name}" for name in copies), binary]
+        files = checker.trials.files if checker else None
+        results, _ = time_programs(launches, names, _ROUNDS, "auto", files, ignore_failure, progress)
+    if not stage.was_opened:
+        raise HotfoldError(f"The command never ran {binary}; put {{}} where it names the program.")
     original, *times, _ = ([run.seconds for run in column] for column in zip(*results, strict=True))
-    if any(
+    if (not checker or OUTPUT in checker.trials.compared) and any(
         compare_outputs([[runs[0], runs[number], runs[-1]] for runs in results]) == "differ"
         for number in range(1, len(copies) + 1)
     ):
-        raise HotfoldError(f"The command prints something else with a copy of {binary}, so nothing was written.")
+        advice = "" if checker else "; pass --check to find the functions to blame"
+        raise HotfoldError(
+            f"The command prints something else with a copy of {binary}, so nothing was written{advice}."
+        )
     gains = [ratio(times[0], each) for each in times]
     best = max(range(len(copies)), key=lambda number: gains[number].value if gains[number].low > 1 else 1.0)
-    speedup = ratio(original, times[best])
-    return copies[best], f"Autotuning kept {list(_CANDIDATES)[best]}: {speedup} times the original's speed."
+    name = list(copies)[best]
+    left_out = f" It left out what failed the check: {', '.join(failed)}." if failed else ""
+    return copies[name], f"Autotuning kept {name}: {ratio(original, times[best])} times the original's speed.{left_out}"

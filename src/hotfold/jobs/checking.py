@@ -25,9 +25,9 @@ def verify(original: StrPath, optimized: StrPath, *, progress: Progress = silent
     return Verified(verifier.function_count)
 
 
-def original_addresses(optimized: StrPath, addresses: Iterable[int]) -> list[OriginalAddress]:
+def original_addresses(optimized: StrPath, addresses: int | Iterable[int]) -> list[OriginalAddress]:
     """Map addresses in an output, as its own headers number them, back to the original's."""
-    file, wanted = ElfFile.open(optimized), list(addresses)
+    file, wanted = ElfFile.open(optimized), [addresses] if isinstance(addresses, int) else list(addresses)
     address_map = read_map(file)
     for address in wanted:
         if not any(load.address <= address < load.end for load in file.loads):

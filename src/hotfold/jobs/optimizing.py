@@ -1,7 +1,9 @@
 """`optimize`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 from hotfold.binary.coverage import Coverage
@@ -9,13 +11,16 @@ from hotfold.binary.fit import Fitted, fit_profiles
 from hotfold.binary.program import Program
 from hotfold.binary.results import Optimized, declined_functions
 from hotfold.binary.rewrite import Rewritten, rewrite
-from hotfold.binary.selection import Selection
+from hotfold.binary.selection import Functions, Selection
 from hotfold.binary.settings import Settings
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output
+from hotfold.files import Paths, StrPath, check_output, path_list
 from hotfold.jobs.autotune import fastest
+from hotfold.jobs.checked import checker_for
 from hotfold.jobs.outputs import write_program
-from hotfold.jobs.training import Functions, train
+from hotfold.jobs.training import MAY_BE_OUR_FAULT, Training, train
+from hotfold.measure.placeholder import command_words
+from hotfold.measure.trials import ending, fatal_signal
 from hotfold.progress import Progress, silent
 
 _NAMED_COUNTS = (
@@ -33,7 +38,7 @@ def optimize(
     output: StrPath,
     command: Sequence[StrPath] = (),
     *,
-    profiles: Sequence[StrPath] = (),
+    profiles: Paths = (),
     settings: Settings | None = None,
     skip: Functions = (),
     only: Functions = (),
@@ -41,38 +46,63 @@ def optimize(
     exact: bool = False,
     ignore_failure: bool = False,
     autotune: bool = False,
+    check: bool = False,
+    check_files: Paths = (),
     stdout: IO[Any] | None = None,
     progress: Progress = silent,
 ) -> Optimized:
     """Write a faster copy of `binary`, after checking it with the verifier.
 
     The counts come from `profiles` or, without any, from running `command` as `record` does. `autotune` times a few
-    settings on `command` and keeps the fastest.
+    settings on `command` and keeps the fastest. `check` compares the result with the original on `command`, and leaves
+    in place the functions that make a difference. `check_files` are compared too, and imply `check`.
     """
-    if not command and (autotune or not profiles):
-        raise HotfoldError("A command to run is needed, unless there is a profile and no autotuning.")
-    check_output(output, [binary, *profiles, *([debug_file] if debug_file else [])])
-    program, settings = Program.open(binary, debug_file), settings or Settings()
+    profiles, check_files, command = path_list(profiles), path_list(check_files), path_list(command or ())
+    check = check or bool(check_files)
+    if autotune or check or not profiles:
+        if not command:
+            raise HotfoldError("A command to run is needed, unless there is a profile and no check or autotuning.")
+        command = command_words(command)
+    inputs = [binary, *profiles, *([debug_file] if debug_file else [])]
+    check_output(output, inputs)
+    program = Program.open(binary, debug_file)
     selection, notes = Selection.named(program, skip, only), []
-    if profiles:
-        fitted = fit_profiles(profiles, program, progress)
-    else:
-        training = train(program, command, selection, exact, stdout, progress)
-        if training.was_interrupted:
-            raise KeyboardInterrupt
-        if training.status and not ignore_failure:
-            raise HotfoldError(
-                f"The training command failed with status {training.status}, so {output} was not written; "
-                "mend it, or pass --ignore-failure to use its counts."
-            )
-        fitted = Fitted(training.profile, 1.0)
-    if autotune:
-        rewritten, verdict = fastest(program, fitted.profile, settings, selection, command, progress)
-        notes.append(verdict)
-    else:
-        rewritten = rewrite(program, fitted.profile, settings, selection, progress)
-    result = summarize(program, fitted, rewritten)
+    fitted = fit_profiles(profiles, program, progress) if profiles else None
+    checking = checker_for(program, selection, command, check_files, [*inputs, output], progress)
+    with checking if check else nullcontext() as checker:
+        if checker:
+            checker.learn_original(ignore_failure, stdout)
+            fitted = fitted or Fitted(checker.train(exact), 1.0)
+            selection = checker.selection
+        elif not fitted:
+            training = train(program, command, selection, exact, stdout, progress)
+            notes += _judge(training, ignore_failure, output)
+            fitted = Fitted(training.profile, 1.0)
+        build = partial(rewrite, program, fitted.profile, progress=progress)
+        build_given = partial(build, settings or Settings())
+        rewritten = build_given(selection)
+        if checker:
+            if profiles:
+                checker.require_use(rewritten)
+            rewritten = checker.result(rewritten, build_given)
+            selection, notes = checker.selection, checker.notes
+        if autotune:
+            build_other = partial(build, selection=selection)
+            rewritten, verdict = fastest(program, rewritten, build_other, command, checker, ignore_failure, progress)
+            notes = [verdict, *notes]
+    result = replace(summarize(program, fitted, rewritten), check=checker.report() if checker else None)
     return replace(result, notes=[*notes, *result.notes, *write_program(output, rewritten.data, binary)])
+
+
+def _judge(training: Training, ignore_failure: bool, output: StrPath) -> list[str]:
+    """Returns notes, unless its counts are not to be used."""
+    if training.was_interrupted:
+        raise KeyboardInterrupt
+    failure, was_killed = f"The training command {ending(training.status)}", fatal_signal(training.status)
+    if training.status and not ignore_failure:
+        advice = f"; {MAY_BE_OUR_FAULT}" if was_killed else "; mend it, or pass --ignore-failure to use its counts."
+        raise HotfoldError(f"{failure}, so {output} was not written{advice}")
+    return [*training.notes, *([f"{failure}; {MAY_BE_OUR_FAULT}"] if was_killed else [])]
 
 
 def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimized:
@@ -86,5 +116,6 @@ def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimiz
         size_before=len(program.file.data),
         size_after=len(rewritten.data),
         notes=rewritten.notes,
+        check=None,
         **{name: stats[name] for name in _NAMED_COUNTS},
     )

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from hotfold.binary.fit import fit_profiles
@@ -10,7 +9,7 @@ from hotfold.binary.fit.bolt import as_fdata
 from hotfold.binary.fit.rebuild import shapes_of
 from hotfold.binary.program import Program
 from hotfold.binary.results import FunctionCount, ProfileSummary
-from hotfold.files import StrPath, check_output, write_output
+from hotfold.files import Paths, StrPath, check_output, path_list, write_output
 from hotfold.profile.counts import RESUMED, Profile
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.merge import merged_file
@@ -42,8 +41,9 @@ def show_profile(
     return ProfileSummary(sorted(functions, key=lambda function: -function.entries - function.edges), matched)
 
 
-def merge_profiles(profiles: Sequence[StrPath], output: StrPath, *, ignore_bad: bool = False) -> list[str]:
+def merge_profiles(profiles: Paths, output: StrPath, *, ignore_bad: bool = False) -> list[str]:
     """Add up hotfold profiles of one build, or `.fdata` files. Returns why any were left out, if that is allowed."""
+    profiles = path_list(profiles)
     check_output(output, profiles)
     data, problems = merged_file(profiles, ignore_bad)
     write_output(output, data)

@@ -1,7 +1,5 @@
 """`report`."""
 
-from collections.abc import Sequence
-
 from hotfold.binary.fit import fit_profiles
 from hotfold.binary.program import Program
 from hotfold.binary.results import Optimized
@@ -9,7 +7,7 @@ from hotfold.binary.rewrite import rewrite
 from hotfold.binary.selection import Selection
 from hotfold.binary.settings import Settings
 from hotfold.binary.survey import survey
-from hotfold.files import StrPath, check_output, write_output
+from hotfold.files import Paths, StrPath, check_output, path_list, write_output
 from hotfold.jobs.optimizing import summarize
 from hotfold.progress import Progress, silent
 from hotfold.report.binary_page import binary_page
@@ -17,7 +15,7 @@ from hotfold.report.binary_page import binary_page
 
 def write_report(
     binary: StrPath,
-    profiles: Sequence[StrPath],
+    profiles: Paths,
     output: StrPath,
     *,
     settings: Settings | None = None,
@@ -25,6 +23,7 @@ def write_report(
     progress: Progress = silent,
 ) -> Optimized:
     """Write one HTML page on what `optimize` would do, and return what it would return."""
+    profiles = path_list(profiles)
     check_output(output, [binary, *profiles, *([debug_file] if debug_file else [])])
     program = Program.open(binary, debug_file)
     fitted = fit_profiles(profiles, program, progress)

@@ -6,20 +6,29 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.fit.bolt import bolt_names
-from hotfold.binary.program import Program
+from hotfold.binary.program import Program, parse_address
 from hotfold.errors import HotfoldError
-from hotfold.files import check_output, read_input, write_output
+from hotfold.files import check_output, read_input, read_start, write_output
 from hotfold.jobs.outputs import write_program
-from hotfold.profile.storage import stored_code_id
+from hotfold.profile.fdata import read_fdata
+from hotfold.profile.storage import MAGIC, stored_code_id
 
 _MAX_LIST_BYTES = 64 << 20
 
 
-def functions_matching(binary: Path, patterns: str | None, list_file: str | None) -> tuple[list[int], list[str]]:
-    """BOLT takes regular expressions, and lets them match nothing. Also returns those that did not."""
+class Matches(NamedTuple):
+    addresses: list[int]
+    unmatched: list[str]
+    is_fully_named: bool
+    """Whether every function has a symbol, so that what matches none is truly not there."""
+
+
+def functions_matching(binary: Path, patterns: str | None, list_file: str | None) -> Matches:
+    """BOLT takes regular expressions, and lets them match nothing. An address such as `0x1a40` works too."""
     wanted = (patterns or "").split(",")
     if list_file:
         text = read_input(list_file, _MAX_LIST_BYTES).decode("utf-8-sig", errors="surrogateescape")
@@ -27,14 +36,19 @@ def functions_matching(binary: Path, patterns: str | None, list_file: str | None
             raise HotfoldError(f"{list_file} is no list of functions; save it as UTF-8 text, one name a line.")
         wanted += text.splitlines()
     if not (wanted := [pattern.strip() for pattern in wanted if pattern.strip()]):
-        return [], []
+        return Matches([], [], True)
     program, named = Program.open(binary), dict[str, list[int]]()
     for name, address in bolt_names(program).items():
         for spelling in {name, name.partition("/")[0]} if program.part_at(address) else ():
             named.setdefault(spelling, []).append(address)
+    for pattern in wanted:
+        if re.fullmatch("(0x|func_)[0-9a-fA-F]+", pattern) and program.part_at(address := parse_address(pattern) or 0):
+            named.setdefault(pattern, [address])
     matches = {pattern: [pattern] if pattern in named else _matching(pattern, named) for pattern in wanted}
     found = [address for names in matches.values() for name in names for address in named[name]]
-    return found, [pattern for pattern, names in matches.items() if not names]
+    has_name = {address for addresses in named.values() for address in addresses}
+    is_fully_named = all(part.start in has_name for part in program.functions())
+    return Matches(found, [pattern for pattern, names in matches.items() if not names], is_fully_named)
 
 
 def _matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -53,8 +67,20 @@ def counts_path(binary: Path, wanted: str, append_pid: bool) -> str:
         with suppress(HotfoldError):
             if stored_code_id(path) == code_id:
                 return path
+        if not _is_profile(path):
+            raise HotfoldError(f"{path} exists and is no profile; remove it, or name another -instrumentation-file.")
         write_output(path, b"")  # BOLT's first run would overwrite it too.
     return path
+
+
+def _is_profile(path: str) -> bool:
+    if read_start(path, len(MAGIC)) in (b"", MAGIC):
+        return True
+    try:
+        fdata = read_fdata(path)
+    except HotfoldError:
+        return False
+    return bool(fdata.branches or fdata.samples)
 
 
 def copy_unchanged(binary: Path, output: Path) -> None:

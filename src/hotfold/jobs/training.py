@@ -2,25 +2,30 @@
 
 import os
 import signal
-import subprocess
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hotfold.binary.instrument import counting_copy
 from hotfold.binary.program import Program
 from hotfold.binary.results import Instrumented, Recorded, declined_functions
-from hotfold.binary.selection import Selection
+from hotfold.binary.selection import Functions, Selection
 from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, scratch_folder, write_output
+from hotfold.files import StrPath, check_output, read_input, write_output
+from hotfold.jobs.counting_runs import CountingRun, training_launch
 from hotfold.jobs.outputs import write_program
-from hotfold.measure.launch import Launch, check_command, standing_in, write_stand_in
+from hotfold.measure.keeper import Kept
+from hotfold.measure.launch import Launch
+from hotfold.measure.placeholder import command_words
+from hotfold.measure.stage import stage_for
+from hotfold.measure.trials import ending, fatal_signal
 from hotfold.profile.counts import Profile
-from hotfold.profile.storage import encode_profile, read_profile, stored_code_id
+from hotfold.profile.storage import MAX_FILE_BYTES, encode_profile, stored_code_id
 from hotfold.progress import TRAINING, Progress, silent
 
-Functions = Iterable[str | int]
+MAY_BE_OUR_FAULT = "hotfold's counting copy may be the cause; `hotfold optimize --check` finds the functions to blame."
 _MAX_PATH_BYTES = 4095
 _GRACE_SECONDS = 5
 
@@ -63,14 +68,34 @@ def record(
     """Run `command` on a counting copy of `binary`, and write the counts to `output`, even if the command fails.
 
     `{}` in the command stands for the copy. Without it, the command alone sees the copy at the path of `binary`.
+    The counts of a failed command never replace a file: they then go to `output` with `.failed` added. Ctrl-C
+    ends a recording, and a file that was at `output` is then kept with `.previous` added.
     """
     check_output(output, [binary])
     program = Program.open(binary)
-    training = train(program, command, Selection.named(program, skip, only), exact, stdout, progress)
-    write_output(output, encode_profile(training.profile))
+    training = train(program, command_words(command), Selection.named(program, skip, only), exact, stdout, progress)
+    path, notes = os.fspath(output), training.notes
+    if training.status and not training.was_interrupted:
+        path = _unused(f"{path}.failed") if _holds_data(path) else path
+        where = "were kept" if path == os.fspath(output) else f"are in {path}, and {output} is as it was"
+        blame = f" {MAY_BE_OUR_FAULT}" if fatal_signal(training.status) else ""
+        notes = [f"The training command {ending(training.status)}; its counts {where}.{blame}", *notes]
+    elif training.was_interrupted and _holds_data(path):
+        write_output(_unused(f"{path}.previous"), read_input(path, MAX_FILE_BYTES))
+    write_output(path, encode_profile(training.profile))
     if training.was_interrupted:
         raise KeyboardInterrupt
-    return Recorded(len(training.profile.entries()), declined_functions(program, training.declined), training.status)
+    declined = declined_functions(program, training.declined)
+    return Recorded(len(training.profile.entries()), declined, training.status, path, notes)
+
+
+def _holds_data(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+def _unused(path: str) -> str:
+    names = (f"{path}{number if number > 1 else ''}" for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 class Training(NamedTuple):
@@ -78,6 +103,7 @@ class Training(NamedTuple):
     declined: dict[int, str]
     status: int
     was_interrupted: bool
+    notes: list[str]
 
 
 def train(
@@ -88,35 +114,25 @@ def train(
     stdout: IO[Any] | None,
     progress: Progress,
 ) -> Training:
-    binary = program.file.path
-    check_command(command)
-    with scratch_folder() as scratch:
-        counts = scratch / "counts"
-        copy = counting_copy(program, counts, selection, exact, progress)
-        stand_in, declined = write_stand_in(copy.data, binary, scratch / "root"), copy.declined
-        del copy
-        environment = {name: value for name, value in os.environ.items() if name != "HOTFOLD_PROFILE"}
-        progress(TRAINING, 0, 1)
-        status, was_interrupted = _run(replace(standing_in(stand_in, binary, command), environment=environment), stdout)
-        profile = read_profile(counts) if counts.exists() else None
-    if profile is None or not profile.total:
-        if was_interrupted:
-            raise KeyboardInterrupt
-        raise HotfoldError(
-            f"The training command (status {status}) never ran {binary}, or none of the functions that are counted; "
-            "put {} where it names the program."
-        )
-    return Training(profile, declined, status, was_interrupted)
+    with stage_for(program.file.path, program.file.data) as stage:
+        launch = training_launch(stage, command)
+        run = CountingRun(program, stage, selection, exact, progress)
+        with stage.holding(run.copy.data, run.mark):
+            progress(TRAINING, 0, 1)
+            status, was_interrupted = _run(launch, stdout)
+        if not (profile := run.collect()):
+            if was_interrupted:
+                raise KeyboardInterrupt
+            run.explain_missing_counts(status, MAY_BE_OUR_FAULT)
+    return Training(profile, run.copy.declined, status, was_interrupted, run.notes)
 
 
 def _run(launch: Launch, stdout: IO[Any] | None) -> tuple[int, bool]:
-    child = launch.start(None, stdout, None, own_group=False)
-    try:
-        return child.wait(), False
-    except KeyboardInterrupt:
-        child.send_signal(signal.SIGINT)
+    with Kept(launch, None, stdout, None, own_group=False) as child:
         try:
-            child.wait(_GRACE_SECONDS)
-        except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            child.kill()
-        return child.wait(), True
+            return child.wait().status, False
+        except KeyboardInterrupt as interrupt:
+            child.signal(getattr(interrupt, "signal_number", signal.SIGINT))
+            with suppress(KeyboardInterrupt):
+                child.ends_within(_GRACE_SECONDS)
+            return -signal.SIGINT, True

@@ -5,18 +5,18 @@ A shared machine changes speed from one second to the next, so whole runs taken 
 That is unfair to programs that wait or use several cores: for them, `one_by_one` compares elapsed times.
 """
 
-import hashlib
+import errno
 import os
-import select
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from hotfold.measure.digest import digest_of
+from hotfold.measure.keeper import Kept
 from hotfold.measure.launch import Launch
 
 _TURN_SECONDS = 0.03
@@ -33,36 +33,25 @@ class Run:
     last_error_line: str
 
 
-class _Process:
+class Captured:
+    """A running command whose output goes to temporary files. It is ended when `stack` closes."""
+
     def __init__(self, launch: Launch, stack: ExitStack) -> None:
-        self._output, self._errors = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
-        self._started = time.perf_counter()
-        self._child = launch.start(subprocess.DEVNULL, self._output, self._errors, own_group=True)
-        stack.callback(self._kill)
-        self._ended = os.pidfd_open(self._child.pid)
-        stack.callback(os.close, self._ended)
+        self.output, self.errors = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+        stdin = stack.enter_context(launch.stdin.opened()) if launch.stdin else subprocess.DEVNULL
+        self.child = stack.enter_context(Kept(launch, stdin, self.output, self.errors, own_group=True))
+        self._own_path = launch.own_path
 
-    def signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._child.pid, number)
-
-    def ends_within(self, seconds: float | None) -> bool:
-        return bool(select.select([self._ended], [], [], seconds)[0])
-
-    def result(self, by_cpu_time: bool) -> Run:
-        _, status, usage = os.wait4(self._child.pid, 0)
-        elapsed, cpu = time.perf_counter() - self._started, max(usage.ru_utime + usage.ru_stime, _SHORTEST_SECONDS)
-        self._child.returncode = code = os.waitstatus_to_exitcode(status)
-        self._output.seek(0)
-        self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - 300, 0))
-        last_line = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        digest = hashlib.file_digest(self._output, "sha256").digest()
-        return Run(cpu if by_cpu_time else elapsed, cpu, usage.ru_maxrss << 10, code, digest, last_line)
-
-    def _kill(self) -> None:
-        if self._child.returncode is None:
-            self.signal(signal.SIGKILL)
-            self._child.wait()
+    def result(self, by_cpu_time: bool = False) -> Run:
+        ended = self.child.wait()
+        self.child.close()  # What it left running may still be writing.
+        if not os.fstatvfs(self.output.fileno()).f_bavail and os.fstatvfs(self.output.fileno()).f_blocks:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # Outputs that were cut short might match.
+        self.output.seek(0)
+        self.errors.seek(max(self.errors.seek(0, os.SEEK_END) - 300, 0))
+        last_line = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        cpu, digest = max(ended.cpu_seconds, _SHORTEST_SECONDS), digest_of(self.output, self._own_path)
+        return Run(cpu if by_cpu_time else ended.seconds, cpu, ended.peak_bytes, ended.status, digest, last_line)
 
 
 @contextmanager
@@ -81,16 +70,16 @@ def interleaved(launches: Sequence[Launch]) -> list[Run]:
         running = {}
         with _on_one_core():
             for index, launch in enumerate(launches):
-                running[index] = _Process(launch, stack)
-                running[index].signal(signal.SIGSTOP)
+                running[index] = Captured(launch, stack)
+                running[index].child.signal(signal.SIGSTOP)
         runs = {}
         while running:
             for index, process in list(running.items()):
-                process.signal(signal.SIGCONT)
-                if process.ends_within(_TURN_SECONDS):
+                process.child.signal(signal.SIGCONT)
+                if process.child.ends_within(_TURN_SECONDS):
                     runs[index] = running.pop(index).result(by_cpu_time=True)
                 else:
-                    process.signal(signal.SIGSTOP)
+                    process.child.signal(signal.SIGSTOP)
         return [runs[index] for index in range(len(launches))]
 
 
@@ -99,9 +88,7 @@ def one_by_one(launches: Sequence[Launch]) -> list[Run]:
     runs = []
     for launch in launches:
         with ExitStack() as stack:
-            process = _Process(launch, stack)
-            process.ends_within(None)
-            runs.append(process.result(by_cpu_time=False))
+            runs.append(Captured(launch, stack).result())
     return runs
 
 

@@ -20,18 +20,36 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
     changes = {"functions_split": result.functions_split, "tails_duplicated": result.tails_duplicated, **result.changes}
     changed = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in changes.items() if count)
     before, after = result.taken_branches_before, result.taken_branches_after
-    bench = shlex.join(["hotfold", "bench", str(binary), str(output), "--", *(command or ["{}"])]).replace("'{}'", "{}")
+    words = ["INPUT" if _is_inline_data(word) else word for word in command or ["{}"]]
+    bench = shlex.join(["hotfold", "bench", str(binary), str(output), "--", *words]).replace("'{}'", "{}")
     return [
         f"Wrote and verified {output} ({result.size_after / result.size_before:.2f} times the size).",
         f"  Moved:    {_functions(result.functions_rewritten)}, {result.executed_covered:.1%} of executed instructions",
         f"  Changed:  {changed or 'only the order'}",
         f"  Profile:  {result.profile_matched:.1%} of its counts matched",
         f"  Estimate: {before:,} taken branches become {after:,}. That is a count, not a timing.",
+        *(checked(result.check) if result.check else ()),
         *declined(result.declined),
         *(f"  Note:     {note}" for note in result.notes),
         "Time it, best on input that it was not trained on:",
         f"  {bench}",
     ]
+
+
+def _is_inline_data(word: str) -> bool:
+    """A JSON document is the training input itself, which the timing should not repeat."""
+    return word != "{}" and word.lstrip().startswith(('{"', "[{"))
+
+
+def checked(check: "results.Check") -> list[str]:
+    compared = "only the exit status" if check.only_status else ", ".join(check.compared)
+    blamed = f", after leaving {_functions(len(check.blamed))} in place" if check.blamed else ""
+    lines = [f"  Checked:  {compared}: the same as the original's{blamed} ({check.runs} runs)"]
+    if check.varying:
+        lines.append(f"    Not compared, because it varies even with the original: {', '.join(check.varying)}.")
+    if check.only_status:
+        lines.append("    That shows little. Let the command print its results, or name a file with --check-file.")
+    return lines
 
 
 def _functions(count: int) -> str:
@@ -47,8 +65,11 @@ def declined(functions: "Sequence[results.DeclinedFunction]") -> list[str]:
     return lines
 
 
-def recorded(result: "results.Recorded", binary: Path, output: Path) -> list[str]:
-    return [f"Wrote {output}: {_functions(result.functions_executed)} of {binary} ran.", *declined(result.declined)]
+def recorded(result: "results.Recorded", binary: Path) -> list[str]:
+    return [
+        f"Wrote {result.profile}: {_functions(result.functions_executed)} of {binary} ran.",
+        *declined(result.declined),
+    ]
 
 
 def instrumented(result: "results.Instrumented", binary: Path, output: Path) -> list[str]:
@@ -70,6 +91,7 @@ def compared(result: "Comparison", first: Path, second: Path) -> list[str]:
         f"{verdict if result.measurable else 'There is no measurable difference'}: speed-up {interval}.",
         f"  {result.rounds} rounds of {clock}. {first} against itself: {result.noise:.3f}.",
         f"  The outputs {outputs[result.outputs]}.",
+        *(f"  The contents of {name} {outputs[match]}." for name, match in result.files.items()),
     ]
 
 

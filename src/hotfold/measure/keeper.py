@@ -1,0 +1,195 @@
+"""Run a command so that none of its processes outlives it, or us.
+
+A forked keeper starts the command and adopts its orphans. It ends them all when the command ends, when it is told to,
+and when we die, even of SIGKILL.
+"""
+
+import gc
+import multiprocessing
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from hotfold.errors import HotfoldError
+from hotfold.measure import namespace
+from hotfold.measure.launch import Launch, Stream
+from hotfold.measure.overlay import Overlay
+
+_PR_SET_CHILD_SUBREAPER = 36
+JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# Each signal, and the seconds that processes then get to end. Signal 0 only waits.
+_AFTER_THE_COMMAND = ((0, 1.0), (signal.SIGTERM, 5.0))
+_ON_REQUEST = ((signal.SIGTERM, 2.0),)
+_POLL_SECONDS = 0.01
+
+
+class Ended(NamedTuple):
+    status: int
+    """Negative for a signal."""
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+
+
+class Kept:
+    """A running command. Leaving the `with` block ends it."""
+
+    def __init__(self, launch: Launch, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool) -> None:
+        self._own_group, self._ended = own_group, list[Ended]()
+        self._connection, theirs = multiprocessing.Pipe()
+        ourselves = os.pidfd_open(os.getpid())
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)  # Our handlers must not run in the keeper.
+        try:
+            self._keeper = os.fork()
+            if not self._keeper:
+                try:
+                    _ignore_job_signals()
+                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                    _keep(launch, (stdin, stdout, stderr), own_group, theirs, ourselves)
+                finally:
+                    os._exit(0)
+        except OSError as error:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            raise HotfoldError(f"Cannot run {launch.command[0]}: {error.strerror}.") from error
+        finally:
+            theirs.close()
+            os.close(ourselves)
+        try:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            started = self._receive()
+            if not isinstance(started, int):
+                raise HotfoldError(started)
+        except BaseException:
+            self.close()
+            raise
+        self._process = started
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Returns once all of the command's processes are gone."""
+        if self._connection.closed:
+            return
+        self._connection.close()  # The keeper takes this as its order.
+        with suppress(ChildProcessError):
+            os.waitpid(self._keeper, 0)
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if not self._ended:
+                (os.killpg if self._own_group else os.kill)(self._process, number)
+
+    def ends_within(self, seconds: float | None) -> bool:
+        if not self._ended and self._connection.poll(seconds):
+            ended = self._receive()
+            assert isinstance(ended, Ended)
+            self._ended.append(ended)
+        return bool(self._ended)
+
+    def wait(self) -> Ended:
+        self.ends_within(None)
+        return self._ended[0]
+
+    def _receive(self) -> object:
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise HotfoldError("The process that watched over the command was killed.") from error
+
+
+def _ignore_job_signals() -> None:
+    """With a handler, which the command does not inherit as it would inherit `SIG_IGN`."""
+    for number in (*JOB_SIGNALS, signal.SIGPIPE):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
+def _keep(
+    launch: Launch, streams: tuple[Stream, Stream, Stream], own_group: bool, connection: Connection, parent: int
+) -> None:
+    namespace.LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    gc.disable()  # Collecting our parent's objects could close descriptors whose numbers are in use again.
+    needed = [each if isinstance(each, int) else each.fileno() for each in streams if each is not None]
+    _close_all_but([0, 1, 2, connection.fileno(), parent, *needed])
+    try:
+        if launch.overlay:
+            Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
+        started = time.perf_counter()
+        child = replace(launch, overlay=None).start(*streams, own_group)
+    except (HotfoldError, OSError) as error:
+        connection.send(str(error) if isinstance(error, HotfoldError) else namespace.DENIED)
+        return
+    steps: tuple[tuple[int, float], ...] = _ON_REQUEST
+    try:
+        os.setpgid(0, 0)  # So as to outlive a signal to our parent's whole group.
+        connection.send(child.pid)
+        watched = select.poll()
+        for descriptor in (parent, connection.fileno(), ended := os.pidfd_open(child.pid)):
+            watched.register(descriptor, select.POLLIN)
+        while not (ready := dict(watched.poll(50))):
+            _reap_orphans(child.pid)
+        if ended in ready:
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+            connection.send(Ended(os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss << 10))
+            steps = _AFTER_THE_COMMAND
+    finally:
+        _end_descendants(steps)
+
+
+def _close_all_but(kept: list[int]) -> None:
+    """A pipe that feeds a command would never end while a keeper held it open."""
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))).difference(kept):
+        with suppress(OSError):
+            os.close(descriptor)
+
+
+def _reap_orphans(command: int) -> None:
+    """Scripts wait for a server that they stopped to be gone, and a zombie is not."""
+    while (found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and found.si_pid != command:
+        os.waitpid(found.si_pid, 0)
+
+
+def _end_descendants(steps: tuple[tuple[int, float], ...]) -> None:
+    # Killing is repeated because a process may fork meanwhile, and bounded because one may be another user's.
+    for number, seconds in (*steps, *[(signal.SIGKILL, 0.1)] * 20):
+        if not _has_children():
+            return
+        for process in _descendants():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(process, number)
+                os.kill(process, signal.SIGCONT)
+        deadline = time.monotonic() + seconds
+        while _has_children() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            parent = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()[1]
+            children.setdefault(int(parent), []).append(int(name))
+    found = [os.getpid()]
+    for process in found:
+        found += children.pop(process, [])
+    return found[1:]

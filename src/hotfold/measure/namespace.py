@@ -1,0 +1,40 @@
+"""A private mount namespace, in which one file covers another."""
+
+import ctypes
+import os
+from pathlib import Path
+
+from hotfold.files import StrPath
+
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_MNT_DETACH = 2
+LIBC = ctypes.CDLL(None, use_errno=True)
+DENIED = (
+    "This system denies the private mount namespace that a command without {} needs; "
+    "put {} where the command names the program, or use `hotfold instrument` and run the copy yourself."
+)
+
+
+def enter_namespace() -> None:
+    user, group = os.geteuid(), os.getegid()
+    # Root needs no user namespace, and without one can still switch users.
+    if LIBC.unshare(_CLONE_NEWNS):
+        _check(LIBC.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    _check(LIBC.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None))
+
+
+def cover(path: StrPath, source: StrPath) -> None:
+    _check(LIBC.mount(os.fsencode(source), os.fsencode(path), None, ctypes.c_ulong(_MS_BIND), None))
+
+
+def uncover(path: StrPath) -> None:
+    _check(LIBC.umount2(os.fsencode(path), _MNT_DETACH))
+
+
+def _check(status: int) -> None:
+    if status:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,118 @@
+"""Keep a stand-in over the program's path, even while the command replaces the program.
+
+The kernel refuses to unlink or rename a mount point, yet build tools do that: `cargo test` links its program anew on
+every run. So a seccomp filter pauses the command at each such call, and the stand-in is lifted if the call names the
+program. At the next `execve` it is put back, provided that the program still has its old contents. No call is refused
+or changed. Before Linux 5.19 the filter cannot be installed, and the stand-in simply stays.
+"""
+
+import ctypes
+import fcntl
+import os
+import struct
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from hotfold.files import StrPath, file_version
+from hotfold.measure.namespace import LIBC, cover, enter_namespace, uncover
+
+# For each system call, the arguments that hold a folder's descriptor and a path.
+_PATH_ARGUMENTS: dict[int, tuple[tuple[int | None, int], ...]] = {
+    82: ((None, 0), (None, 1)),  # rename
+    86: ((None, 0),),  # link
+    87: ((None, 0),),  # unlink
+    263: ((0, 1),),  # unlinkat
+    264: ((0, 1), (2, 3)),  # renameat
+    265: ((0, 1),),  # linkat
+    316: ((0, 1), (2, 3)),  # renameat2
+}
+_EXECUTING = (59, 322)  # execve, execveat
+_SYS_SECCOMP, _SET_MODE_FILTER = 317, 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
+_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_NOTIFICATION, _RESPONSE = struct.Struct("<QI4xi12x6Q"), struct.Struct("<QqiI")
+_AT_FDCWD = -100
+_MAX_PATH_BYTES = 4096
+
+
+class Overlay:
+    """Moves the calling process into a new namespace. Its children then see `stand_in` at `path`."""
+
+    def __init__(self, stand_in: StrPath, path: StrPath, data: bytes | None) -> None:
+        self._stand_in, self._path = stand_in, Path(path).resolve()
+        self._original = self._path.read_bytes()
+        self._mode = self._path.stat().st_mode
+        self._rejected: object = None
+        self._data, self._version = data, file_version(stand_in)
+        enter_namespace()
+        cover(self._path, stand_in)
+        self._is_covered = True
+        if (listener := _install_filter()) >= 0:
+            threading.Thread(target=self._serve, args=(listener,), daemon=True).start()
+
+    def _serve(self, listener: int) -> None:
+        while True:
+            # A caller may be killed at any point, and its memory may be closed to us.
+            with suppress(OSError):
+                notification = bytearray(_NOTIFICATION.size)
+                fcntl.ioctl(listener, _RECEIVE, notification)
+                identifier, thread, number, *arguments = _NOTIFICATION.unpack(notification)
+                with suppress(OSError, OverflowError):
+                    self._before_call(thread, number, arguments)
+                fcntl.ioctl(listener, _SEND, _RESPONSE.pack(identifier, 0, 0, _CONTINUE))
+
+    def _before_call(self, thread: int, number: int, arguments: list[int]) -> None:
+        if number in _EXECUTING:
+            if not self._is_covered:
+                self._cover_again()
+            elif file_version(self._stand_in) != self._version:
+                self._undo_overwrite()
+        elif self._is_covered and any(
+            self._is_program(thread, _AT_FDCWD if folder is None else arguments[folder], arguments[path])
+            for folder, path in _PATH_ARGUMENTS[number]
+        ):
+            uncover(self._path)
+            self._is_covered = False
+
+    def _is_program(self, thread: int, folder: int, address: int) -> bool:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+            named = os.fsdecode(os.pread(memory.fileno(), _MAX_PATH_BYTES, address).partition(b"\0")[0])
+        folder = ctypes.c_int(folder).value
+        path = Path(f"/proc/{thread}", "cwd" if folder == _AT_FDCWD else f"fd/{folder}", named)
+        return path.name == self._path.name and path.parent.samefile(self._path.parent)
+
+    def _undo_overwrite(self) -> None:
+        """`cp saved app` writes into the stand-in itself."""
+        if self._data and Path(self._stand_in).read_bytes() == self._original != self._data:
+            Path(self._stand_in).write_bytes(self._data)
+        self._version = file_version(self._stand_in)
+
+    def _cover_again(self) -> None:
+        status, version = self._path.lstat(), file_version(self._path)
+        # While the owner's permissions differ a `chmod` is still to come, which must reach the real file.
+        if version != self._rejected and not (status.st_mode ^ self._mode) & ~0o7077:
+            self._rejected = version
+            if self._path.read_bytes() == self._original:
+                os.utime(self._stand_in, ns=(status.st_atime_ns, status.st_mtime_ns))
+                self._version = file_version(self._stand_in)
+                cover(self._path, self._stand_in)
+                self._is_covered, self._rejected = True, None
+
+
+def _install_filter() -> int:
+    """The descriptor on which the paused calls arrive, or -1."""
+    load, jump_if_equal, give = 0x20, 0x15, 0x06
+    x86_64, allow, notify = 0xC000003E, 0x7FFF0000, 0x7FC00000
+    numbers = [*_PATH_ARGUMENTS, *_EXECUTING]
+    rows = [
+        (load, 0, 0, 4),
+        (jump_if_equal, 0, len(numbers) + 1, x86_64),
+        (load, 0, 0, 0),
+        *((jump_if_equal, len(numbers) - index, 0, number) for index, number in enumerate(numbers)),
+        (give, 0, 0, allow),
+        (give, 0, 0, notify),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("<HBBI", *row) for row in rows))
+    program = struct.pack("<H6xQ", len(rows), ctypes.addressof(code))
+    return int(LIBC.syscall(_SYS_SECCOMP, _SET_MODE_FILTER, _SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE_RECV, program))

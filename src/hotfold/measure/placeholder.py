@@ -1,0 +1,37 @@
+"""Which `{}` of a command stand for the program, and which are the user's own braces."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath, path_list
+
+PLACEHOLDER = "{}"
+# Not an empty object, table or body: `[{}]`, `{"a":{}}`, `t = {}`, `f(1, {})`, `main() {}`.
+_INSIDE_A_WORD = re.compile(r"""(?<![\[{])(?<!["']:)(?<![=:,)] )\{\}(?![,\]}])""")
+
+
+def command_words(command: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    """Refuses, before any long work, a command that cannot be run. A lone string is one word."""
+    if not (words := path_list(command)):
+        raise HotfoldError("No command was given; put its words after --, with {} for the program.")
+    first = os.fspath(words[0])
+    if not shutil.which(first) and (PLACEHOLDER not in first or " " in first):
+        advice = "give each of its words separately" if " " in first else "check the command"
+        raise HotfoldError(f"Cannot run {first}: it is not found, or not executable; {advice}.")
+    return words
+
+
+def substituted(command: Sequence[StrPath], program: StrPath, path: StrPath) -> list[str] | None:
+    """`command` with `path` wherever `{}` stands for `program`; or None if it does so nowhere."""
+    words, text = [os.fspath(word) for word in command], os.fspath(path)
+    runner = shutil.which(words[0])
+    if runner and os.path.realpath(runner) == os.path.realpath(program):
+        return None
+    if PLACEHOLDER in words:
+        return [text if word == PLACEHOLDER else word for word in words]
+    if not any(map(_INSIDE_A_WORD.search, words)):
+        return None
+    return [_INSIDE_A_WORD.sub(lambda _: text, word) for word in words]

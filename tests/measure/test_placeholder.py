@@ -1,0 +1,29 @@
+"""Which braces stand for the program."""
+
+import pytest
+
+from hotfold.measure.placeholder import substituted
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "@ x",
+        "@ a && @ b | (@)",
+        '"@" x; echo $(@)',
+        "--tool=@",
+        "LD_PRELOAD=@",
+        "@:/app",
+        'run(["@", "x"])',
+        """@ '{"a":{}}' '{"b": {}, "c": [{}]}'""",
+        "f() { @; }; @ -e 't = {} function g() {} h(1, {})'",
+    ],
+)
+def test_inside_a_word(word):
+    assert substituted(["sh", "-c", word.replace("@", "{}")], "app", "@") == ["sh", "-c", word]
+
+
+@pytest.mark.parametrize("word", ['{"a":{}}', "--config={}", "x={}", "'{}'.format(1)"])
+def test_beside_a_whole_placeholder_or_the_program_itself_they_are_the_users(word):
+    assert substituted(["env", "{}", word], "app", "@") == ["env", "@", word]
+    assert substituted(["/bin/sh", word, "{}"], "/bin/sh", "@") is None
