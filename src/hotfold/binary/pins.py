@@ -20,20 +20,30 @@ _WIDEST_IMMEDIATE = 4
 _UNWIND_SECTIONS = (".eh_frame", ".eh_frame_hdr", ".sframe")
 
 
-def is_referenced(program: Program, first: int, last: int) -> bool:
-    """`last` counts, as a pointer may lie just past what it bounds."""
-    return any(((values >= first) & (values <= last)).any() for values in _named_by_data(program)) or any(
-        _is_named_by_code(program, section, first, last) for section in program.file.code_sections
+def is_referenced(program: Program, span: range, nameable: list[int]) -> bool:
+    """A relocation, symbol or rip-relative operand counts anywhere in `span`; a mere number if it is `nameable`."""
+    return (
+        any(_within(values, span).any() for values in _addresses(program))
+        or any(np.isin(values[_within(values, span)], nameable).any() for values in _numbers_in_data(program))
+        or any(_is_named_by_code(program, section, span, nameable) for section in program.file.code_sections)
     )
 
 
-def _named_by_data(program: Program) -> Iterator[NDArray[Any]]:
-    file, relocations = program.file, program.relocations.entries
-    symbols, _ = file.symbol_table(elf.SHT_DYNSYM)
+def _within(values: NDArray[Any], span: range) -> NDArray[np.bool_]:
+    return (values >= span.start) & (values < span.stop)
+
+
+def _addresses(program: Program) -> Iterator[NDArray[Any]]:
+    relocations, (symbols, _) = program.relocations.entries, program.file.symbol_table(elf.SHT_DYNSYM)
     is_address = (symbols["shndx"] != 0) & (symbols["shndx"] != elf.SHN_ABS) & (symbols["info"] & 15 != elf.STT_TLS)
     yield symbols["value"][is_address & (symbols["info"] & 15 != elf.STT_SECTION)]
     yield relocations["offset"]
     yield relocations["addend"][relocations["type"] == elf.R_X86_64_RELATIVE]
+
+
+def _numbers_in_data(program: Program) -> Iterator[NDArray[Any]]:
+    """What each word would name as an address in a fixed-address file, or as a distance back from itself."""
+    file = program.file
     for section in file.sections:
         is_data = section.type in (elf.SHT_PROGBITS, elf.SHT_NOTE) and section.name not in _UNWIND_SECTIONS
         if section.is_loaded and is_data and not section.is_code:
@@ -51,19 +61,19 @@ def _words(program: Program, section: Section) -> Iterator[tuple[int, NDArray[np
         yield section.address + skip, np.ndarray((count,), "<i4", program.file.data, section.offset + skip, (1,))
 
 
-def _is_named_by_code(program: Program, section: Section, first: int, last: int) -> bool:
+def _is_named_by_code(program: Program, section: Section, span: range, nameable: list[int]) -> bool:
     """Any four bytes may be an operand. The few that would name the span are confirmed by decoding."""
     is_fixed = not program.file.is_position_independent
     for address, words in _words(program, section):
         reached = words + np.arange(address + 4, address + 4 + len(words), dtype=np.int32)
-        is_candidate = (reached >= first - _WIDEST_IMMEDIATE) & (reached <= last)
+        is_candidate = _within(reached, range(span.start - _WIDEST_IMMEDIATE, span.stop))
         if is_fixed:
-            is_candidate |= (words >= first) & (words <= last)
+            is_candidate |= _within(words, span)
         for field in (address + np.flatnonzero(is_candidate)).tolist():
             holder = _instruction_holding(program, section, field)
-            if holder is None or (holder.is_ip_rel_memory_operand and first <= holder.memory_displacement <= last):
+            if holder is None or (holder.is_ip_rel_memory_operand and holder.memory_displacement in span):
                 return True
-            if is_fixed and first <= words[field - address] <= last and field + 4 <= holder.next_ip:
+            if is_fixed and int(words[field - address]) in nameable and field + 4 <= holder.next_ip:
                 return True
     return False
 

@@ -25,8 +25,8 @@ from hotfold.binary.elf.format import Header, Section, Segment
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.errors import HotfoldError
 
-IsReferenced = Callable[[int, int], bool]
-"""Whether the program names an address from the first to the last."""
+IsReferenced = Callable[[range, list[int]], bool]
+"""Whether the program names an address in the span. A number that may be no address counts only if it is listed."""
 
 _LOWEST_MAPPABLE_ADDRESS = 0x10000
 _MAX_PADDING_BYTES = 256 << 20
@@ -85,8 +85,12 @@ def _in_place(file: ElfFile, table_bytes: int, is_referenced: IsReferenced) -> H
             return None
     plan.free_address = free_address
     displaced = [*plan.slid, *plan.evicted]
-    if displaced and is_referenced(min(section.address for section in displaced), free_address):
-        return None
+    if displaced:
+        # The ends count, as a pointer may lie just past what it bounds. Nothing inside a loader's table has a name.
+        span = range(min(section.address for section in displaced), free_address + 1)
+        nameable = [address for section in plan.slid for address in range(section.address, section.end + 1)]
+        if is_referenced(span, [*nameable, *(each.address for each in plan.evicted if each.address in span)]):
+            return None
     return plan if free_address <= first.address + first.file_size else None
 
 

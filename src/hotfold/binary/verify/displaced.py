@@ -31,7 +31,12 @@ def check_displaced(old: ElfFile, new: ElfFile, moved: list[Section]) -> None:
         rest = max(section.address, end), max(section.end - max(section.address, end), 0)
         if new.read(*rest) != old.read(*rest) and any(new.read(*rest)):  # The first release zeroed them.
             raise Mismatch(f"the bytes that section {section.name!r} left behind changed")
-    if first < end and (user := _user_of(old, range(first, end))):
+    # Plain numbers are everywhere, and the inside of a loader's table has no name that a linker could make one from.
+    named = [each.address for each in moved if each.address < end]
+    for section in moved:
+        if section.type in (elf.SHT_NOTE, elf.SHT_PROGBITS):
+            named += range(section.address, section.end)
+    if first < end and (user := _user_of(old, range(first, end), named)):
         raise Mismatch(f"what lay from {first:#x} to {end:#x} has moved, but {user} points into it")
 
 
@@ -44,9 +49,14 @@ def _rewritten_end(old: ElfFile, new: ElfFile, moved: list[Section]) -> int:
     return max([new.loads[0].address + table_end if is_in_place else 0, *slid])
 
 
-def _user_of(file: ElfFile, span: range) -> str | None:
+def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
     def inside(values: NDArray[np.integer]) -> NDArray[np.bool_]:
         return (values >= span.start) & (values < span.stop)
+
+    def is_named(values: NDArray[np.integer]) -> NDArray[np.bool_]:
+        found = inside(values)
+        found[found] = np.isin(values[found], named)
+        return found
 
     entries, (symbols, _) = Relocations(file).entries, file.symbol_table(elf.SHT_DYNSYM)
     if inside(entries["offset"]).any() or inside(entries["addend"][entries["type"] == elf.R_X86_64_RELATIVE]).any():
@@ -63,19 +73,21 @@ def _user_of(file: ElfFile, span: range) -> str | None:
             count = min(_STEP_BYTES, section.size - 3 - skip)
             words: NDArray[np.int32] = np.ndarray((count,), "<i4", file.data, section.offset + skip, (1,))
             places = np.arange(section.address + skip, section.address + skip + count, dtype=np.int32)
-            reached, is_absolute = places + words, inside(words) & is_fixed
+            reached, is_absolute = places + words, is_named(words) & is_fixed
             if section.is_code:
                 # A displacement counts from the instruction's end, which an immediate may put 4 bytes further.
                 fields = places[is_absolute | ((reached + 8 >= span.start) & (reached + 4 < span.stop))].tolist()
-                users = [field for field in fields if _is_operand(file, section, field, span, starts)]
+                users = [field for field in fields if _is_operand(file, section, field, span, named, starts)]
             else:
-                users = places[is_absolute | (inside(reached) & (words < 0) & (places & 3 == 0))].tolist()
+                users = places[is_absolute | (is_named(reached) & (words < 0) & (places & 3 == 0))].tolist()
             if users:
                 return f"the {'code' if section.is_code else 'data'} at {users[0]:#x}"
     return None
 
 
-def _is_operand(file: ElfFile, section: Section, field: int, span: range, starts: Callable[[], list[int]]) -> bool:
+def _is_operand(
+    file: ElfFile, section: Section, field: int, span: range, named: list[int], starts: Callable[[], list[int]]
+) -> bool:
     start = max(starts()[bisect_right(starts(), field) - 1], section.address)
     decoder = Decoder(64, file.read(start, field + 16 - start), ip=start)
     instruction = next(each for each in decoder if each.next_ip > field)
@@ -86,5 +98,5 @@ def _is_operand(file: ElfFile, section: Section, field: int, span: range, starts
         not file.is_position_independent
         and field - instruction.ip in (offsets.immediate_offset, offsets.displacement_offset)
         and instruction.ip < field <= instruction.next_ip - 4
-        and int.from_bytes(file.read(field, 4), "little") in span
+        and int.from_bytes(file.read(field, 4), "little") in named
     )
