@@ -61,6 +61,19 @@ def test_headers_go_above_the_image_as_a_last_resort(tmp_path):
     assert any("Linux 5.18" in note for note in result.notes)
 
 
+def test_patchelf_takes_a_file_with_a_new_first_page(tmp_path):
+    source = """
+        __asm__(".pushsection .note.own,\\"a\\",@note; .long 0, 0, 1; .popsection");
+        __attribute__((used, retain, aligned(4096))) const char tail[3500] = {1};
+        int main(void) { return __builtin_printf("plain") < 0; }
+    """
+    trained = Trained(build_text(tmp_path / "plain", source, f"{LLD} -O2 -no-pie"))
+    output, _ = trained.optimize()
+    assert place_of_headers(output) == "below"
+    tool("patchelf", "--add-needed", "libm.so.6", output)
+    trained.check(output)
+
+
 def library_and_host(tmp_path, extra, command):
     source = f"int triple(int x) {{ return x > 9 ? x : 3 * x; }}\n{extra}"
     library = build_text(tmp_path / "libtriple.so", source, f"{command} -O2 -shared -fPIC")

@@ -73,7 +73,8 @@ def _is_named_by_code(program: Program, section: Section, span: range, nameable:
             holder = _instruction_holding(program, section, field)
             if holder is None or (holder.is_ip_rel_memory_operand and holder.memory_displacement in span):
                 return True
-            if is_fixed and int(words[field - address]) in nameable and field + 4 <= holder.next_ip:
+            word = int(words[field - address])
+            if is_fixed and word in nameable and word in (holder.immediate32, holder.memory_displacement):
                 return True
     return False
 

@@ -188,11 +188,16 @@ class ElfWriter:
         return section
 
     def _keep_old_header(self) -> None:
-        """With a page prepended, the old header stays loaded, since the program may refer to it (`__ehdr_start`)."""
+        """With a page prepended, the old header stays loaded, since the program may refer to it (`__ehdr_start`).
+
+        Its section also covers the unused part of that page, for the reason that `_cover_gaps` gives.
+        """
         if self._headroom.prepended_bytes:
-            size = Header.LAYOUT.size + len(self._file.segments) * Segment.LAYOUT.size
-            address, name = self._file.loads[0].address, OLD_SECTION_PREFIX + ".header"
-            section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, 0, size, name=name)
+            table_bytes = (len(self._segments) + len(self._new_segments)) * Segment.LAYOUT.size
+            unused = self._headroom.prepended_bytes - Header.LAYOUT.size - table_bytes
+            size = unused + Header.LAYOUT.size + len(self._file.segments) * Segment.LAYOUT.size
+            address, name = self._file.loads[0].address - unused, OLD_SECTION_PREFIX + ".header"
+            section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, -unused, size, name=name)
             self._copies[section] = section
 
     def _cover_gaps(self) -> None:
@@ -311,7 +316,7 @@ class ElfWriter:
                 self._contents[copy] = self._file.contents(old)
         records: list[Section | Segment] = [*sections[1:], *self._segments]
         for record in records:
-            if record.offset >= at and record is not self._header_section:
+            if (not at or record.offset >= at) and record is not self._header_section:
                 record.offset += inserted
         if own := self._headroom.own_segment:
             output += bytes(max(own.offset + own.file_size - len(output), 0))
