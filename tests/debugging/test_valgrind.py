@@ -21,7 +21,7 @@ MAIN = "#include <stdlib.h>\nint main(int count, char **words) {\n  mark(malloc(
 
 def frames(program, **options):
     report = behaviour("valgrind", "-q", program, "overrun", **options)[2].decode()
-    return re.findall(r"(?:at|by) 0x\w+: (\w+)\S* \((?:.*/)?(.*)\)", report)[:2]
+    return re.findall(r"(?:at|by) 0x\w+: (\w+)\S* \((.*)\)", report)[:2]
 
 
 @pytest.mark.parametrize("command", ["gcc -O2 -g", "clang-22 -O2 -gdwarf-4 -no-pie -fuse-ld=lld"])
@@ -29,7 +29,11 @@ def test_it_gives_lines_for_hot_and_cold_code(command, tmp_path):
     program, output = build_text(tmp_path / "marks", OVERRUN + MAIN, command), tmp_path / "new"
     hotfold.optimize(program, output, ["{}"], settings=hotfold.Settings(inline=False))
     assert ".hotfold.cold" in sections(output)
-    assert frames(output) == frames(program) == [("mark", "marks.c:5"), ("main", "marks.c:10")]
+    assert frames(output) == frames(program)
+    assert [(name, place.split("/")[-1]) for name, place in frames(output)] == [
+        ("mark", "marks.c:5"),
+        ("main", "marks.c:10"),
+    ]
     for step in ("objcopy", "eu-strip -g -f marks.debug"):
         assert behaviour(*step.split(), output, cwd=tmp_path) == (0, b"", b"")
         assert frames(output) == frames(program)

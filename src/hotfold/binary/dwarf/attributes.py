@@ -7,6 +7,7 @@ from hotfold.binary.dwarf import names as dw
 from hotfold.binary.dwarf.expressions import carried_over
 from hotfold.binary.dwarf.instance import Instance
 from hotfold.binary.dwarf.lists import locations_of
+from hotfold.binary.dwarf.lines import SourceFile
 from hotfold.binary.dwarf.new_unit import Attribute, NewUnit, expression, number
 from hotfold.binary.dwarf.old_unit import OldUnit
 from hotfold.binary.dwarf.units import Entry, Value
@@ -34,9 +35,10 @@ class Carrier:
     def file(self, old: OldUnit, old_number: int) -> int:
         key = old.unit.offset, old_number
         if key not in self._files:
-            path = old.lines.files[old_number] if 0 <= old_number < len(old.lines.files) else b""
-            path = path if old.folder == self._home.folder else posixpath.join(old.folder, path)
-            self._files[key] = self._new.file_number(path)
+            file = old.lines.files[old_number] if 0 <= old_number < len(old.lines.files) else SourceFile(b"", b"")
+            if old.folder != self._home.folder:
+                file = file._replace(folder=posixpath.join(old.folder, file.folder) if file.folder else old.folder)
+            self._files[key] = self._new.file_number(file)
         return self._files[key]
 
     def description(self, entry: Entry, old: OldUnit) -> list[Attribute]:

@@ -1,6 +1,5 @@
 """Read and write line programs."""
 
-import posixpath
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -38,11 +37,19 @@ class Coding(NamedTuple):
     opcode_base: int = 13
 
 
+class SourceFile(NamedTuple):
+    """The two stay apart, since each tool that prints a path has its own way to join them."""
+
+    folder: bytes
+    """Relative to the unit's folder, unless it is absolute. Empty for the unit's folder itself."""
+    name: bytes
+
+
 class LineTable:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
-        self.files: list[bytes] = []
-        """By number. A path is relative to the unit's folder, unless it is absolute."""
+        self.files: list[SourceFile] = []
+        """By number."""
         self.rows: list[Row] = []
         self.coding, self.start, self.end = Coding(), 0, 0
         if dw.AT_stmt_list in unit.root.attributes:
@@ -80,7 +87,7 @@ class LineTable:
             folders, files = [b"", *iter(lambda: read_value(cursor, dw.FORM_string).data, b"")], [(b"", 0)]
             while name := read_value(cursor, dw.FORM_string).data:
                 files.append((name, [cursor.uleb() for _ in range(3)][0]))  # noqa: RUF015
-        self.files = [posixpath.join(folders[folder], name) for name, folder in files]
+        self.files = [SourceFile(folders[folder], name) for name, folder in files]
         return operand_counts
 
     def _read_paths(self, cursor: Cursor) -> list[tuple[bytes, int]]:
@@ -178,12 +185,12 @@ def encode_rows(rows: Iterable[Row], coding: Coding) -> bytes:
     return bytes(program)
 
 
-def encode_table(files: Iterable[bytes], rows: Iterable[Row]) -> bytes:
+def encode_table(files: Iterable[SourceFile], rows: Iterable[Row]) -> bytes:
     """A whole table of version 4. Files are numbered from 1."""
     header = bytes([1, 1]) + struct.pack("BbBB", *Coding()) + bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])
-    folders: dict[bytes, int] = {}  # Apart from the names, since some tools show only the name.
+    folders: dict[bytes, int] = {}
     names = b""
-    for folder, name in map(posixpath.split, files):
+    for folder, name in files:
         number = folders.setdefault(folder, len(folders) + 1) if folder else 0
         names += (name or b"?") + b"\0" + uleb(number) + bytes(2)
     header += b"".join(folder + b"\0" for folder in folders) + b"\0" + names + b"\0"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hotfold.binary.dwarf import names as dw
-from hotfold.binary.dwarf.lines import LINE, Row, encode_table
+from hotfold.binary.dwarf.lines import LINE, Row, SourceFile, encode_table
 from hotfold.binary.dwarf.units import INFO
 from hotfold.binary.unwind.encoding import uleb
 
@@ -53,11 +53,11 @@ class Contribution:
 class NewUnit:
     def __init__(self) -> None:
         self._sections: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._files: dict[bytes, int] = {}
+        self._files: dict[SourceFile, int] = {}
         self.rows: list[Row] = []
 
-    def file_number(self, path: bytes) -> int:
-        return self._files.setdefault(path or b"?", len(self._files) + 1)
+    def file_number(self, file: SourceFile) -> int:
+        return self._files.setdefault(file, len(self._files) + 1)
 
     def extent(self, spans: list[tuple[int, int]], entry: int | None = None) -> list[Attribute]:
         """Where an entry's code is. Older debuggers take the start of the first range for the way in."""

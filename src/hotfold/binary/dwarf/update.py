@@ -57,18 +57,13 @@ def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, prog
             if name in _STRINGS:
                 section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
     notes = [f"It includes the debug data of {debug_file.path}."] if debug_file is not program.file else []
-    if _names_text_section(program):
+    if program.file.mentions(".text"):
         notes.append("valgrind will have no lines for moved code: the program may look up its .text section by name.")
     else:
         linker.writer.call_new_code_text()
     if update.has_split_units:
         notes.append("Moved code has lines, but no variables: they are in .dwo files, which are not rewritten.")
     return notes
-
-
-def _names_text_section(program: Program) -> bool:
-    data = (each for each in program.file.sections if each.is_loaded and each.type == elf.SHT_PROGBITS)
-    return any(b".text\0" in program.file.contents(section) for section in data if not section.is_code)
 
 
 class _Update:

@@ -65,6 +65,11 @@ class ElfFile:
     def contents(self, section: Section) -> bytes:
         return self.data[section.offset : section.offset + section.file_size]
 
+    def mentions(self, name: str) -> bool:
+        """Whether the program holds this string, as it would to look up a section of its own."""
+        loaded = (each for each in self.sections if each.is_loaded and each.type == elf.SHT_PROGBITS)
+        return any(elf.string_bytes(name) in self.contents(section) for section in loaded if not section.is_code)
+
     def file_offset(self, address: int, size: int = 1) -> int | None:
         for load in self.loads:
             if load.address <= address and address + size <= load.address + load.file_size:
