@@ -6,8 +6,8 @@ import struct
 from hotfold.binary.dwarf import names as dw
 from hotfold.binary.dwarf.expressions import carried_over
 from hotfold.binary.dwarf.instance import Instance
-from hotfold.binary.dwarf.lists import locations_of
 from hotfold.binary.dwarf.lines import SourceFile
+from hotfold.binary.dwarf.lists import locations_of
 from hotfold.binary.dwarf.new_unit import Attribute, NewUnit, expression, number
 from hotfold.binary.dwarf.old_unit import OldUnit
 from hotfold.binary.dwarf.units import Entry, Value
