@@ -11,20 +11,12 @@ from rewriting import behaviour, build_text, entries, tool
 import hotfold
 from hotfold.profile.storage import read_profile
 
-
-@pytest.fixture
-def counting(processes, tmp_path):
-    hotfold.instrument(processes, tmp_path / "counting", tmp_path / "counts")
-    return tmp_path / "counting"
-
-
-@pytest.fixture
-def ticks(processes, tmp_path):
-    return lambda name="counts": entries(tmp_path / name, processes).get("tick", 0)
+pytestmark = pytest.mark.usefixtures("spares")
 
 
 @pytest.mark.parametrize(
-    ("how", "expected"), [("", 1000), ("kill", 1000), ("crash", 1000), ("_exit", 1000), ("exec", 2000)]
+    ("how", "expected"),
+    [("", 1000), ("kill", 1000), ("crash", 1000), ("_exit", 1000), ("exec", 2000), ("bus", 1000), ("send-bus", 1000)],
 )
 def test_counts_survive_any_end_and_add_up(how, expected, processes, counting, ticks):
     for runs in (1, 2):
@@ -37,6 +29,12 @@ def test_thousands_of_processes_count_once_each_in_little_space(counting, ticks,
     assert [parent.wait() for parent in parents] == [0] * 4
     assert ticks() == 4 * 401 * 1000
     assert (tmp_path / "counts").stat().st_size < 2 << 20
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_parent_and_its_children_lose_nothing_to_each_other(exact, processes, ticks, tmp_path):
+    hotfold.record(processes, tmp_path / "counts", ["{}", "race"], exact=exact)
+    assert ticks() == 12_001_000
 
 
 def test_exact_counts_lose_nothing_to_threads(processes, ticks, tmp_path):
@@ -69,10 +67,11 @@ def test_the_environment_names_another_profile_which_children_find_from_any_fold
 
 
 @pytest.mark.parametrize("path", ["/nowhere/counts", "/dev/full", "/", "notes"])
-def test_a_profile_that_cannot_be_used_harms_nothing(path, counting, tmp_path):
+def test_a_profile_that_cannot_be_used_harms_nothing(path, counting, ticks, spares, tmp_path):
     (tmp_path / "notes").write_text("Not a profile.\n")
     assert behaviour(counting, "fail", cwd=tmp_path, env={"HOTFOLD_PROFILE": path}) == (3, b"", b"")
     assert (tmp_path / "notes").read_text() == "Not a profile.\n"
+    assert [ticks(spare) for spare in spares()] == [1000]
 
 
 def test_counting_leaves_the_stack_as_deep_and_works_in_a_small_one(tmp_path):

@@ -107,6 +107,30 @@ def test_a_recording_fits_a_copy_elsewhere_but_no_other_build(machine, samples, 
         tools.entries(samples, tools.compiled(tmp_path / "machine", "-DEDITION=2"))
 
 
+TWO_BUILDS = """
+    #define LOOP(name, step) __attribute__((noipa)) void name(void) { \\
+        for (volatile long i = 0, sum = 1; i < 40000000; i++) sum = sum * 1234567 + i step; }
+    LOOP(first, + 1) LOOP(second, + 2)
+    int main(void) { EDITION == 1 ? first() : second(); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("replace", "old_flags", "perf_flags"),
+    [("cp new next && mv next app", [], []), ("cp new app", [], ["--buildid-mmap"]), ("cp new app", ["-O0"], [])],
+    ids=["another inode", "build IDs", "overwritten"],
+)
+def test_two_builds_that_ran_at_one_path_are_kept_apart(replace, old_flags, perf_flags, tmp_path):
+    (source := tmp_path / "app.c").write_text(TWO_BUILDS)
+    old = tools.compiled(tmp_path / "old", "-DEDITION=1", *old_flags, source=source)
+    new = tools.compiled(tmp_path / "new", "-DEDITION=2", source=source)
+    script = f"cd {tmp_path}; cp old app; ./app; {replace}; ./app; ./app"
+    data = tools.sampled(tmp_path / "perf.data", "sh", "-c", script, flags=perf_flags)
+    assert tools.entries(data, new).keys() & {"first", "second"} == {"second"}
+    if perf_flags:
+        assert tools.entries(data, old).keys() & {"first", "second"} == {"first"}
+
+
 def taken_branches(program, rounds):
     """From stepping through `run`, in a program of fixed addresses."""
     script = program.with_name("steps")
@@ -118,7 +142,7 @@ def taken_branches(program, rounds):
     return [(source, target) for source, target in pairwise(steps) if reader.at(source).next_ip != target]
 
 
-def recording_of(branches, program):
+def recording_of(branches, program, kinds=1 << 3):
     """What `perf record -b` writes. Virtual machines have no branch records, so we make them."""
 
     def record(kind, payload):
@@ -130,7 +154,7 @@ def recording_of(branches, program):
         stack = branches[first : first + 32][::-1]
         entries = b"".join(struct.pack("<QQQ", source, target, 2) for source, target in stack)
         body += record(9, struct.pack("<QIIQ", stack[0][1], 7, 7, len(stack)) + entries)
-    event = struct.pack("<IIQQQ40xQ", 0, 128, 0, 1000, 1 | 2 | 1 << 11, 1 | 8).ljust(144, b"\0")
+    event = struct.pack("<IIQQQ40xQ", 0, 128, 0, 1000, 1 | 2 | 1 << 11, 1 | kinds).ljust(144, b"\0")
     return struct.pack("<8s6Q48x", b"PERFILE2", 104, 144, 104, 144, 248, len(body)) + event + body
 
 
@@ -151,6 +175,14 @@ def test_branch_records_give_nearly_the_counts_of_counting(branch_records):
     ours, counted = tools.entries(data, program), tools.entries(counts, program)
     assert all(ours[name] == counted[name] for name in HOT)
     assert tools.check_optimized(program, data).profile_matched > 0.99
+
+
+@pytest.mark.parametrize("kinds", [1 << 11, 1 << 11 | 1 << 3, 1 << 4], ids=["call stacks", "all stacks", "only calls"])
+def test_records_that_leave_branches_out_count_only_as_samples(branch_records, kinds, tmp_path):
+    program, _, branches = branch_records
+    (tmp_path / "perf.data").write_bytes(recording_of(branches, program, kinds))
+    observed = observed_in(read_perf_data(tmp_path / "perf.data"), ElfFile.open(program))
+    assert observed.samples.total() > 10 and not observed.branches and not observed.runs
 
 
 @settings(max_examples=150)

@@ -104,3 +104,4 @@ class ProfileSummary:
     functions: list[FunctionCount]
     """Those that ran, the busiest first."""
     profile_matched: float
+    notes: list[str]

@@ -29,6 +29,8 @@ def show_functions(
     """List the functions that ran. The program may still be running."""
     with terminal_progress() as progress:
         result = hotfold.show_profile(profile, binary, debug_file=debug_file, progress=progress)
+    for note in result.notes:
+        warn(note)
     show(result, json, summary.profile_table(result, top))
 
 

@@ -115,7 +115,7 @@ def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimiz
         changes={name: count for name, count in sorted(stats.items()) if name not in _NAMED_COUNTS},
         size_before=len(program.file.data),
         size_after=len(rewritten.data),
-        notes=rewritten.notes,
         check=None,
+        notes=[*fitted.notes, *rewritten.notes],
         **{name: stats[name] for name in _NAMED_COUNTS},
     )

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from hotfold.binary.fit import fit_profiles
 from hotfold.binary.fit.bolt import as_fdata
+from hotfold.binary.fit.load import own_counts
 from hotfold.binary.fit.rebuild import shapes_of
 from hotfold.binary.program import Program
 from hotfold.binary.results import FunctionCount, ProfileSummary
 from hotfold.files import Paths, StrPath, check_output, path_list, write_output
-from hotfold.profile.counts import RESUMED, Profile
-from hotfold.profile.kinds import kind_of
+from hotfold.profile.counts import RESUMED
 from hotfold.profile.merge import merged_file
+from hotfold.profile.places import spare_notes
 from hotfold.profile.shapes import Shapes
-from hotfold.profile.storage import encode_profile, read_profile
+from hotfold.profile.storage import encode_profile
 from hotfold.progress import Progress, silent
 
 
@@ -23,10 +24,10 @@ def show_profile(
 ) -> ProfileSummary:
     """The functions of `binary` that ran. The profile may still be growing, or be freshly reset."""
     program = Program.open(binary, debug_file)
-    counts: Profile | None = read_profile(profile) if kind_of(profile) == "hotfold" else None
+    counts = own_counts(profile, program)
     matched = 1.0
-    if counts is None or counts.code_id != program.file.code_id:
-        counts, matched, _ = fit_profiles([profile], program, progress)
+    if counts is None:
+        counts, matched, *_ = fit_profiles([profile], program, progress)
     inner = counts.edges[counts.edges["source"] > RESUMED]
     totals: Counter[int] = Counter()
     for start, count in zip(
@@ -38,7 +39,8 @@ def show_profile(
     functions = [
         FunctionCount(program.name_of(start), start, entries.get(start, 0), totals[start]) for start in sorted(ran)
     ]
-    return ProfileSummary(sorted(functions, key=lambda function: -function.entries - function.edges), matched)
+    functions.sort(key=lambda function: -function.entries - function.edges)
+    return ProfileSummary(functions, matched, spare_notes(program.file.code_id, profile))
 
 
 def merge_profiles(profiles: Paths, output: StrPath, *, ignore_bad: bool = False) -> list[str]:
@@ -61,7 +63,7 @@ def convert_profile(
     """Write a profile of any kind as `.fdata` if `output` ends so, or else as hotfold's. Returns the share that fit."""
     check_output(output, [profile, binary])
     program = Program.open(binary, debug_file)
-    counts, matched, _ = fit_profiles([profile], program, progress)
+    counts, matched, *_ = fit_profiles([profile], program, progress)
     if os.fspath(output).lower().endswith(".fdata"):
         write_output(output, as_fdata(counts, program, progress).encode())
     else:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotfold import packing
-from hotfold.profile.counts import Edges, edges_from
+from hotfold.profile.counts import Edges, check_counts, edges_from
 
 SOURCE, TARGET, LEAVES, ENTERS = range(4)
 CALL_SITE = 0xFFFFFFFF
@@ -35,8 +35,14 @@ class CounterPlan:
     def slot_bytes(self) -> int:
         return self.counter_bytes + TARGET_ENTRY.itemsize * self.target_entries
 
+    def edge_counters(self, payload: bytes) -> NDArray[np.int64]:
+        """Those of a slot or a baseline, with zeros for call sites."""
+        counters = np.where(self.counted[:, TARGET] == CALL_SITE, 0, np.frombuffer(payload, "<i8", len(self.counted)))
+        check_counts(counters)
+        return counters
+
     def edges(self, counters: NDArray[np.int64]) -> Edges:
-        counters = np.where(self.counted[:, TARGET] == CALL_SITE, 0, np.maximum(counters, 0))
+        counters = np.maximum(counters, 0)
         balance = np.zeros(len(self.derived) + 1, np.int64)
         np.add.at(balance, self.counted[:, ENTERS], counters)
         np.subtract.at(balance, self.counted[:, LEAVES], counters)
@@ -46,11 +52,13 @@ class CounterPlan:
                 flow[entered] = min(flow[entered] + flow[block], 1 << 62)
         rows = np.concatenate([self.counted, self.derived])
         counts = np.concatenate([counters, np.maximum(np.array(flow[1:], np.int64), 0)])
+        check_counts(counts)
         return edges_from(rows[:, SOURCE], rows[:, TARGET], counts)
 
     def targets(self, table: bytes) -> Edges:
         entries = np.frombuffer(table, TARGET_ENTRY)
-        entries = entries[(entries["count"] > 0) & (entries["counter"] - np.uint32(1) < len(self.counted))]
+        entries = entries[(entries["count"] != 0) & (entries["counter"] - np.uint32(1) < len(self.counted))]
+        check_counts(entries["count"])
         return edges_from(self.counted[entries["counter"] - 1, SOURCE], entries["target"], entries["count"])
 
     def pack(self) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
-from hotfold.profile.counts import Profile, merged
+from hotfold.profile.counts import MAX_TOTAL, Profile, merged
 from hotfold.profile.fdata import Fdata, read_fdata
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.storage import encode_profile, read_profile
@@ -43,6 +43,10 @@ def _added(
         if total.code_id != more.code_id:
             raise HotfoldError(
                 f"{path} is of another program or build than {first}; convert both for one binary first."
+            )
+        if total.total + more.total > MAX_TOTAL:
+            raise HotfoldError(
+                f"With {path} the counts are more than any run could reach; one of the files is damaged."
             )
         return merged([total, more])
     if isinstance(total, Fdata) and isinstance(more, Fdata) and bool(total.branches) == bool(more.branches):

@@ -3,7 +3,7 @@
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import zstandard
@@ -24,16 +24,25 @@ _IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID, _RAW
 _IDENTIFIER = 1 << 16
 _MISC_EXEC, _MISC_MMAP_DATA, _MISC_MMAP_BUILD_ID, _MISC_BUILD_ID_SIZE = 1 << 13, 1 << 13, 1 << 14, 1 << 15
 _SAMPLE_ID_ALL, _HARDWARE_INDEX, _FEATURE_BUILD_ID = 1 << 18, 1 << 17, 1 << 2
+_ANY_BRANCH, _CALL_STACK = 1 << 3, 1 << 11
 _PIPE_HEADER_BYTES = 16
 
 
 @dataclass
 class MappedFile:
+    """Unless the kernel recorded its build ID, this is one run of it: the next may be of another build."""
+
     build_id: bytes = b""
+    inode: int = 0
+    generation: int = 0
+    """Tells apart files that had one inode number. It is 0 where it is not known."""
     samples: Counter[int] = field(default_factory=Counter)
     branches: Counter[tuple[int, int]] = field(default_factory=Counter)
     runs: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Code that ran straight from one offset to the branch at another."""
+
+
+Recording = dict[str, list[MappedFile]]
 
 
 class _Event(NamedTuple):
@@ -49,20 +58,28 @@ class _Mapping(NamedTuple):
     file: MappedFile
 
 
-def read_perf_data(path: StrPath) -> dict[str, MappedFile]:
-    """By the path of each file."""
+def read_perf_data(path: StrPath) -> Recording:
+    """By the path of each file. Files that are known to have been replaced, and have no build ID, are left out."""
     try:
-        return _Recording(path, read_input(path, MAX_FILE_BYTES)).replay()
+        return _Reader(path, read_input(path, MAX_FILE_BYTES)).replay()
     except (struct.error, ValueError, OverflowError, zstandard.ZstdError) as error:
         raise HotfoldError(
             f"{path} is cut short or damaged; let `perf record` finish, and use its whole file."
         ) from error
 
 
-class _Recording:
+def _may_be_same(one: MappedFile, other: MappedFile) -> bool:
+    pairs = (one.inode, other.inode), (one.generation, other.generation)
+    return all(first == second for first, second in pairs if first and second)
+
+
+class _Reader:
     def __init__(self, path: StrPath, data: bytes) -> None:
         self._path, self._data = path, data
-        self._files: defaultdict[str, MappedFile] = defaultdict(MappedFile)
+        self._files: defaultdict[str, dict[object, MappedFile]] = defaultdict(dict)
+        self._last_ids: defaultdict[str, set[bytes]] = defaultdict(set)
+        """What perf found at each path as it finished. Containers can have different files at one path."""
+        self._execs: Counter[int] = Counter()
         self._events: dict[int, _Event] = {}
         """By each of their IDs. The first is also under 0."""
         self._mappings: dict[int, tuple[_Mapping, ...]] = {}
@@ -70,7 +87,7 @@ class _Recording:
         if self._words(8, 1)[0] != _PIPE_HEADER_BYTES:
             self._read_header()
 
-    def replay(self) -> dict[str, MappedFile]:
+    def replay(self) -> Recording:
         """Each CPU has its own buffer, so the records are put in order of time first."""
         records = []
         for kind, misc, start, end in self._all_records():
@@ -86,7 +103,17 @@ class _Recording:
                 self._sample(start)
             else:
                 self._change_mappings(kind, misc, start, end)
-        return {path: file for path, file in self._files.items() if file.samples or file.branches}
+        return {
+            path: [file for file in self._identified(path) if file.samples or file.branches] for path in self._files
+        }
+
+    def _identified(self, path: str) -> Iterator[MappedFile]:
+        files, last_ids = list(self._files[path].values()), sorted(self._last_ids[path]) or [b""]
+        for file in files:
+            if file.build_id:
+                yield file
+            elif len(last_ids) > 1 or _may_be_same(file, files[-1]):
+                yield from (replace(file, build_id=build_id) for build_id in last_ids)
 
     def _all_records(self) -> Iterator[tuple[int, int, int, int]]:
         """Compressed records are pieces of one stream. What it holds is put after the file's own bytes."""
@@ -145,9 +172,8 @@ class _Recording:
 
     def _read_build_id(self, misc: int, start: int, end: int) -> None:
         identity = self._data[start + 4 : start + 28].ljust(24, b"\0")
-        self._files[self._name(start + 28, end)].build_id = identity[
-            : identity[20] if misc & _MISC_BUILD_ID_SIZE else 20
-        ]
+        length = identity[20] if misc & _MISC_BUILD_ID_SIZE else 20
+        self._last_ids[self._name(start + 28, end)].add(identity[:length])
 
     def _event(self, identifier_offset: int) -> _Event:
         if not self._events:
@@ -172,16 +198,23 @@ class _Recording:
         elif kind == _COMM:
             if misc & _MISC_EXEC:
                 self._mappings[process] = ()
+                self._execs[process] += 1
         elif not misc & _MISC_MMAP_DATA:
             address, size, offset = self._words(start + 8, 3)
-            file = self._files[self._name(start + (32 if kind == _MMAP else 64), end)]
-            if kind == _MMAP2 and misc & _MISC_MMAP_BUILD_ID:
-                length, identity = struct.unpack_from("<B3x20s", self._data, start + 32)
-                file.build_id = identity[:length]
+            file = self._mapped_file(kind, misc, start, end, process)
             older = (
                 each for each in self._mappings.get(process, ()) if each.start < address or each.end > address + size
             )
             self._mappings[process] = (_Mapping(address, address + size, offset, file), *older)
+
+    def _mapped_file(self, kind: int, misc: int, start: int, end: int, process: int) -> MappedFile:
+        files = self._files[self._name(start + (32 if kind == _MMAP else 64), end)]
+        if kind == _MMAP2 and misc & _MISC_MMAP_BUILD_ID:
+            length, identity = struct.unpack_from("<B3x20s", self._data, start + 32)
+            return files.setdefault(identity[:length], MappedFile(identity[:length]))
+        inode, generation = self._words(start + 40, 2) if kind == _MMAP2 else (0, 0)
+        run = process, self._execs[process], inode, generation
+        return files.setdefault(run, MappedFile(b"", inode, generation))
 
     def _locate(self, process: int, address: int) -> tuple[MappedFile | None, int]:
         for start, end, offset, file in self._mappings.get(process, ()):
@@ -196,7 +229,8 @@ class _Recording:
         file, offset = self._locate(process, address)
         if file:
             file.samples[offset] += 1
-        if not fields & _BRANCHES:
+        # `--call-graph lbr` stores call stacks there, and a filter leaves out branches between those that it keeps.
+        if not fields & _BRANCHES or branch_type & (_ANY_BRANCH | _CALL_STACK) != _ANY_BRANCH:
             return
         position += 8 * (fields & (_IP | _TID | _TIME | _ADDR | _ID | _STREAM_ID | _CPU | _PERIOD)).bit_count()
         if fields & _CALLCHAIN:

@@ -8,7 +8,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from hotfold import packing
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
+from hotfold.profile import places
 from hotfold.profile.counters import TARGET_ENTRY, CounterPlan
-from hotfold.profile.counts import EDGE, Profile, merged, summed
+from hotfold.profile.counts import EDGE, Profile, check_counts, merged
 from hotfold.profile.shapes import Shapes
 
 MAGIC, VERSION = b"HOTFOLDP", 1
@@ -111,7 +112,8 @@ class _ProfileFile:
     def counters(self, kind: int, plan_id: int, plan: CounterPlan) -> NDArray[np.int64]:
         total = np.zeros(len(plan.counted), np.int64)
         for entry in self.of_kind(kind, plan_id):
-            total += np.frombuffer(self.payload(entry), "<i8", len(total))
+            total += plan.edge_counters(self.payload(entry))
+            check_counts(total)
         return total
 
     def write(self, offset: int, data: bytes) -> None:
@@ -151,14 +153,32 @@ def read_profile(path: StrPath) -> Profile:
             parts.append(Profile(file.code_id, edges, targets, None, any(erratum)))
         for plan_id, plan in file.plans().items():
             edges = plan.edges(file.counters(SLOT, plan_id, plan) - file.counters(BASELINE, plan_id, plan))
+            parts.append(Profile(file.code_id, edges, has_jump_erratum=plan.has_jump_erratum))
             hashes = (file.payload(slot)[plan.counter_bytes :] for slot in file.of_kind(SLOT, plan_id))
-            targets = summed([plan.targets(table) for table in hashes])
-            parts.append(Profile(file.code_id, edges, targets, has_jump_erratum=plan.has_jump_erratum))
+            parts += (Profile(file.code_id, targets=plan.targets(table)) for table in hashes)
+        check_counts(*(part.edges["count"] for part in parts))
+        check_counts(*(part.targets["count"] for part in parts))
         return merged(parts)
 
 
 def reset_profile(path: StrPath) -> None:
-    """Forget the counts so far. Programs that are running go on counting into the file."""
+    """Forget the counts so far, also those of its siblings. Programs that are running go on counting."""
+    for each in (path, *siblings(path).values()):
+        _reset(each)
+
+
+def siblings(path: StrPath) -> dict[bytes, str]:
+    """By code ID, the profiles of the counting copies that were given `path` while it was another program's."""
+    found = {}
+    for sibling in places.possible_siblings(path):
+        with suppress(HotfoldError):
+            code_id = stored_code_id(sibling)
+            if sibling.endswith(places.sibling_suffix(code_id)):
+                found[code_id] = sibling
+    return found
+
+
+def _reset(path: StrPath) -> None:
     with _opened(path, for_writing=True) as file:
         for plan_id, plan in file.plans().items():
             # Zeroing a counter would race with its increment, so the sums are stored to be subtracted.

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +22,8 @@ int main(int count, char **words) {
     run((void *)1000);
     if (!strcmp(how, "kill")) raise(SIGKILL);
     if (!strcmp(how, "crash")) raise(SIGSEGV);
+    if (!strcmp(how, "send-bus")) raise(SIGBUS);
+    if (!strcmp(how, "bus")) return *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, fileno(tmpfile()), 0);
     if (!strcmp(how, "_exit")) _exit(0);
     if (!strcmp(how, "fail")) return 3;
     if (!strcmp(how, "exec")) execl("/proc/self/exe", words[0], NULL);
@@ -29,6 +33,12 @@ int main(int count, char **words) {
                 if (!fork()) return chdir("/") || run((void *)1000);
             while (wait(NULL) > 0) continue;
         }
+    }
+    if (!strcmp(how, "race")) {
+        for (int child = 0; child < 3; child++)
+            if (!syscall(SYS_fork)) return run((void *)3000000) != NULL;
+        run((void *)3000000);
+        while (wait(NULL) > 0) continue;
     }
     if (!strcmp(how, "threads")) {
         pthread_t threads[4];

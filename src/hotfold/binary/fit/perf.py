@@ -1,8 +1,12 @@
 """Pick a program's samples out of a `perf` recording, also where it ran as our output."""
 
 import os
+from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +14,45 @@ import numpy as np
 from hotfold.binary.address_map import MAP_SECTION, read_map
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.fit.edges import Observed
+from hotfold.binary.program import Program
 from hotfold.errors import HotfoldError
-from hotfold.profile.perf_data import MappedFile
+from hotfold.profile.perf_data import MappedFile, Recording
+
+_CHECKED_ADDRESSES = 100
+_MOST_MISPLACED = 0.1  # In another build, about three samples in four fall inside an instruction.
 
 
-def observed_in(recording: dict[str, MappedFile], program: ElfFile) -> Observed:
+def without_other_builds(recording: Recording, program: Program) -> Recording:
+    """Leave out runs that perf names as `program`, but whose samples fall inside its instructions.
+
+    perf reads a build ID only as it finishes, and nothing in the recording shows that a file was overwritten before.
+    """
+    file_that_ran, sections = cache(partial(_file_that_ran, program=program.file)), program.file.code_sections
+    ranges = [*((part.start, part.end) for part in program.parts), *((each.address, each.end) for each in sections)]
+    bounds = sorted({0, *(bound for ends in ranges for bound in ends), 1 << 64})
+
+    @cache
+    def instructions_between(start: int, end: int) -> set[int]:
+        return {each.ip for each in takewhile(lambda each: each.ip < end, program.reader.following(start))}
+
+    def is_misplaced(address: int) -> bool:
+        position = bisect_right(bounds, address)
+        return address not in instructions_between(bounds[position - 1], bounds[position])
+
+    def is_other_build(path: str, mapped: MappedFile) -> bool:
+        file = file_that_ran(path, mapped.build_id)
+        if not file or file.code_id != program.file.code_id:
+            return False
+        hottest = mapped.samples.most_common(_CHECKED_ADDRESSES)
+        misplaced = sum(count for offset, count in hottest if is_misplaced(_address(file, offset)))
+        return misplaced > _MOST_MISPLACED * sum(count for _, count in hottest)
+
+    return {path: [run for run in runs if not is_other_build(path, run)] for path, runs in recording.items()}
+
+
+def observed_in(recording: Recording, program: ElfFile) -> Observed:
     observed = Observed()
-    for path, mapped in recording.items():
+    for path, mapped in _by_build(recording):
         file = _file_that_ran(path, mapped.build_id, program)
         if file and file.code_id == program.code_id:
             observed.samples.update({_address(file, offset): count for offset, count in mapped.samples.items()})
@@ -32,6 +68,17 @@ def observed_in(recording: dict[str, MappedFile], program: ElfFile) -> Observed:
             for address, count in zip(addresses.tolist(), hits.values(), strict=True):
                 observed.samples[address] += count
     return observed
+
+
+def _by_build(recording: Recording) -> Iterator[tuple[str, MappedFile]]:
+    for path, runs in recording.items():
+        builds: dict[bytes, MappedFile] = {}
+        for run in runs:
+            total = builds.setdefault(run.build_id, MappedFile(run.build_id))
+            total.samples.update(run.samples)
+            total.branches.update(run.branches)
+            total.runs.update(run.runs)
+        yield from ((path, total) for total in builds.values())
 
 
 def _file_that_ran(path: str, build_id: bytes, program: ElfFile) -> ElfFile | None:
