@@ -146,3 +146,23 @@ def test_a_limit_on_file_size_kills_no_child(counting, ticks):
 def test_a_profile_in_a_missing_folder_gets_a_warning(processes, cli, tmp_path):
     result = cli("instrument", processes, "-o", tmp_path / "counting", "--profile", tmp_path / "later" / "counts")
     assert "is missing" in result.stderr
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_counter_keeps_every_live_flag(exact, tmp_path):
+    source = r"""
+        __attribute__((noipa)) long flags_after(long one, long other) {
+            long flags;
+            asm("add %2, %1; jp 1f; nop; 1: js 2f; nop; 2: pushfq; pop %0" : "=r"(flags), "+r"(one) : "r"(other));
+            return flags & 0x8d5;
+        }
+        int main(void) {
+            long values[] = {0, 1, 15, -1, -1ul >> 1, 1ul << 63};
+            for (int pair = 0; pair < 36; pair++)
+                __builtin_printf("%lx ", flags_after(values[pair / 6], values[pair % 6]));
+        }
+    """
+    program = build_text(tmp_path / "flags", source)
+    hotfold.instrument(program, tmp_path / "counting", tmp_path / "counts", exact=exact)
+    assert tool(tmp_path / "counting") == tool(program)
+    assert entries(tmp_path / "counts", program)["flags_after"] == 36

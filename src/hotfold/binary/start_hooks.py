@@ -32,17 +32,27 @@ def start_hooks(file: ElfFile, counted: Sequence[Unit]) -> list[Hook]:
     hooks, entry = [], file.header.entry
     is_program = file.header.type == elf.ET_EXEC or file.segment(elf.PT_INTERP)
     # A counted function attaches when it is entered through its patch.
-    if entry and is_program and not any(entry in unit.patches for unit in counted):
+    if is_program and _is_code(file, entry) and not any(entry in unit.patches for unit in counted):
         hooks.append(Hook(_stub("hotfold_start", runtime.START, entry), None))
-    if dynamic := file.segment(elf.PT_DYNAMIC):
-        tags = [tag for _, tag, _ in file.dynamic_entries()]
-        # Linkers leave spare entries at the end, of which one must stay.
-        has_room = (len(tags) + 2) * elf.DYNAMIC.size <= dynamic.file_size
-        position = tags.index(_DT_INIT) if _DT_INIT in tags else len(tags)
-        address = dynamic.address + position * elf.DYNAMIC.size
-        if _DT_INIT in tags or (has_room and not any(file.read(address, 2 * elf.DYNAMIC.size))):
-            hooks.append(Hook(_stub("hotfold_init", runtime.INIT, file.dynamic.get(_DT_INIT, 0)), address))
+    if address := _place_for_init(file):
+        hooks.append(Hook(_stub("hotfold_init", runtime.INIT, file.dynamic.get(_DT_INIT, 0)), address))
     return hooks
+
+
+def _place_for_init(file: ElfFile) -> int | None:
+    dynamic, size = file.segment(elf.PT_DYNAMIC), elf.DYNAMIC.size
+    if not dynamic or file.file_offset(dynamic.address, dynamic.file_size) != dynamic.offset:
+        return None
+    tags = [tag for _, tag, _ in file.dynamic_entries()]
+    if _DT_INIT in tags:
+        return dynamic.address + tags.index(_DT_INIT) * size if _is_code(file, file.dynamic[_DT_INIT]) else None
+    # Some linkers leave spare entries at the end, of which one must stay.
+    spare = dynamic.address + len(tags) * size
+    return spare if (len(tags) + 2) * size <= dynamic.file_size and not any(file.read(spare, 2 * size)) else None
+
+
+def _is_code(file: ElfFile, address: int) -> bool:
+    return any(section.address <= address < section.end for section in file.code_sections)
 
 
 def _stub(name: str, address: int, original: int) -> Unit:
