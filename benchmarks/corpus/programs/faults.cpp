@@ -42,7 +42,7 @@ int main(int, char **arguments) {
     if (fault == "race") {
         static std::atomic<bool> written;
         std::thread writer([] { shared = 1, written.store(true, std::memory_order_relaxed), pause(); });
-        while (!written.load(std::memory_order_relaxed)) usleep(1000);
+        while (!written.load(std::memory_order_relaxed)) std::this_thread::yield();
         shared = 2;
         _exit(0);
     }
