@@ -75,11 +75,16 @@ def test_edits_beside_the_program_reach_the_real_folder(edits, temporary, built,
 
 def test_timed_copies_keep_what_they_write_beside_themselves(app, monkeypatch):
     monkeypatch.setattr(autotune, "_ROUNDS", 2)
-    command = ["sh", "-c", '"$0"; mktemp "$(dirname "$0")/result.XXXXXX" >/dev/null', "{}"]
-    hotfold.optimize(app, "fast", command, autotune=True)
-    assert len(list(app.parent.glob("result.*"))) == 1 + 6 + 2 * 7
-    hotfold.bench(app, "fast", command, rounds=2)
-    assert len(list(app.parent.glob("result.*"))) == 21 + 2 + 2 * 3
+    command = ["sh", "-c", '"$0"; cd "${0%/*}"; mktemp result.XXXXXX >>log', "{}"]
+    hotfold.record(app, "counts", ["{}"])
+    for runs, job in (
+        (6 + 2 * 7, lambda: hotfold.optimize(app, "fast", command, profiles="counts", autotune=True)),
+        (2 + 2 * 3, lambda: hotfold.bench(app, "fast", command, rounds=2)),
+    ):
+        job()
+        written = Path("log").read_text().split()
+        assert len(written) == runs and all(map(os.path.exists, written))
+        os.unlink("log")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,7 @@ def test_a_failed_recording_replaces_no_profile(app):
 
 def test_an_interrupted_recording_keeps_the_earlier_profile_too(app, cli):
     Path("counts").write_text("earlier")
-    script = "{}; kill -INT $(cut -d' ' -f4 /proc/$PPID/stat); exec sleep 60"  # Its parent is the keeper.
+    script = "{}; kill -INT $PPID; exec sleep 60"
     cli("record", app, "-o", "counts", "--", "sh", "-c", script, status=130)
     assert Path("counts.previous").read_text() == "earlier" and entries("counts", app)["work"] == 1
 

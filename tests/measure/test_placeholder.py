@@ -26,4 +26,9 @@ def test_inside_a_word(word):
 @pytest.mark.parametrize("word", ['{"a":{}}', "--config={}", "x={}", "'{}'.format(1)"])
 def test_beside_a_whole_placeholder_or_the_program_itself_they_are_the_users(word):
     assert substituted(["env", "{}", word], "app", "@") == ["env", "@", word]
-    assert substituted(["/bin/sh", word, "{}"], "/bin/sh", "@") is None
+    assert substituted(["/bin/echo", word, "{}"], "/bin/echo", "@") is None
+
+
+def test_the_original_may_drive_its_copy():
+    assert substituted(["/bin/sh", "-c", "{} x"], "/bin/sh", "@") == ["/bin/sh", "-c", "@ x"]
+    assert substituted(["env", "{}"], "/usr/bin/env", "@") == ["env", "@"]

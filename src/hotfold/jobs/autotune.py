@@ -44,14 +44,15 @@ def fastest(
     failed = [name for name, copy in others.items() if checker and checker.difference(copy)]
     copies = {"the given settings": given} | {name: copy for name, copy in others.items() if name not in failed}
     with ExitStack() as stack:
-        launches = []
+        launches, stages = [], []
         for data in (original_data, *(copy.data for copy in copies.values()), original_data):
             stage = stack.enter_context(stage_for(binary, original_data))
             stack.enter_context(stage.holding(data))
+            stages.append(stage)
             launches.append(replace(stage.launch(command), stdin=checker.trials.launch.stdin if checker else None))
         names = [binary, *(f"the copy with {name}" for name in copies), binary]
         files = checker.trials.files if checker else None
-        results, _ = time_programs(launches, names, _ROUNDS, "auto", files, ignore_failure, progress)
+        results, _ = time_programs(launches, names, stages, _ROUNDS, "auto", files, ignore_failure, progress)
     if not stage.was_opened:
         raise HotfoldError(f"The command never ran {binary}; put {{}} where it names the program.")
     original, *times, _ = ([run.seconds for run in column] for column in zip(*results, strict=True))

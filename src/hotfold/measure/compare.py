@@ -13,8 +13,8 @@ from hotfold.measure.check_files import CheckFiles, check_files_at, not_written
 from hotfold.measure.launch import Launch, standing_in
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.ratio import ratio
-from hotfold.measure.stage import Stage, stage_for
-from hotfold.measure.timing import Run, interleaved, one_by_one, rounds_of
+from hotfold.measure.stage import Stage, stage_for, synchronize
+from hotfold.measure.timing import Method, Run, interleaved, one_by_one, rounds_of
 from hotfold.progress import Progress, silent
 
 Mode = Literal["auto", "interleaved", "elapsed"]
@@ -63,10 +63,12 @@ def bench(
     command, names, data = command_words(command), [first, second, first], read_input(first, _MAX_PROGRAM_BYTES)
     with ExitStack() as stack:
         files = stack.enter_context(check_files_at(path_list(check_files), names))
+        stages: list[Stage] = []
 
         def staged(contents: bytes) -> Stage:
             stage = stack.enter_context(stage_for(first, data))
             stack.enter_context(stage.holding(contents))
+            stages.append(stage)
             return stage
 
         launches = [standing_in(program, first, command) for program in (first, second)]
@@ -74,7 +76,8 @@ def bench(
             launches = [staged(each).launch(command) for each in (data, read_input(second, _MAX_PROGRAM_BYTES))]
         matches = _compare_files(launches, names, files) if files.names else {}
         again = staged(data)  # A copy, since two runs of one file would warm the caches for each other.
-        results, mode = time_programs([*launches, again.launch(command)], names, rounds, mode, files, False, progress)
+        launches.append(again.launch(command))
+        results, mode = time_programs(launches, names, stages, rounds, mode, files, False, progress)
     if not again.was_opened:
         raise HotfoldError(f"The command never ran {first}; put {{}} where it names the program.")
     times = [[run.seconds for run in column] for column in zip(*results, strict=True)]
@@ -88,7 +91,8 @@ def _compare_files(launches: Sequence[Launch], names: Sequence[StrPath], files: 
     """In runs of their own: the first program, the second, and the first again."""
     found = []
     for launch, name in zip([*launches, launches[0]], names, strict=True):
-        runs = _one_by_one_afresh(files, [launch])
+        files.reset()
+        runs = one_by_one([launch])
         found.append(files.digests(launch.own_path))
         _check_statuses([name], runs, 0, "check the command")
     first, second, again = found
@@ -105,18 +109,10 @@ def _compare_files(launches: Sequence[Launch], names: Sequence[StrPath], files: 
     }
 
 
-def _one_by_one_afresh(files: CheckFiles | None, launches: Sequence[Launch]) -> list[Run]:
-    runs = []
-    for launch in launches:
-        if files:
-            files.reset()
-        runs += one_by_one([launch])
-    return runs
-
-
 def time_programs(
     launches: Sequence[Launch],
     names: Sequence[StrPath],
+    stages: Sequence[Stage],
     rounds: int,
     mode: Mode,
     files: CheckFiles | None,
@@ -127,17 +123,27 @@ def time_programs(
 
     With `ignore_failure`, runs may fail as the first one does.
     """
-    in_turn = partial(_one_by_one_afresh, files)
+
+    def run(method: Method, batch: Sequence[Launch]) -> list[Run]:
+        if files:
+            files.reset()
+        runs = method(batch)
+        synchronize(stages)
+        return runs
+
+    def in_turn(batch: Sequence[Launch]) -> list[Run]:
+        return [run(one_by_one, [launch])[0] for launch in batch]
+
     progress("Warming up", 0, 1)
     warm_up = in_turn(launches[:-1])
     status = warm_up[0].status if ignore_failure else 0
     _check_statuses(names, warm_up, status, "check the command")
     if mode == "auto":
-        busy_cores = max(run.cpu_seconds / run.seconds for run in warm_up)
+        busy_cores = max(each.cpu_seconds / each.seconds for each in warm_up)
         may_overlap = not (files and files.names)  # They would write the same files.
         mode = "interleaved" if may_overlap and _ONE_BUSY_CORE[0] <= busy_cores <= _ONE_BUSY_CORE[1] else "elapsed"
     results = []
-    for runs in rounds_of(launches, rounds, interleaved if mode == "interleaved" else in_turn):
+    for runs in rounds_of(launches, rounds, partial(run, interleaved) if mode == "interleaved" else in_turn):
         _check_statuses(names, runs, status, "if runs cannot overlap, use --mode elapsed")
         results.append(runs)
         progress("Timing", len(results), rounds)

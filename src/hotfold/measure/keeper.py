@@ -41,7 +41,7 @@ class Kept:
     """A running command. Leaving the `with` block ends it."""
 
     def __init__(self, launch: Launch, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool) -> None:
-        self._own_group, self._ended = own_group, list[Ended]()
+        self._own_group, self._process, self._ended = own_group, 0, list[Ended]()
         self._connection, theirs = multiprocessing.Pipe()
         ourselves = os.pidfd_open(os.getpid())
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)  # Our handlers must not run in the keeper.
@@ -49,7 +49,7 @@ class Kept:
             self._keeper = os.fork()
             if not self._keeper:
                 try:
-                    _ignore_job_signals()
+                    _pass_on_signals(ourselves)
                     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                     _keep(launch, (stdin, stdout, stderr), own_group, theirs, ourselves)
                 finally:
@@ -86,7 +86,7 @@ class Kept:
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            if not self._ended:
+            if self._process and not self._ended:
                 (os.killpg if self._own_group else os.kill)(self._process, number)
 
     def ends_within(self, seconds: float | None) -> bool:
@@ -104,14 +104,21 @@ class Kept:
         try:
             return self._connection.recv()
         except (EOFError, OSError) as error:
+            self.signal(signal.SIGKILL)
             raise HotfoldError("The process that watched over the command was killed.") from error
 
 
-def _ignore_job_signals() -> None:
-    """With a handler, which the command does not inherit as it would inherit `SIG_IGN`."""
+def _pass_on_signals(parent: int) -> None:
+    """A command that signals its parent means hotfold. It does not inherit handlers, as it would inherit `SIG_IGN`."""
+
+    def pass_on(number: int, _: object) -> None:
+        with suppress(ProcessLookupError):
+            if number in JOB_SIGNALS:
+                signal.pidfd_send_signal(parent, number)
+
     for number in (*JOB_SIGNALS, signal.SIGPIPE):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, pass_on)
 
 
 def _keep(
@@ -125,7 +132,8 @@ def _keep(
         if launch.overlay:
             Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
         started = time.perf_counter()
-        child = replace(launch, overlay=None).start(*streams, own_group)
+        # The overlay's thread must run to let the `execve` through, and vfork may hold the interpreter's lock.
+        child = replace(launch, overlay=None).start(*streams, own_group, may_vfork=not launch.overlay)
     except (HotfoldError, OSError) as error:
         connection.send(str(error) if isinstance(error, HotfoldError) else namespace.DENIED)
         return

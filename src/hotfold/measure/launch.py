@@ -29,7 +29,9 @@ class Launch:
     own_path: StrPath | None = None
     """What `{}` became. Where the output names it, that is no difference between two programs."""
 
-    def start(self, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool) -> subprocess.Popen[bytes]:
+    def start(
+        self, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool, may_vfork: bool = True
+    ) -> subprocess.Popen[bytes]:
         """A plain child. `keeper.Kept` also makes sure that it ends."""
         try:
             return subprocess.Popen(
@@ -40,7 +42,7 @@ class Launch:
                 env=self.environment,
                 cwd=self.folder,
                 process_group=0 if own_group else None,
-                preexec_fn=self._prepare,  # Also rules out vfork, which would stop the thread that serves an overlay.
+                preexec_fn=self._prepare if self.overlay or not may_vfork else None,
             )
         except OSError as error:
             raise HotfoldError(f"Cannot run {self.command[0]}: {error.strerror}; check the command.") from error

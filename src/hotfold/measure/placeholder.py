@@ -27,8 +27,8 @@ def command_words(command: StrPath | Iterable[StrPath]) -> list[StrPath]:
 def substituted(command: Sequence[StrPath], program: StrPath, path: StrPath) -> list[str] | None:
     """`command` with `path` wherever `{}` stands for `program`; or None if it does so nowhere."""
     words, text = [os.fspath(word) for word in command], os.fspath(path)
-    runner = shutil.which(words[0])
-    if runner and os.path.realpath(runner) == os.path.realpath(program):
+    is_program = "/" in words[0] and os.path.realpath(words[0]) == os.path.realpath(program)
+    if is_program and not words[0].endswith("sh"):  # A shell may well be told to run its own copy.
         return None
     if PLACEHOLDER in words:
         return [text if word == PLACEHOLDER else word for word in words]

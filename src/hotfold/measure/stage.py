@@ -28,8 +28,8 @@ class Stage:
     def __init__(self, program: StrPath, original: bytes, folder: Path) -> None:
         self.program, self.original, self.folder = program, original, folder
         self._real = Path(program).resolve()
-        self._mirror = Mirror(program, folder / "root")
-        self.path = self._mirror.path
+        self.mirror = Mirror(program, folder / "root")
+        self.path = self.mirror.path
         self._data = original
         self.was_opened = False
         """Whether any process opened the last stand-in. Where that cannot be watched, it is assumed."""
@@ -46,17 +46,17 @@ class Stage:
     def holding(self, data: bytes, mark: bytes | None = None) -> Iterator[None]:
         """`data` stands in while the block runs. `mark` tells its copies, even stripped ones, from all else."""
         program_version = file_version(self._real)
-        self._mirror.build()
+        self.mirror.build()
         self._write(data)
         self._data = data
         written = self.path.stat()
         try:
-            self._mirror.take_permissions()
+            self.mirror.take_permissions()
             with self._watching():
                 yield
         finally:
             with _uninterrupted():
-                self._mirror.settle()
+                self.mirror.settle()
                 self._keep_rebuild(data, mark or data, written)
                 if data != self.original:
                     self._restore_copies(mark or data, written)
@@ -111,6 +111,16 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def synchronize(stages: Sequence[Stage]) -> None:
+    """Between runs: let each stand-in see what the others, and the program itself, wrote beside them."""
+    with _uninterrupted():
+        for stage in stages:
+            stage.mirror.settle()
+        for stage in stages:
+            stage.mirror.build()
+            stage.mirror.take_permissions()
 
 
 def _replace_contents(path: Path, data: bytes) -> None:
