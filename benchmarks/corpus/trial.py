@@ -3,21 +3,24 @@
 The subject's work runs in an empty folder. It alone sees the copy at the file's path, so the machine's own files stay.
 """
 
+import ctypes
 import os
+import select
 import shutil
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from subjects import HERE, Subject
 
 import hotfold
-from hotfold.measure.launch import Launch, must_be_used
+from hotfold.measure.launch import Launch
 
 SETTINGS = {"default": hotfold.Settings(), "all": hotfold.Settings(split="all", tail_duplication="aggressive")}
-TIME_LIMIT_SECONDS = 180  # The longest work takes a fifth of this under its counting copy.
+IN_OPEN = 0x20
+TIME_LIMIT_SECONDS = 180  # Several times what the longest work takes under its counting copy.
 
 
 class BrokenSubject(Exception):
@@ -59,7 +62,10 @@ def empty(folder):
 
 def finish(launch, log):
     with log.open("wb") as stream:
-        child = launch.start(subprocess.DEVNULL, stream, subprocess.STDOUT, own_group=True)
+        try:
+            child = launch.start(subprocess.DEVNULL, stream, subprocess.STDOUT, own_group=True)
+        except hotfold.HotfoldError as error:  # Not to be taken for a refusal.
+            raise BrokenSubject(error) from error
     try:
         status = child.wait(TIME_LIMIT_SECONDS)
     except subprocess.TimeoutExpired:
@@ -84,6 +90,16 @@ def must_succeed(found, what):
     return found
 
 
+@contextmanager
+def must_open(path, complaint):
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_CLOEXEC), "rb") as events:
+        libc.inotify_add_watch(events.fileno(), bytes(path), IN_OPEN)
+        yield
+        if not select.select([events], [], [], 0)[0]:
+            raise BrokenSubject(complaint)
+
+
 def build(subject):
     empty(subject.folder)
     launch = Launch(["bash", "-euc", subject.build], environment(subject), empty(subject.built))
@@ -95,11 +111,8 @@ def build(subject):
 def compare(outcome, copy, role, expected):
     """Whether the copy behaves as expected. The outcome is told if not."""
     subject = outcome.subject
-    try:
-        with must_be_used(copy, f"its {role} work never opens {subject.path}"):
-            found = behaviour(subject, copy, role)
-    except hotfold.HotfoldError as error:
-        raise BrokenSubject(error) from error
+    with must_open(copy, f"its {role} work never opens {subject.path}"):
+        found = behaviour(subject, copy, role)
     if found != expected[role]:
         if behaviour(subject, subject.path, role) != expected[role]:
             raise BrokenSubject(f"its {role} work does not repeat itself")

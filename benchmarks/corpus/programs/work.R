@@ -20,5 +20,6 @@ if (judging) {
   print(aggregate(y ~ group, points, median))
   print(optim(c(1, 1), function(p) sum((p - c(3, 4))^2))$par)
   print(unserialize(serialize(gsub("(a)(.)", "\\2\\1", month.name), NULL)))
+  print(unserialize(serialize(compiler::cmpfun(function(n) { for (i in 1:9) n <- n * i; n }), NULL))(2))
   print(round(Mod(fft(1:12)), 3))
 }
