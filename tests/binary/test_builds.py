@@ -65,7 +65,8 @@ def test_a_library_keeps_exceptions_interposition_and_pointer_equality(command, 
     counts = entries(profile, tmp_path / "library.so")
     assert counts["through"] == 2000 and "replaceable" not in counts
     for split in ("cold", "all"):
-        result = hotfold.optimize(original, library, profiles=[profile], settings=hotfold.Settings(split=split))
+        settings = hotfold.Settings(split=split, redirect_pointers=True)
+        result = hotfold.optimize(original, library, profiles=[profile], settings=settings)
         assert result.executed_covered > 0.99 and result.changes["plt_calls_bypassed"] > 0
         # gold starts the constants at `etext`, which pointers may be compared with.
         assert result.changes["pointers_redirected"] > 0 or "gold" in command
@@ -162,5 +163,5 @@ def test_redirected_pointers_to_member_functions_stay_even(tmp_path):
         int (Counter::*table[])(int) = {{ {", ".join(f"&Counter::add{n}" for n in range(9))} }};
         int main() {{ Counter counter; for (auto member : table) __builtin_printf("%d ", (counter.*member)(3)); }}
     """
-    _, result = Trained(build_text(tmp_path / "members", source, "g++ -O2", ".cpp")).optimize()
+    _, result = Trained(build_text(tmp_path / "members", source, "g++ -O2", ".cpp")).optimize(redirect_pointers=True)
     assert result.changes["pointers_redirected"] >= 5

@@ -120,6 +120,7 @@ def test_pointers_that_are_looked_at_stay(command, declarations, fact, tmp_path)
     for subject in (trained(tmp_path, source, command), trained(tmp_path, source, command, lambda path: path)):
         assert subject.expected[()][1].endswith(b" 1")
         assert subject.optimize()[1].functions_rewritten >= 4
+        assert subject.optimize(redirect_pointers=True)[1].functions_rewritten >= 4
 
 
 @pytest.mark.parametrize(

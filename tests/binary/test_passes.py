@@ -198,8 +198,10 @@ def test_a_pointer_is_redirected_only_if_relocations_are_its_only_source(tmp_pat
     body = f"{table}; lea rcx, [rip + 1b]; {comparison}; jmp [rcx + rdi * 8]"
     leaf = f"movzx eax, al; {FILL}; ret"
     trained = assembled(tmp_path, subject=body, stored=leaf, also_taken=leaf)
-    assert trained.optimize(only=["stored", "also_taken"])[1].changes["pointers_redirected"] == 1
-    assert trained.optimize(redirect_pointers=False)[1].changes["pointers_redirected"] == 0
+    assert (
+        trained.optimize(only=["stored", "also_taken"], redirect_pointers=True)[1].changes["pointers_redirected"] == 1
+    )
+    assert trained.optimize()[1].changes["pointers_redirected"] == 0
 
 
 def test_a_dominant_case_is_tested_before_the_table(tmp_path):
@@ -285,8 +287,8 @@ def test_callers_and_callees_become_neighbours(tmp_path):
 def test_large_hot_code_asks_for_huge_pages(tmp_path):
     body = "cmp edi, 0; jne 1f; .rept 220000; movabs rax, 1 << 40; .endr; 1: mov eax, edi; ret"
     trained = assembled(tmp_path, subject=body)
-    assert ".hotfold.start" not in sections(trained.optimize(huge_pages=False)[0])
-    output, _ = trained.optimize()
+    assert ".hotfold.start" not in sections(trained.optimize()[0])
+    output, _ = trained.optimize(huge_pages=True)
     hot, start = (sections(output)[f".hotfold.{name}"] for name in ("hot", "start"))
     assert (hot.sh_addr | hot.sh_offset) % (2 << 20) == 0
     trained.check(stripped(output))

@@ -170,6 +170,8 @@ class Function:
     parts: list[tuple[int, int]]
     has_labels: bool = False
     """Whether an indirect jump that we could not follow may stay inside the function."""
+    keeps_parts: bool = False
+    """Whether its runtime may tell exception tables apart by address, so that each part must stay one fragment."""
     closed: frozenset[int] = frozenset()
     """Old addresses where no further entry may lie: what is known of a jump table depends on the way there."""
     side_entries: dict[int, Block] = field(default_factory=dict)

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from hotfold.binary.cfg import Declined
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.link import Linker
+from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.counting import Counting
 from hotfold.binary.passes.dispatch import lower_dispatch
+from hotfold.binary.passes.split import keep_parts
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import Recovery
 from hotfold.binary.routines import routine
@@ -48,7 +50,6 @@ class _Counted(NamedTuple):
     counted: "array[int]"
     derived: "array[int]"
     shape: FunctionShape
-    flag_setters: set[int]
 
 
 @collector_paused()
@@ -61,11 +62,6 @@ def counting_copy(
     results = map_in_parallel(partial(_add_counters, program, exact), parts, "Adding counters", progress)
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = [result for result in results if not isinstance(result, str)]
-    setters = _with_tail_callees(program, {address for result in counted for address in result.flag_setters})
-    declined |= {
-        each.unit.address: "it returns a result in the flags" for each in counted if each.unit.address in setters
-    }
-    counted = [result for result in counted if result.unit.address not in setters]
     if not counted:
         cause = next(iter(declined.values()), "it has neither unwind entries nor function symbols")
         raise HotfoldError(f"No function of {program.file.path} can be moved ({cause}).")
@@ -93,20 +89,12 @@ def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
     except UnwindError:
         return "its unwind rules leave no room for a counter"
     lower_dispatch(function, program)
+    keep_parts(function)
+    mark_indirect_targets(function, program)
     function.align = 16
     unit = emit(function)
     unit.counters = len(counting.counted) // 4
-    return _Counted(unit, counting.counted, counting.derived, shape, counting.flag_setters)
-
-
-def _with_tail_callees(program: Program, functions: set[int]) -> set[int]:
-    pending = list(functions)
-    while pending:
-        for callee in program.jumps_out_of(pending.pop()):
-            if callee not in functions:
-                functions.add(callee)
-                pending.append(callee)
-    return functions
+    return _Counted(unit, counting.counted, counting.derived, shape)
 
 
 def _plan(results: list[_Counted]) -> CounterPlan:

@@ -140,7 +140,9 @@ class Linker:
         addresses = np.array(self.addresses, np.int64)
         fields = addresses[first_chunk + chunk] + offset
         values = target.astype(np.int64)
-        values[kind == fixups.CODE] = _translated(target[kind == fixups.CODE], self._entries)
+        hookable = self._program.observers.hookable  # A hook on the old entry must see every call.
+        callees = {old: new for old, new in self._entries.items() if old not in hookable}
+        values[kind == fixups.CODE] = _translated(target[kind == fixups.CODE], callees)
         pointers = {address: self._entries[address] for address in self._redirected}
         values[kind == fixups.POINTER] = _translated(target[kind == fixups.POINTER], pointers)
         values[kind == fixups.CHUNK] = addresses[(first_chunk + target)[kind == fixups.CHUNK]]

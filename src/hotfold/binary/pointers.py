@@ -39,7 +39,7 @@ def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
         symbols["value"][~is_function].astype(np.int64),
         symbols["value"][with_offset].astype(np.int64),
         _stored_distances(program),
-        *(wide_constants(file) + base for base in _global_offset_tables(program)),
+        *(wide_constants(file) + base for base in program.offset_tables),
     ]
     named = np.sort(np.concatenate([each[(each > text.address) & (each < text.end)] for each in otherwise_named]))
     stored = program.relocations.code_pointers
@@ -47,6 +47,7 @@ def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
         address
         for address in np.intersect1d(np.fromiter(functions, np.int64), pointed_at).tolist()
         if text.address < address < text.end
+        and address not in program.observers.hookable
         and not holds(named, address, address + _TAG_BYTES)
         and not holds(stored, address + 1, address + _TAG_BYTES)
         and _is_plain_entry(program, address)
@@ -87,8 +88,3 @@ def _stored_distances(program: Program) -> Addresses:
             distances = words[words != 0]
             found += [places + distances, tables[tables.searchsorted(places, side="right") - 1] + distances]
     return np.concatenate(found)
-
-
-def _global_offset_tables(program: Program) -> list[int]:
-    """The large code model names a function by its distance from one of these."""
-    return [section.address for section in program.file.sections if section.name in (".got", ".got.plt")]

@@ -26,13 +26,13 @@ class Settings:
     inline: bool = True
     promote_calls: bool = True
     promote_cases: bool = True
-    redirect_pointers: bool = True
+    redirect_pointers: bool = False
     copy_dispatch: bool = True
     superblocks: bool = True
     thread_jumps: bool = True
     bypass_plt: bool = True
     align: bool = True
-    huge_pages: bool = True
+    huge_pages: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("split", Split), ("tail_duplication", TailDuplication), ("tune", Tune)):

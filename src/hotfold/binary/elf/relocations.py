@@ -1,15 +1,29 @@
 """Dynamic relocations, and the pointers that a file's data holds."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.elf.symbols import needed_versions
 
 Addresses = NDArray[np.int64]
+_SYMBOL_ADDRESS_TYPES = (1, 6)  # R_X86_64_64 and R_X86_64_GLOB_DAT.
+_RUNTIME_VERSIONS = ("GLIBC", "CXXABI_", "GCC_")
+
+
+class CodeSlots(NamedTuple):
+    """Words of data, in the order of their addresses, and where in the code each points."""
+
+    slots: Addresses
+    targets: Addresses
+
+    def target_at(self, slot: int) -> int | None:
+        position = self.slots.searchsorted(slot)
+        return int(self.targets[position]) if position < len(self.slots) and self.slots[position] == slot else None
 
 
 class Relocations:
@@ -54,22 +68,59 @@ class Relocations:
             return ""
         return elf.c_string(names, int(symbols[entry["symbol"]]["name"]))
 
+    def import_at(self, slot: int) -> str | None:
+        """The name of the function that the loader binds a slot to. It is empty where a resolver picks one."""
+        entry = self._at(slot)
+        return "" if entry is not None and entry["type"] == elf.R_X86_64_IRELATIVE else self.symbol_at(slot) or None
+
+    def binding_at(self, slot: int) -> int | None:
+        """Where a slot points unless another file interposes."""
+        entry, (symbols, _) = self._at(slot), self._dynamic_symbols
+        if entry is not None and 0 < entry["symbol"] < len(symbols) and symbols[entry["symbol"]]["shndx"]:
+            return int(symbols[entry["symbol"]]["value"])
+        return self.pointer_at(slot)
+
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        symbols, names = self._dynamic_symbols
+        return frozenset(elf.c_string(names, offset) for offset in symbols["name"][symbols["shndx"] == 0].tolist())
+
+    @cached_property
+    def runtime_imports(self) -> frozenset[str]:
+        """Those that ask for a version of the C or C++ runtime."""
+        file, (symbols, names) = self._file, self._dynamic_symbols
+        indexes = [index for index, name in needed_versions(file).items() if name.startswith(_RUNTIME_VERSIONS)]
+        data = file.read(file.dynamic.get(elf.DT_VERSYM, 0), 2 * len(symbols))
+        rows = np.flatnonzero(np.isin(np.frombuffer(data, "<u2", len(data) // 2), indexes))
+        return frozenset(elf.c_string(names, offset) for offset in symbols["name"][rows].tolist())
+
     @cached_property
     def _dynamic_symbols(self) -> tuple[NDArray[Any], bytes]:
         return self._file.symbol_table(elf.SHT_DYNSYM)
 
     @cached_property
+    def code_slots(self) -> CodeSlots:
+        """The words that may point at code, or at its end. In a fixed-address file that is any word that looks so."""
+        entries, (symbols, _) = self.entries, self._dynamic_symbols
+        local = entries[np.isin(entries["type"], (elf.R_X86_64_RELATIVE, elf.R_X86_64_IRELATIVE))]
+        named = entries[np.isin(entries["type"], _SYMBOL_ADDRESS_TYPES) & (entries["symbol"] < len(symbols))]
+        named = named[symbols["shndx"][named["symbol"]] != 0]
+        slots = [local["offset"].astype(np.int64), named["offset"].astype(np.int64)]
+        values = [local["addend"], symbols["value"][named["symbol"]].astype(np.int64) + named["addend"]]
+        for section in () if self._file.is_position_independent else self._file.sections:
+            if section.is_loaded and not section.is_code and not section.name.startswith((".eh_frame", ".dyn")):
+                data = self._file.contents(section)[-section.address % 8 :]
+                values.append(np.frombuffer(data, "<i8", len(data) // 8))
+                slots.append(elf.align_up(section.address, 8) + 8 * np.arange(len(data) // 8))
+        code, places, words = self._file.code_sections, np.concatenate(slots), np.concatenate(values)
+        rows = np.flatnonzero((words >= code[0].address) & (words <= code[-1].end))
+        rows = rows[np.argsort(places[rows], kind="stable")]
+        return CodeSlots(places[rows], words[rows])
+
+    @cached_property
     def code_pointers(self) -> Addresses:
-        """Sorted values in data that may point at code. In a fixed-address file that is any word that looks so."""
-        values = [self.entries["addend"][self.entries["symbol"] == 0]]
-        if not self._file.is_position_independent:
-            for section in self._file.sections:
-                if section.is_loaded and not section.is_code and not section.name.startswith((".eh_frame", ".dyn")):
-                    data = self._file.contents(section)[-section.address % 8 :]
-                    values.append(np.frombuffer(data, "<i8", len(data) // 8))
-        code = self._file.code_sections
-        words = np.concatenate(values)
-        return np.unique(words[(words >= code[0].address) & (words < code[-1].end)])
+        """Sorted."""
+        return np.unique(self.code_slots.targets)
 
     def _table(self, address_tag: int, size_tag: int) -> tuple[int, bytes]:
         address, size = self._file.dynamic.get(address_tag, 0), self._file.dynamic.get(size_tag, 0)

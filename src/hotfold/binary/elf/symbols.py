@@ -1,6 +1,7 @@
 """Function symbols: reading them, and extending a symbol table."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
 
 _FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+_NEEDED_LIBRARY, _NEEDED_VERSION = struct.Struct("<HHIII"), struct.Struct("<IHHII")
+_MAX_VERSIONS = 256
 
 
 class Symbol(NamedTuple):
@@ -37,6 +40,26 @@ def symbol_addresses(file: ElfFile, symbol_type: int | None = None) -> NDArray[n
     if symbol_type is not None:
         named &= symbols["info"] & 15 == symbol_type
     return np.unique(symbols["value"][named].astype(np.int64))
+
+
+def needed_versions(file: ElfFile) -> dict[int, str]:
+    """The versions that imports ask for, by the index that `DT_VERSYM` gives them. A damaged list ends early."""
+    names, found = file.symbol_table(elf.SHT_DYNSYM)[1], {}
+    for library, (_, _, _, first, _) in _linked(file, file.dynamic.get(elf.DT_VERNEED, 0), _NEEDED_LIBRARY):
+        for _, (_, _, index, name, _) in _linked(file, library + first, _NEEDED_VERSION):
+            found[index] = elf.c_string(names, name)
+    return found
+
+
+def _linked(file: ElfFile, address: int, layout: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Records that each end with the distance to the next."""
+    for _ in range(_MAX_VERSIONS if address else 0):
+        if len(data := file.read(address, layout.size)) < layout.size:
+            return
+        yield address, (fields := layout.unpack(data))
+        if not fields[-1]:
+            return
+        address += fields[-1]
 
 
 def exported_functions(table: NDArray[Any], names: bytes) -> tuple[NDArray[Any], bytes]:

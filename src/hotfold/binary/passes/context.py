@@ -20,3 +20,7 @@ class Context:
     avoids_boundaries: bool = False
     surroundings: dict[int, Surroundings] = field(default_factory=dict)
     """By function. Empty until a first layout exists."""
+
+    def may_bypass_entry(self, function: int) -> bool:
+        """Whether a caller may run the function's code without passing its old entry."""
+        return not self.selection.reason_against(function) and function not in self.program.observers.hookable

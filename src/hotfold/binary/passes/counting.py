@@ -13,7 +13,6 @@ from hotfold.binary.pieces import added, end_of
 from hotfold.binary.program import Program
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86 import runtime
-from hotfold.binary.x86.liveness import is_live
 from hotfold.binary.x86.snippets import Snippet
 from hotfold.profile.counters import CALL_SITE
 from hotfold.profile.counts import CALLED, RESUMED
@@ -28,8 +27,6 @@ class Counting:
         self._copies = runtime.counters_per_edge(exact)
         self.counted, self.derived = array("I"), array("I")
         """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
-        self.flag_setters: set[int] = set()
-        """Callees whose flags it reads afterwards: a counter in them would overwrite those."""
         self._live_flags = dict.fromkeys(dead_flags, False)
         with_calls = {block for block in function.blocks for piece in block.pieces if piece.kind in _CALLS}
         self._free_edges = self._choose_free_edges(with_calls)
@@ -66,7 +63,7 @@ class Counting:
 
     def _are_flags_live(self, address: int) -> bool:
         if address not in self._live_flags:
-            self._live_flags[address] = is_live(self._program.reader, address, x86.FLAGS)
+            self._live_flags[address] = self._program.is_live(address, x86.FLAGS)
         return self._live_flags[address]
 
     def _count_edges(self, block: Block) -> list[Block]:
@@ -98,22 +95,17 @@ class Counting:
                 continue
             is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not self._function.has_labels
             name = self._imported_name(piece)
-            if (piece.kind == cfg.INDIRECT_CALL or is_tail_call) and not name:
+            if (
+                (piece.kind == cfg.INDIRECT_CALL or is_tail_call)
+                and not name
+                and not self._are_flags_live(piece.origin)
+            ):
                 number = len(self.counted) // 4
                 self.counted.extend((piece.origin, CALL_SITE, 0, 0))
                 pieces += added(
                     runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact), piece
                 )
             pieces.append(piece)
-            callee = piece.fixup.target if piece.kind == cfg.CALL and piece.fixup else 0
-            after = piece.origin + len(piece.data)
-            reads_flags = (
-                callee
-                and self._live_flags.get(after, True)
-                and is_live(self._program.reader, after, x86.FLAGS, in_doubt=False)
-            )
-            if reads_flags and not self._program.never_returns(callee):
-                self.flag_setters.add(callee)
         block.pieces = pieces
 
     def _imported_name(self, piece: Piece) -> str:

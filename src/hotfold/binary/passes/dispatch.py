@@ -7,7 +7,7 @@ and the register that carried the entry, which a stub sets to its old value wher
 Where one case takes most of the jumps, a comparison goes there directly.
 """
 
-from functools import cache, partial
+from functools import cache
 
 from hotfold.binary import cfg
 from hotfold.binary.cfg import Block, Function, Piece
@@ -15,7 +15,6 @@ from hotfold.binary.pieces import added, end_of
 from hotfold.binary.program import Program
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.liveness import is_live
 from hotfold.binary.x86.snippets import Snippet
 
 _DOMINANT_SHARE = 0.7
@@ -51,7 +50,7 @@ class _Lowering:
         self._is_converted = self._table.anchor is None and program.file.is_position_independent
         self._table.new_anchor = self._table.targets[0] if self._is_converted else self._table.anchor
         self.has_tested = False
-        self._is_live = cache(partial(is_live, program.reader))
+        self._is_live = cache(program.is_live)
         self.borrowed = 1 << self._jump.selector if self._is_converted and self._jump.loaded < 0 else 0
         """The register that carries the entry, where the old jump needed none."""
 

@@ -85,9 +85,7 @@ class Inliner:
 def _is_candidate(address: int, context: Context) -> bool:
     part = context.program.part_at(address)
     is_hot = context.counts.entries.get(address, 0) >= context.counts.hot
-    return bool(
-        is_hot and part and part.end - address <= _MAX_CALLEE_BYTES and not context.selection.reason_against(address)
-    )
+    return bool(is_hot and part and part.end - address <= _MAX_CALLEE_BYTES and context.may_bypass_entry(address))
 
 
 def _frameless_region(callee: Function, context: Context) -> _Region | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hotfold.binary.cfg import Function
 from hotfold.binary.passes.align import align_code, keep_pointer_alignment
+from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.dispatch import lower_dispatch
 from hotfold.binary.passes.imports import bypass_plt
@@ -19,6 +20,10 @@ Pass = Callable[[Function, Context], None]
 
 def _lower_dispatch(function: Function, context: Context) -> None:
     lower_dispatch(function, context.program, context.counts.hot if context.settings.promote_cases else None)
+
+
+def _mark_indirect_targets(function: Function, context: Context) -> None:
+    mark_indirect_targets(function, context.program)
 
 
 def pipeline(context: Context) -> list[Pass]:
@@ -38,5 +43,6 @@ def pipeline(context: Context) -> list[Pass]:
         (split_function, True),
         (align_code, settings.align),  # Late: it must see where blocks end up.
         (keep_pointer_alignment, True),
+        (_mark_indirect_targets, True),
     ]
     return [step for step, is_wanted in table if is_wanted]

@@ -24,7 +24,7 @@ def promote_calls(function: Function, context: Context) -> None:
         blocks.append(block)
         if block.count >= context.counts.hot:
             for position, piece in enumerate(block.pieces):
-                if _is_promotable(function, block, piece) and (targets := _usual_targets(piece, context)):
+                if _is_promotable(function, block, piece, context) and (targets := _usual_targets(piece, context)):
                     guards, rest = _promote(block, position, targets, context)
                     function.stats["calls_promoted"] += bool(guards)
                     function.unreliable_registers |= bool(guards) << x86.R11
@@ -35,10 +35,10 @@ def promote_calls(function: Function, context: Context) -> None:
     function.blocks = blocks
 
 
-def _is_promotable(function: Function, block: Block, piece: Piece) -> bool:
-    if piece.kind == cfg.INDIRECT_JUMP:
-        return block.exit == cfg.END and not function.has_labels and piece.state.has_frame_of(rules.ENTRY)
-    return piece.kind == cfg.INDIRECT_CALL
+def _is_promotable(function: Function, block: Block, piece: Piece, context: Context) -> bool:
+    is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not function.has_labels
+    is_call = piece.kind == cfg.INDIRECT_CALL or (is_tail_call and piece.state.has_frame_of(rules.ENTRY))
+    return is_call and not context.program.is_live(piece.origin, x86.FLAGS)
 
 
 def _usual_targets(piece: Piece, context: Context) -> list[tuple[float, int]]:
@@ -48,7 +48,7 @@ def _usual_targets(piece: Piece, context: Context) -> list[tuple[float, int]]:
     chosen = []
     for count, target in seen[:_MAX_TARGETS]:
         is_common = count >= _LEAST_SHARE_OF_REST * rest and count >= _LEAST_SHARE_OF_ALL * total
-        if not is_common or target not in context.counts.entries or context.selection.reason_against(target):
+        if not is_common or target not in context.counts.entries or not context.may_bypass_entry(target):
             break
         if target in context.redirectable and count < 0.9 * rest:
             break  # The indirect call is already as short as a direct one, so only a near-certain guard pays.

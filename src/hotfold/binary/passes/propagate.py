@@ -13,7 +13,6 @@ from hotfold.binary.passes.context import Context
 from hotfold.binary.pieces import added, end_of, single_instructions
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86 import moves
-from hotfold.binary.x86.liveness import is_live
 from hotfold.binary.x86.snippets import Snippet
 
 _MAX_DISTANCE = 4
@@ -92,18 +91,22 @@ def _rewrite_copy(move: moves.Move, copy: Block, context: Context) -> tuple[list
         pieces.append(piece)
         missing &= ~kills
         is_source_intact &= not writes & move.source_mask
-    return None if missing and is_live(reader, singles[-1].origin + len(singles[-1].data), missing) else (pieces, None)
+    return (
+        None
+        if missing and context.program.is_live(singles[-1].origin + len(singles[-1].data), missing)
+        else (pieces, None)
+    )
 
 
 def _settled(
     move: moves.Move, copy: Block, pieces: list[Piece], way: int, context: Context
 ) -> tuple[list[Piece], int] | None:
-    reader, branch = context.program.reader, context.program.reader.at(copy.site)
+    branch = context.program.reader.at(copy.site)
     if x86.KIND[branch.code] != x86.BRANCH:
         return None
     address = branch.next_ip if way else branch.near_branch_target
-    if is_live(reader, address, x86.FLAGS):
+    if context.program.is_live(address, x86.FLAGS):
         return None
-    if is_live(reader, address, 1 << move.register):
+    if context.program.is_live(address, 1 << move.register):
         pieces = pieces + added([Snippet(moves.remade(move))], end_of(copy))
     return pieces, way

@@ -23,7 +23,12 @@ _UNDO_ALIGN = 2
 
 def split_function(function: Function, context: Context) -> None:
     settings, order = context.settings, function.blocks
-    if settings.split == "none" or context.counts.entries.get(function.address, 0) < settings.min_executions:
+    keep_parts(function)
+    if (
+        function.keeps_parts
+        or settings.split == "none"
+        or context.counts.entries.get(function.address, 0) < settings.min_executions
+    ):
         return
     pinned = {order[0]} | (set() if settings.split_eh else _exception_blocks(function))
     for block, fragment in zip(order, _fragments(function, context), strict=True):
@@ -40,6 +45,18 @@ def split_function(function: Function, context: Context) -> None:
         block.fragment = HOT
     function.blocks, function.trampolines = order, {}
     function.stats["splits_undone"] += 1
+
+
+def keep_parts(function: Function) -> None:
+    """Give each of the compiler's parts one fragment, so that two calls share an exception table only if they did."""
+    if not function.keeps_parts:
+        return
+    for block in function.blocks:
+        origin = block.inlined_at or block.site
+        number = next((number for number, (start, end) in enumerate(function.parts) if start <= origin < end), 0)
+        block.fragment = COLD + number - 1 if number else HOT
+    _add_trampolines(function, everywhere=False)
+    function.blocks = sorted([*function.blocks, *function.trampolines.values()], key=attrgetter("fragment"))
 
 
 def _fragments(function: Function, context: Context) -> list[int]:

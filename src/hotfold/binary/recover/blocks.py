@@ -10,6 +10,7 @@ from hotfold.binary.cfg import Block, Declined, Function, Piece, Table, TableJum
 from hotfold.binary.fixups import Fixup
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover.body import Body
+from hotfold.binary.recover.labels import check_unmarked
 from hotfold.binary.recover.patches import PatchPlanner
 from hotfold.binary.recover.tables import Resolved, TableFinder
 from hotfold.binary.unwind import rules
@@ -45,6 +46,9 @@ class Recovery:
         patches = planner.plan()
         while not self._tables.confirm({0, *patches.values()}):
             patches = planner.plan()
+        check_unmarked(body, self._tables)
+        if body.keeps_parts and planner.has_labels:
+            raise Declined("its runtime may tell exception tables apart, and some of its old code would still run")
         self._outside: dict[int, Block] = {}
         self._table_blocks: dict[tuple[object, ...], Block] = {}
         self._spans: dict[Block, tuple[int, int]] = {}
@@ -64,10 +68,11 @@ class Recovery:
             actions=body.actions,
             parts=[(start, end) for start, end, _ in body.parts],
             has_labels=planner.has_labels,
+            keeps_parts=body.keeps_parts,
             closed=frozenset(self._listing.addresses[index] for index in self._tables.crossed & self._blocks.keys()),
         )
         self.function.drop_unreachable()
-        _check_returns_to_callers(self.function)
+        _check_returns_to_callers(self.function, program)
 
     def shape(self) -> FunctionShape:
         codes = bytes(map(_SHAPE_BYTE.__getitem__, self._listing.codes))
@@ -78,19 +83,18 @@ class Recovery:
         return FunctionShape(self._program.names.get(self.function.address, ""), np.array(rows, np.uint32))
 
     def without_live_flags(self) -> set[int]:
-        """Starts of blocks, and ends of calls, where the flags are plainly dead. It spares most searches for that."""
-        listing, dead = self._listing, set()
+        """The starts of blocks at which the flags are plainly dead. It spares most searches for that."""
+        listing, dead = self._listing, set[int]()
+        callees = {listing.instructions[index].near_branch_target for index in listing.special}
+        flags, has_jump = self._program.observers.flags, x86.INDIRECT_JUMP in listing.kinds
+        if not all(flags.are_conventional_in(part, callees, has_jump) for part in self._body.parts):
+            return dead
         uses = bytes(map(x86.FLAG_USE.__getitem__, listing.codes))
         for block in reversed(self.function.blocks):
             start, end = self._spans[block]
             is_dead_after = all(each.origin in dead for each in block.successors)
             if _ends_flags(uses[start:end], is_dead_after):
                 dead.add(block.origin)
-            for piece in block.pieces:
-                if piece.kind == cfg.CALL and _ends_flags(
-                    uses[listing.index_at[piece.origin] + 1 : end], is_dead_after
-                ):
-                    dead.add(piece.origin + len(piece.data))
         return dead
 
     def _cut(self, entries: set[int]) -> dict[int, Block]:
@@ -222,13 +226,18 @@ def _ends_flags(uses: bytes, is_dead_after: bool) -> bool:
     return first[0] == x86.ENDS_FLAGS if first else is_dead_after
 
 
-def _check_returns_to_callers(function: Function) -> None:
-    """`call; ret` before any frame exists is how split stacks grow: the callee returns past the `ret`."""
+def _check_returns_to_callers(function: Function, program: Program) -> None:
+    """`call; ret` before any frame exists is how split stacks grow: the callee returns past the `ret`.
+
+    The stack is misaligned there, so a compiler does that otherwise only for a callee that it can see.
+    """
     for block in function.blocks:
-        pieces = block.pieces
-        ends_so = len(pieces) > 2 and pieces[-1].kind == cfg.RETURN and pieces[-2].kind == cfg.CALL
-        if ends_so and pieces[-2].state is rules.ENTRY and x86.sets_split_stack_sizes(pieces[-3].data):
-            raise Declined("it uses split stacks")
+        if len(block.pieces) > 1 and block.pieces[-1].kind == cfg.RETURN:
+            call = block.pieces[-2]
+            is_import = call.kind == cfg.CALL and call.fixup and program.import_slot(call.fixup.target)
+            has_no_frame = call.state is rules.ENTRY or call.state is rules.UNDESCRIBED
+            if has_no_frame and (is_import or call.kind == cfg.INDIRECT_CALL):
+                raise Declined("it calls code that may return past the next instruction, as for split stacks")
 
 
 def recover(program: Program, part: Part) -> Function:

@@ -1,11 +1,11 @@
 """Decode a function together with the parts that the compiler split off it, and decline what cannot be moved."""
 
-import re
 from bisect import bisect_right
 
 from iced_x86 import Mnemonic, Register
 
 from hotfold.binary.cfg import Declined
+from hotfold.binary.observers.personalities import TableUse, table_use
 from hotfold.binary.program import Part, Program
 from hotfold.binary.unwind import rules
 from hotfold.binary.unwind.eh_frame import Personality
@@ -16,9 +16,6 @@ from hotfold.binary.x86.references import holds
 
 MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
-_USUAL_PERSONALITIES = ("__gxx_", "__gcc_", "rust_eh_", "__gnat_", "__gnu_objc_", "__gdc_", "__gccgo_", "__objc_")
-# It stands before an abort handler. Code that only registers it moves it into a register.
-_RSEQ_SIGNATURE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
 
 
 class Body:
@@ -32,6 +29,7 @@ class Body:
         self.handlers: dict[int, Handler | None] = {}
         self.personality: Personality | None = None
         self.actions = Actions()
+        self.keeps_parts = False
         self.pads: set[int] = set()
         self.taken: set[int] = set()
         """Addresses of code that its instructions load."""
@@ -53,7 +51,8 @@ class Body:
             return False
         if address != part.start or not program.is_function(part):
             return True
-        return not program.is_known_entry(address) and address % 16 != 0 and part.end - part.start < 1 << 12
+        is_like_cold_part = address % 16 != 0 and part.end - part.start < 1 << 12
+        return is_like_cold_part and not program.is_known_entry(address) and not program.is_self_contained(part)
 
     def absorb(self, address: int) -> None:
         """Add the part that holds `address`. Call `settle` afterwards."""
@@ -87,8 +86,6 @@ class Body:
         if part.end - part.start > MAX_FUNCTION_BYTES or len(self.parts) == _MAX_PARTS:
             raise Declined("it is too large")
         data = self.program.file.read(part.start, part.end - part.start)
-        if _RSEQ_SIGNATURE.search(data) or holds(self.program.restartable_sequences, part.start, part.end):
-            raise Declined("it has a restartable sequence (rseq)")
         special, relative = len(self.listing.special), len(self.listing.relative)
         indices = self.listing.add_range(data, part.start)
         self.parts.append(part)
@@ -96,10 +93,13 @@ class Body:
         self._vet_control(part, self.listing.special[special:])
         self._vet_operands(part, self.listing.relative[relative:])
         self._vet_references(part, indices)
+        if reason := self.program.observers.reason_to_stay(part, data):
+            raise Declined(reason)
         self._add_unwind_rows(part, indices.start)
 
     def _vet_control(self, part: Part, special: list[int]) -> None:
         instructions, kinds = self.listing.instructions, self.listing.kinds
+        return_addresses = self.program.observers.return_addresses
         for index in special:
             kind = kinds[index]
             if kind == x86.BRANCH or kind == x86.JUMP:
@@ -108,10 +108,11 @@ class Body:
                 callee = instructions[index].near_branch_target
                 if part.start < callee < part.end:
                     raise Declined("it calls into itself, as code that reads the program counter does")
-                if self.program.takes_return_address(callee):
-                    raise Declined("it calls code that changes its return address")
-                if self.program.names.get(callee, "").startswith("__morestack"):
-                    raise Declined("it uses split stacks")
+                if reason := return_addresses.reason_against_calling(callee):
+                    raise Declined(reason)
+            elif kind == x86.INDIRECT_CALL and instructions[index].is_ip_rel_memory_operand:
+                if reason := return_addresses.reason_against_slot(instructions[index].memory_displacement):
+                    raise Declined(reason)
             elif kind == x86.INVALID:
                 raise Declined("it has data among its instructions")
             elif kind == x86.UNMOVABLE:
@@ -164,17 +165,11 @@ class Body:
                 self.handlers[self.index_of(start)] = handler
                 if handler and handler.pad:
                     self.pads.add(handler.pad)
-        if frame.exception_table and not _reads_usual_tables(self.program, frame.common.personality):
+        use = table_use(self.program, frame.common.personality) if frame.exception_table else TableUse.CONTENTS
+        if use is TableUse.UNKNOWN:
             raise Declined("its exception table is for a runtime that we do not know")
+        self.keeps_parts |= use is TableUse.IDENTITY
         personality, actions = frame.common.personality, self.actions.merged(table.actions)
         if actions is None or (personality and self.personality not in (None, personality)):
             raise Declined("its parts have exception tables that do not agree")
         self.personality, self.actions = self.personality or personality, actions
-
-
-def _reads_usual_tables(program: Program, personality: Personality | None) -> bool:
-    """A routine without a name is trusted if its table parses."""
-    if personality is None:
-        return False
-    name = program.relocations.symbol_at(personality.address) if personality.is_indirect else ""
-    return not name or name.startswith(_USUAL_PERSONALITIES)

@@ -10,7 +10,6 @@ from itertools import pairwise, product, takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.cfg import Declined
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
 from hotfold.binary.unwind import rules
@@ -35,7 +34,6 @@ class PatchPlanner:
         """For each address to patch, the index of the instruction that its jump leads to."""
         tables, listing = self._tables, self._listing
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
-        self._vet_addresses(bool(tables.jumps()))
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
         self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or is_sum(listing, jump)}
@@ -50,21 +48,6 @@ class PatchPlanner:
         starts = [listing.index_at[label] for label in sorted(wanted) if label in listing.index_at]
         self.has_labels = bool(starts)
         return self._frontier([*starts, 0] if self._is_surely_entered() else starts)
-
-    def _vet_addresses(self, has_indirect_jump: bool) -> None:
-        """Code that takes an address inside itself, yet never jumps to one, compares it with the program counter."""
-        program, body = self._program, self._body
-        listed = program.listed_instructions
-        for start, end, _ in body.parts if len(listed) else ():
-            if not self._listing.index_at.keys().isdisjoint(listed[slice(*listed.searchsorted([start + 1, end]))]):
-                raise Declined("a table or a symbol marks an instruction inside it, as a fault handler needs")
-        if has_indirect_jump:
-            return
-        if any(map(self._is_inside, body.taken)):
-            raise Declined("it reads the program counter")
-        is_stored = program.file.is_position_independent and self._pointed_at
-        if is_stored or any(program.references.is_addressed_within(start + 1, end) for start, end, _ in body.parts):
-            raise Declined("other code or data holds an address inside it")
 
     def _is_inside(self, address: int) -> bool:
         return self._body.holds(address) and address != self._body.parts[0].start
@@ -179,6 +162,7 @@ class PatchPlanner:
         return not (
             any(address in self._labels for address in range(start + 1, end))
             or holds(program.named_addresses, start + 1, end)
+            or program.observers.marks.within(start + 1, end)
             or program.references.is_entered_within(start + 1, end)
             or program.references.is_addressed_within(start + 1, end)
         )

@@ -10,7 +10,6 @@ from hotfold.binary.recover.body import Body
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.dispatch import NO_REGISTER, Dispatch, match_dispatch
 from hotfold.binary.x86.listing import Paths
-from hotfold.binary.x86.liveness import is_live
 
 _MAX_ENTRIES = 1 << 16
 _BYTE_VALUES = 256
@@ -26,6 +25,10 @@ class Resolved(NamedTuple):
     @property
     def address(self) -> int:
         return self.base_value + self.dispatch.displacement
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.targets) * (8 if self.anchor is None else 4)
 
 
 class TableFinder:
@@ -129,11 +132,7 @@ class TableFinder:
             is_bounded = anchor is None and maximum < _BYTE_VALUES and all(map(self._is_plain_word, slots))
             targets = targets + [self._spare_entry(slot) for slot in slots] if is_bounded else targets[:limit]
         is_usable = cases and program.file.is_constant(address, width * len(targets))
-        if (
-            not is_usable
-            or self._body.holds(address)
-            or any(is_live(program.reader, case, x86.FLAGS) for case in set(cases))
-        ):
+        if not is_usable or self._body.holds(address) or any(program.is_live(case, x86.FLAGS) for case in set(cases)):
             self.seen_targets.update(cases)
             return (), False
         return tuple(targets), is_bounded

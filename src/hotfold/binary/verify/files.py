@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 
+import numpy as np
+
 from hotfold.binary.address_map import COPIED, FILLER, AddressMap
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.elf.relocations import Addresses, Relocations
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Frames
 from hotfold.binary.x86.instructions import JUMP_BYTES
@@ -28,8 +30,12 @@ class Files:
         self.inside_patches: set[int] = set()
         self.pointers: dict[int, int] = {}
         """From the new value of a redirected pointer to the old."""
+        slots, targets = self.old_relocations.code_slots
+        self._slots, self._slot_targets = (column[np.argsort(targets, kind="stable")] for column in (slots, targets))
+        self._branch_targets: Addresses = np.zeros(0, np.int64)
 
-    def accept(self, patches: dict[int, int], pointers: dict[int, int]) -> None:
+    def accept(self, patches: dict[int, int], pointers: dict[int, int], branch_targets: Addresses) -> None:
+        self._branch_targets = branch_targets
         self.inside_patches = {address + skip for address in patches for skip in range(1, JUMP_BYTES)}
         self.pointers = {new: old for old, new in pointers.items()}
 
@@ -44,6 +50,14 @@ class Files:
         if kind == COPIED:
             return self._origins[row] + address - starts[row], starts[row + 1] - address
         return self._origins[row], 0
+
+    def is_branch_target(self, old: int) -> bool:
+        return bool(self._branch_targets.searchsorted(old) != self._branch_targets.searchsorted(old + 1))
+
+    def stored_pointers(self, start: int, end: int) -> tuple[Addresses, Addresses]:
+        """The words of the old data that point into this span, and their values."""
+        rows = slice(*self._slot_targets.searchsorted([start, end]))
+        return self._slots[rows], self._slot_targets[rows]
 
     def is_executable(self, address: int) -> bool:
         return any(load.flags & elf.PF_X and load.address <= address < load.end for load in self.new.loads)

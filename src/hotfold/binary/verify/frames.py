@@ -44,6 +44,12 @@ class Frames:
             self._recent = starts, rows = self._rows(position)
         return rows[bisect_right(starts, address) - 1]
 
+    def range_at(self, address: int) -> tuple[int, int] | None:
+        """That of the unwind entry."""
+        position = bisect_right(self._starts, address) - 1
+        frame = self.eh_frame.frames[position] if position >= 0 else None
+        return frame[:2] if frame and address < frame.end else None
+
     def _read_rows(self, position: int) -> tuple[list[int], list[Unwinding]]:
         frame = self.eh_frame.frames[position]
         cfi, table = rules.rows_of(frame), read_table(self._file, frame)

@@ -22,18 +22,20 @@ class NewCode:
         """The instructions that lead to an address, and whether by jumping."""
         self._proven: set[tuple[int, int, int]] = set()
         self._writes: dict[int, int] = {}
+        # All jumps through one table lead to a no-operation of its own, and only that leads to the targets.
+        hubs = {id(targets): files.new.image_end + number for number, targets in enumerate(table_jumps.values())}
+        fanning_out = {hubs[id(targets)]: targets for targets in table_jumps.values()}
+        onwards = {jump: [hubs[id(targets)]] for jump, targets in table_jumps.items()} | fanning_out
         pending = list(self._entries)
         while pending:
             address = pending.pop()
             if address < files.old_end or files.owners.get(address, function) != function:
                 continue
-            instruction = files.new_code.at(address)
+            instruction = x86.decode(x86.nops(1), address)[0] if address in fanning_out else files.new_code.at(address)
             kind = KIND[instruction.code]
-            targets = (
-                [instruction.near_branch_target] if kind in (x86.BRANCH, x86.JUMP) else table_jumps.get(address, [])
-            )
+            targets = [instruction.near_branch_target] if kind in (x86.BRANCH, x86.JUMP) else onwards.get(address, [])
             ways = [(target, True) for target in targets]
-            if kind <= x86.BRANCH or kind == x86.TRAP:
+            if (kind <= x86.BRANCH or kind == x86.TRAP) and address not in fanning_out:
                 ways.append((instruction.next_ip, False))
             for target, is_taken in ways:
                 if target not in self._before:

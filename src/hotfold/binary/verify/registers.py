@@ -115,9 +115,12 @@ def outcome(test: Instruction, branch: Instruction, registers: Registers) -> boo
     return conditions[condition >> 1] != bool(condition & 1)
 
 
-def check_dead(code: CodeReader, address: int, stale: int) -> None:
-    """The old code from `address` on overwrites all of `stale` before it reads any. Flags do not outlive a function."""
-    pending, seen = [(address, stale)], set()
+def check_dead(code: CodeReader, address: int, stale: int) -> set[int]:
+    """The old code from `address` on overwrites all of `stale` before it reads any. Flags do not outlive a function.
+
+    Returns the indirect jumps that stale flags reach.
+    """
+    pending, seen, jumps = [(address, stale)], set(), set()
     while pending:
         address, stale = place = pending.pop()
         if not stale or place in seen:
@@ -128,7 +131,10 @@ def check_dead(code: CodeReader, address: int, stale: int) -> None:
         is_barrier = kind not in (x86.PLAIN, x86.NOP, x86.BRANCH, x86.JUMP)
         if effects.reads & stale or (is_barrier and stale & x86.REGISTERS) or len(seen) > _MAX_DEAD_STEPS:
             raise Mismatch("the old code goes on with a register or flag that has another value than before")
+        if kind == x86.INDIRECT_JUMP:
+            jumps.add(address)
         if kind in (x86.BRANCH, x86.JUMP):
             pending.append((instruction.near_branch_target, stale))
         if not is_barrier and kind != x86.JUMP:
             pending.append((instruction.next_ip, stale & ~effects.kills))
+    return jumps

@@ -12,6 +12,7 @@ from hotfold.binary.verify import registers as values
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import Unwinding
+from hotfold.binary.verify.labels import check_flags_at_labels
 from hotfold.binary.verify.patches import check_computed_jump
 from hotfold.binary.verify.registers import SAME, Value
 from hotfold.binary.verify.tables import TableRules
@@ -38,6 +39,7 @@ class Walk(CopyWalk):
         self._tables.prove([new for new, _ in roots], self.pads)
         for jump in sorted(self.open_jumps):
             check_computed_jump(self.files, self.function, jump, [old for _, old in roots])
+        check_flags_at_labels(self.files, self.jumps_with_stale_flags)
 
     def explain(self, new: int, old: int, detour: Detour, state: State | None) -> None:
         self._added_states, self._passed_states = [], [state]
@@ -81,15 +83,16 @@ class Walk(CopyWalk):
             if address < files.old_end or files.owners.get(address, self.function) != self.function:
                 return None, address
             self.new_address = address
-            files.origin(address)
+            _, copied_bytes = files.origin(address)
             instruction = files.new_code.at(address)
             kind = KIND[instruction.code]
-            if kind != x86.NOP and kind != x86.JUMP:
+            is_filler = kind == x86.NOP or (instruction.code == Code.ENDBR64 and not copied_bytes)
+            if not is_filler and kind != x86.JUMP:
                 if instruction.segment_prefix == Register.CS and kind == x86.PLAIN:
                     instruction.segment_prefix = Register.NONE  # Padding: it means nothing in 64-bit code.
                 return instruction, 0
             self._added_states.append(files.new_frames.at(address).state)
-            address = instruction.next_ip if kind == x86.NOP else instruction.near_branch_target
+            address = instruction.next_ip if is_filler else instruction.near_branch_target
         return None, 0
 
     def _resumes(self, new: Instruction, old: Instruction) -> bool:
@@ -103,9 +106,12 @@ class Walk(CopyWalk):
         if not has_advanced:
             raise Mismatch("the copy only jumps back to its own entry")
         self.check_reachable(old)
-        values.check_dead(self.files.old_code, old, detour.registers.stale)
+        self._check_dead(old, detour)
         if not all(added in self._passed_states for added in self._added_states):
             self._passed_states.append(self.files.old_frames.at(old).state)
+
+    def _check_dead(self, old: int, detour: Detour) -> None:
+        self.jumps_with_stale_flags |= values.check_dead(self.files.old_code, old, detour.registers.stale)
 
     def _old_unwinding(self, old: int, detour: Detour) -> Unwinding:
         """Inlined code unwinds as the call that it replaces."""
@@ -167,7 +173,9 @@ class Walk(CopyWalk):
         following = self._after(old, detour, substituted)
         if kind in (x86.RETURN, x86.INDIRECT_JUMP):
             _check_no_stale_register(detour)
-            self.open_jumps.update([old.ip] if kind == x86.INDIRECT_JUMP else ())
+            if kind == x86.INDIRECT_JUMP:
+                self.open_jumps.add(old.ip)
+                self.jumps_with_stale_flags.update([old.ip] if detour.registers.stale else ())
         elif kind in (x86.PLAIN, x86.SYSTEM_CALL, x86.TRAP):
             self.push(new.next_ip, old.next_ip, following, state)
         else:
@@ -185,7 +193,7 @@ class Walk(CopyWalk):
         """Inlined code calls the rest of its function, which starts with the return address on top of the stack."""
         if not self._calls(new, old.ip):
             return False
-        values.check_dead(self.files.old_code, old.ip, detour.registers.stale)
+        self._check_dead(old.ip, detour)
         self.push(new.next_ip, detour.returns_to, NO_DETOUR, self.check_unwinding(new, old.ip, detour))
         return True
 
@@ -224,6 +232,8 @@ class Walk(CopyWalk):
                 raise Mismatch("a jump inside a function is treated as a tail call")
             if address is None and not self.files.old.is_position_independent:
                 address = constant
+            if KIND[old.code] == x86.INDIRECT_JUMP:
+                self.jumps_with_stale_flags.add(old.ip)
             unequal = Detour(guards=unequal.guards)
             equal = unequal._replace(target=self.files.pointers.get(address or 0, address or 0))
         elif address is None and x86.BITS.get(register) == 64 and constant is not None:

@@ -24,7 +24,8 @@ def check_start(files: Files) -> None:
     old, new = files.old.header.entry, files.new.header.entry
     if old == new:
         return
-    lines = map(Formatter(FormatterSyntax.INTEL).format, islice(files.new_code.following(new), len(_EXPECTED)))
+    first = files.new_code.first_of(new).ip
+    lines = map(Formatter(FormatterSyntax.INTEL).format, islice(files.new_code.following(first), len(_EXPECTED)))
     match = re.fullmatch(";".join(_EXPECTED), ";".join(lines))
     start, size, target = (int(number, 16) for number in match.groups()) if match else (0, 0, 0)
     is_moved_code = any(

@@ -184,6 +184,7 @@ class TableRules:
                 if value != (old_value := old_held.get(register, Value(index))):
                     after = after.knowing(register, old_value, 1 << register)
             self._walk.check_reachable(old_target)
+            self._walk.check_tracked(new_target, old_target)
             self._walk.push(new_target, old_target, Detour(after), state)
             targets.append(new_target)
         return list(dict.fromkeys(targets))

@@ -47,7 +47,7 @@ class Verifier:
             ]
         except Mismatch as mismatch:
             return [Failure(0, "", str(mismatch))]
-        files.accept(changes.patches, changes.pointers)
+        files.accept(changes.patches, changes.pointers, references.branches)
         causes = map_in_parallel(self._walk, list(self._roots), "Verifying", progress)
         found += [(function, cause) for function, cause in zip(self._roots, causes, strict=True) if cause]
         names = {symbol.address: symbol.name for symbol in reversed(function_symbols(files.old))} if found else {}

@@ -43,6 +43,8 @@ class CopyWalk:
         self.pads: set[int] = set()
         self.open_jumps: set[int] = set()
         """The old indirect jumps that were copied as they are, and so lead into the old code."""
+        self.jumps_with_stale_flags: set[int] = set()
+        """Those of them that the new code may reach with other flags."""
         self._pending: list[tuple[int, int, Detour, State | None]] = []
         self._seen: set[tuple[int, int, Detour]] = set()
 
@@ -74,12 +76,19 @@ class CopyWalk:
             check_same_handler(old, new)
             if old.handler and new.handler and old.handler.pad:
                 self.check_reachable(old.handler.pad)
+                self.check_tracked(new.handler.pad, old.handler.pad)
                 self.pads.add(new.handler.pad)
                 self.push(new.handler.pad, old.handler.pad, NO_DETOUR, old.state)
 
     def check_reachable(self, old: int) -> None:
         if old in self.files.inside_patches:
             raise Mismatch(f"control can arrive at {old:#x}, inside a patch")
+
+    def check_tracked(self, new: int, old: int) -> None:
+        """For the target of an indirect jump."""
+        size = len(x86.ENDBR64)
+        if self.files.old.read(old, size) == x86.ENDBR64 != self.files.new.read(new, size):
+            raise Mismatch(f"the target of an indirect jump, {new:#x}, lost its `endbr64`")
 
     def is_same_callee(self, new: int, old: int) -> bool:
         return (new, old) in self.files.claims or (new == old and old not in self.files.inside_patches)

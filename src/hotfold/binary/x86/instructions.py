@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from iced_x86 import (
     FlowControl,
     Instruction,
     InstructionInfoFactory,
+    MemorySizeExt,
     Mnemonic,
     OpAccess,
     OpCodeInfo,
@@ -24,6 +26,7 @@ PLAIN, NOP, SYSTEM_CALL, CALL, INDIRECT_CALL, BRANCH, JUMP, INDIRECT_JUMP, RETUR
 """Kinds. From `BRANCH` on, an instruction ends its block; from `JUMP` on, the next one does not follow it."""
 
 JUMP_BYTES = 5
+LONGEST_BYTES = 15
 TRAP_BYTE = b"\xcc"
 ENDBR64 = b"\xf3\x0f\x1e\xfa"
 
@@ -212,10 +215,6 @@ FILLERS = (Mnemonic.NOP, Mnemonic.INT3)
 """What linkers put between functions."""
 
 
-def sets_split_stack_sizes(data: bytes) -> bool:
-    return {Register.R10, Register.R11} <= {RegisterExt.full_register(each.op0_register) for each in decode(data)}
-
-
 class Memory(NamedTuple):
     segment: int  # Only `fs` and `gs` mean anything.
     base: int
@@ -234,3 +233,46 @@ def dwarf_numbers(registers: int) -> int:
     """A mask of registers, with DWARF's numbers for ours."""
     numbers = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
     return sum(1 << number for ours, number in enumerate(numbers) if registers >> ours & 1)
+
+
+def is_entry_padding(instruction: Instruction) -> bool:
+    """What compilers put at the start of a function for a tracer or a hot patch to overwrite."""
+    target = register_operand(instruction, 0)
+    is_idle_move = (
+        instruction.mnemonic == Mnemonic.MOV and target == register_operand(instruction, 1) and BITS.get(target) == 64
+    )
+    is_idle_lea = instruction.code == Code.LEA_R64_M and memory_operand(instruction)[1:] == (
+        target,
+        Register.NONE,
+        1,
+        0,
+    )
+    return KIND[instruction.code] == NOP or is_idle_move or is_idle_lea
+
+
+def may_carry_address(instruction: Instruction) -> bool:
+    """Whether its constant becomes 64 bits wide."""
+    target = register_operand(instruction, 0)
+    bits = BITS[target] if target else 8 * MemorySizeExt.size(instruction.memory_size)
+    return (
+        bits == 64 or instruction.mnemonic == Mnemonic.PUSH or (instruction.mnemonic == Mnemonic.MOV and bool(target))
+    )
+
+
+def length_operand(instruction: Instruction, stored: int) -> int:
+    """The number that an instruction loads, adds or compares, or 0. `stored` is what its memory operand holds."""
+    if instruction.mnemonic == Mnemonic.LEA:
+        return 0 if instruction.is_ip_rel_memory_operand else signed(instruction.memory_displacement)
+    is_plain = instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVSXD, Mnemonic.CMP, Mnemonic.ADD)
+    return (immediate_operand(instruction) or stored) if is_plain else 0
+
+
+def jumps_to_flagless_sum(instructions: list[Instruction]) -> bool:
+    """Whether an indirect jump follows a `lea` that computes its target. Unlike `add`, that keeps the flags."""
+    return any(
+        KIND[jump.code] == INDIRECT_JUMP
+        and before.mnemonic == Mnemonic.LEA
+        and before.op0_register == register_operand(jump, 0)
+        and not before.is_ip_rel_memory_operand
+        for before, jump in pairwise(instructions)
+    )

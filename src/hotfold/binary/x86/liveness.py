@@ -1,8 +1,9 @@
 """Whether the old code may still read a register or flag."""
 
+from collections.abc import Callable
 from itertools import islice
 
-from iced_x86 import Code, Register
+from iced_x86 import Instruction
 
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.reader import CodeReader
@@ -11,15 +12,26 @@ _MAX_RUNS = 24
 _MAX_RUN_INSTRUCTIONS = 200
 
 
-def is_live(reader: CodeReader, address: int, mask: int, in_doubt: bool = True) -> bool:
-    """Whether some path from `address` reads part of `mask` before overwriting it.
+def is_live(reader: CodeReader, address: int, mask: int, carries_flags: Callable[[Instruction], bool]) -> bool:
+    """Whether some path from `address` may read part of `mask` before overwriting it.
 
-    As the ABI has it, flags carry nothing into or out of a function.
+    `carries_flags` tells whether flags may be read where a call, return or indirect jump leads.
     """
+    return _search(reader, address, mask, carries_flags, in_doubt=True)
+
+
+def plainly_reads_flags(reader: CodeReader, address: int) -> bool:
+    """Whether a read of the flags was found before any call, return or indirect jump."""
+    return _search(reader, address, x86.FLAGS, lambda transfer: False, in_doubt=False)
+
+
+def _search(
+    reader: CodeReader, address: int, mask: int, carries_flags: Callable[[Instruction], bool], in_doubt: bool
+) -> bool:
     pending = [(address, mask)]
     seen = set(pending)
     while pending:
-        successors = _follow(reader, *pending.pop(), in_doubt)
+        successors = _follow(reader, *pending.pop(), carries_flags, in_doubt)
         if successors is None:
             return True
         if len(seen) > _MAX_RUNS:
@@ -31,12 +43,14 @@ def is_live(reader: CodeReader, address: int, mask: int, in_doubt: bool = True) 
     return False
 
 
-def _follow(reader: CodeReader, address: int, mask: int, in_doubt: bool) -> tuple[tuple[int, int], ...] | None:
+def _follow(
+    reader: CodeReader, address: int, mask: int, carries_flags: Callable[[Instruction], bool], in_doubt: bool
+) -> tuple[tuple[int, int], ...] | None:
     """Where the question goes on after one straight run, or None if the answer is yes."""
     for _, instruction in zip(range(_MAX_RUN_INSTRUCTIONS), reader.following(address), strict=False):
         kind = x86.KIND[instruction.code]
         if kind in (x86.CALL, x86.INDIRECT_CALL, x86.RETURN, x86.INDIRECT_JUMP, x86.TRAP):
-            return None if mask & x86.REGISTERS else ()
+            return None if mask & x86.REGISTERS or (kind != x86.TRAP and carries_flags(instruction)) else ()
         if mask & x86.REGISTERS:
             reads, _, kills = x86.effects(instruction)
         else:
@@ -53,22 +67,6 @@ def _follow(reader: CodeReader, address: int, mask: int, in_doubt: bool) -> tupl
         if kind == x86.BRANCH:
             return (instruction.near_branch_target, mask), (instruction.next_ip, mask)
     return None if in_doubt else ()
-
-
-def takes_return_address(reader: CodeReader, address: int) -> bool:
-    """Whether a function starts by popping or changing its return address, to skip data after the call."""
-    for _, instruction in zip(range(8), reader.following(address), strict=False):
-        if instruction.code == Code.POP_R64:
-            return True
-        if instruction.memory_base == Register.RSP and instruction.memory_displacement == 0:
-            is_fence = instruction.has_lock_prefix and x86.immediate_operand(instruction) == 0
-            if x86.writes_memory(instruction) and not instruction.is_stack_instruction and not is_fence:
-                return True
-        elif instruction.is_stack_instruction or instruction.op0_register == Register.RSP:
-            break
-        if x86.KIND[instruction.code] > x86.NOP:
-            break
-    return False
 
 
 def branches_before_frame(reader: CodeReader, address: int) -> bool:

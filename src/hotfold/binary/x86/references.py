@@ -7,11 +7,12 @@ whatever data lies among the instructions. The few candidates that matter are th
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from iced_x86 import Instruction, Mnemonic
+from iced_x86 import Instruction, MemorySizeExt, Mnemonic
 from numpy.typing import NDArray
 
 from hotfold.binary.elf.reader import ElfFile
@@ -20,7 +21,8 @@ from hotfold.binary.x86 import instructions as x86
 Addresses = NDArray[np.int64]
 _STEP_BYTES = 4 << 20
 _WIDEST_IMMEDIATE = 4
-_WIDEST_READ = 16
+_WIDEST_READ = 64
+_MOST_BYTES_BEFORE_OPERAND = 5  # An EVEX prefix and an opcode.
 
 
 class _Candidates(NamedTuple):
@@ -64,46 +66,58 @@ class References:
         )
         self._listing = lru_cache(maxsize=64)(self._decode_range)
 
+    def ranges(self) -> list[tuple[int, int]]:
+        """All code, cut wherever a known range starts or ends."""
+        sections = self._file.code_sections
+        return [
+            (start, end) for start, end in pairwise(self._cuts) if any(s.address <= start < s.end for s in sections)
+        ]
+
+    def branches_to(self, start: int, end: int) -> Iterator[tuple[int, Instruction]]:
+        """The calls and jumps of other code to an address in this span, each after that address."""
+        for target, instruction in self._confirmed(self._branches, start, end):
+            if instruction.near_branch_target == target:
+                yield target, instruction
+
     def is_entered_within(self, start: int, end: int) -> bool:
-        """Whether other code branches to an address in this span."""
-        return any(
-            instruction is None or instruction.near_branch_target == target
-            for target, instruction in self._confirmed(self._branches, start, end)
-        )
+        return next(self.branches_to(start, end), None) is not None
 
     def is_read_within(self, start: int, end: int) -> bool:
         """Whether other code reads or writes bytes of this span as data."""
         return any(
-            instruction is not None
-            and instruction.is_ip_rel_memory_operand
+            instruction.is_ip_rel_memory_operand
             and instruction.mnemonic != Mnemonic.LEA
-            and start - _WIDEST_READ < instruction.memory_displacement < end
+            and start - MemorySizeExt.size(instruction.memory_size) < instruction.memory_displacement < end
             for _, instruction in self._confirmed(self._reads, start - _WIDEST_READ, end)
         )
 
     def is_addressed_within(self, start: int, end: int) -> bool:
         """Whether other code has an operand that names an address in this span."""
         return any(
-            instruction is not None
-            and instruction.is_ip_rel_memory_operand
-            and start <= instruction.memory_displacement < end
+            instruction.is_ip_rel_memory_operand and start <= instruction.memory_displacement < end
             for _, instruction in self._confirmed(self._operands, start - _WIDEST_IMMEDIATE, end)
         )
 
-    def _confirmed(self, candidates: _Candidates, start: int, end: int) -> Iterator[tuple[int, Instruction | None]]:
-        """Each candidate's target and the instruction that holds it: None if decoding there cannot be trusted."""
+    def _confirmed(self, candidates: _Candidates, start: int, end: int) -> Iterator[tuple[int, Instruction]]:
+        """Each candidate's target, and the instruction that holds it or, in a range with data, each that could."""
         for target, source in candidates.between(start, end):
             addresses, instructions = self._listing(bisect_right(self._cuts, source) - 1)
-            position = bisect_right(addresses, source) - 1
-            instruction = instructions[position] if position >= 0 else None
-            yield target, instruction
+            if addresses:
+                yield target, instructions[bisect_right(addresses, source) - 1]
+            else:
+                for address in range(source - _MOST_BYTES_BEFORE_OPERAND, source + 1):
+                    decoded = x86.decode(self._file.read(address, x86.LONGEST_BYTES), address)
+                    yield from ((target, each) for each in decoded[:1] if each.next_ip > source)
 
     def _decode_range(self, cut: int) -> tuple[list[int], list[Instruction]]:
+        """Nothing, if data may have put the decoder out of step."""
         start, end = self._cuts[cut : cut + 2]
         instructions = x86.decode(self._file.read(start, end - start), start)
-        if x86.INVALID in x86.kinds_of(instructions[:-1]):
+        addresses = list(map(attrgetter("ip"), instructions))
+        strays = set(map(attrgetter("near_branch_target"), instructions)).difference(addresses)
+        if x86.INVALID in x86.kinds_of(instructions[:-1]) or any(start < target < end for target in strays):
             return [], []
-        return list(map(attrgetter("ip"), instructions)), instructions
+        return addresses, instructions
 
     def _scan(self, data: bytes, offset: int, size: int, address: int) -> Iterator[tuple[str, NDArray[np.int64]]]:
         """`data[offset]` is loaded at `address`, and `data` reaches a byte before and some bytes after the span."""
@@ -159,3 +173,10 @@ def wide_constants(file: ElfFile) -> Addresses:
         operands: NDArray[np.int64] = np.ndarray((section.size,), "<i8", data, 2, (1,))
         found.append(operands[(first & 0xFE == 0x48) & (second & 0xF8 == 0xB8)])
     return np.concatenate(found)
+
+
+def is_among(addresses: Addresses, sorted_addresses: Addresses) -> NDArray[np.bool_]:
+    """Unlike `np.isin`, this takes no time for the addresses that are searched."""
+    if not len(sorted_addresses):
+        return np.zeros(len(addresses), np.bool_)
+    return np.asarray(sorted_addresses.take(sorted_addresses.searchsorted(addresses), mode="clip") == addresses)

@@ -1,0 +1,17 @@
+"""Can the program observe an address inside a function, or its bytes? `scan` gathers the evidence from all code.
+
+| module | what the program may do |
+|---|---|
+| `marks` | Know single instructions by address: return addresses in a collector's tables, places that may fault. |
+| `spans` | Read code, or compare an address with the bounds of a function, a section or all code. |
+| `return_addresses` | Read what follows a call, or return past it. |
+| `patching` | Write over its own functions. |
+| `personalities` | Tell exception tables apart by their addresses. |
+| `flags` | Carry flags through a call, a return or an indirect jump. |
+
+`verdicts` puts these together.
+"""
+
+from hotfold.binary.observers.verdicts import Observers
+
+__all__ = ["Observers"]

@@ -1,0 +1,175 @@
+"""The stretches of code whose bytes the program reads, or whose bounds it compares with an address."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from operator import attrgetter
+from typing import NamedTuple
+
+from hotfold.binary.code_index import CodeIndex, Part
+from hotfold.binary.elf import format as elf
+from hotfold.binary.observers.return_addresses import ReturnAddresses
+from hotfold.binary.observers.scan import Mention, value_flow
+from hotfold.binary.x86 import instructions as x86
+from hotfold.binary.x86.references import holds
+from hotfold.binary.x86.value_flow import AS_BOUND, Place, Use
+
+_READ = "the program reads or writes its bytes"
+_MEASURED = "the program computes with its address, or compares others with its bounds"
+_IN_SECTION = "the program knows the bounds of its section"
+_MAX_GETTER_BYTES, _MAX_GETTER_CALLS = 64, 16
+_MAX_MARKER_BYTES = 32
+_MAX_STEPS_TO_LENGTH = 24
+_SMALL_SPAN_BYTES = 1 << 20
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    reason: str
+
+
+def observed_spans(code: CodeIndex, mentions: list[Mention], counters: ReturnAddresses) -> Iterator[Span]:
+    by_function: dict[int, list[Mention]] = defaultdict(list)
+    for mention in (*mentions, *_through_getters(code, mentions)):
+        is_used = mention.uses.kinds & (AS_BOUND | Use.JUMPED_PAST) or mention.uses.accessed
+        part = code.part_at(mention.site)
+        # What a function does with its own labels is a matter for `marks`.
+        if is_used and not (part and part.start < mention.target < part.end):
+            by_function[part.start if part else mention.site >> 8].append(mention)
+    for used in by_function.values():
+        anchors = [each for each in used if each.is_certain or _is_edge(code, each.target)]
+        for anchor in anchors:
+            yield from _around(code, anchor, counters)
+        yield from _between(code, anchors, used, counters)
+    yield from _beside_markers(code, mentions)
+    yield from _own_sections(code, {mention.target for mention in mentions})
+
+
+def _through_getters(code: CodeIndex, mentions: list[Mention]) -> Iterator[Mention]:
+    """A call of a small function that returns an address is as good as that address."""
+    flow = value_flow(code)
+    for mention in mentions:
+        part = code.part_at(mention.site) if Use.RETURNED in mention.uses.kinds else None
+        if part and part.end - part.start <= _MAX_GETTER_BYTES:
+            for _, call in islice(code.references.branches_to(part.start, part.start + 1), _MAX_GETTER_CALLS):
+                if x86.KIND[call.code] == x86.CALL:
+                    yield mention._replace(site=call.ip, uses=flow.from_place(call.next_ip, Place(x86.RAX)))
+
+
+def _is_edge(code: CodeIndex, address: int) -> bool:
+    """Whether a function, a section or the image starts or ends there."""
+    part, before = code.part_at(address), code.part_at(address - 1)
+    if part and part.start < address:
+        return False
+    edges = (edge for section in code.file.code_sections for edge in (section.address, section.end))
+    return bool(part or before) or address in (code.file.loads[0].address, *edges)
+
+
+def _around(code: CodeIndex, anchor: Mention, counters: ReturnAddresses) -> Iterator[Span]:
+    """What one address lays open."""
+    target, uses = anchor.target, anchor.uses
+    for offset, size in uses.accessed:
+        yield Span(target + offset, target + offset + size, _READ)
+    if Use.SCANNED in uses.kinds and code.part_at(target):
+        yield Span(target, target + _longest_length(code, anchor), _READ)
+    if uses.kinds & (Use.MEASURED | Use.JUMPED_PAST):
+        yield Span(target, target + 1, _MEASURED)
+    if (
+        Use.MEASURED in uses.kinds
+        and _is_end_of_text(code, anchor)
+        and _may_hold_counter(counters, anchor, target - code.file.code_sections[0].address)
+    ):
+        yield Span(0, target, _MEASURED)
+
+
+def _longest_length(code: CodeIndex, anchor: Mention) -> int:
+    """Of the constants near the instruction, the largest that could be a number of bytes of code."""
+    part, room = code.part_at(anchor.site), code.file.code_sections[-1].end - anchor.target
+    instructions = code.instructions_of(part) if part else []
+    position = next((number for number, each in enumerate(instructions) if each.ip == anchor.site), 0)
+    lengths = [1]
+    for each in instructions[max(position - _MAX_STEPS_TO_LENGTH, 0) : position + _MAX_STEPS_TO_LENGTH]:
+        stored = code.file.read(each.memory_displacement, 4) if each.is_ip_rel_memory_operand else b""
+        lengths += [x86.length_operand(each, int.from_bytes(stored, "little"))]
+    return max(length for length in lengths if length <= room or length == 1)
+
+
+def _is_end_of_text(code: CodeIndex, anchor: Mention) -> bool:
+    """Some linkers start the constants right there, but those are read."""
+    file = code.file
+    is_read = Use.SCANNED in anchor.uses.kinds or anchor.uses.accessed
+    return (
+        anchor.target in (file.code_sections[-1].end, _main_section(code).end)
+        and not is_read
+        and not code.part_at(anchor.target)
+    )
+
+
+def _between(code: CodeIndex, anchors: list[Mention], used: list[Mention], counters: ReturnAddresses) -> Iterator[Span]:
+    """Addresses that serve as bounds in the same function, or in the same call, enclose a span."""
+    for call in {call for anchor in anchors for call in anchor.uses.bounding_calls}:
+        together = [each for each in anchors if call in each.uses.bounding_calls]
+        scanned = [each for each in together if Use.SCANNED in each.uses.kinds and _holds_functions(code, each.target)]
+        if scanned:
+            limits = [
+                each.target
+                for each in used
+                if call in each.uses.bounding_calls and each.uses.kinds & (Use.MEASURED | Use.COMPARED)
+            ]
+            yield Span(min(each.target for each in scanned), max(limits, default=0), _READ)
+        measured = sorted((each for each in together if Use.MEASURED in each.uses.kinds), key=attrgetter("target"))
+        if measured[1:]:
+            start, end = measured[0].target, measured[-1].target
+            if measured[0].uses.kinds & (Use.SCANNED | Use.HANDED_OUT):
+                yield Span(start, end, _READ)
+            elif _may_hold_counter(counters, measured[0], end - start):
+                yield Span(start, end, _MEASURED)
+
+
+def _may_hold_counter(counters: ReturnAddresses, bound: Mention, size_bytes: int) -> bool:
+    """Whether what is compared with a bound may be a program counter. Any large program gets hold of some."""
+    return counters.sees_counters if size_bytes <= _SMALL_SPAN_BYTES else counters.sees_counters_near(bound.site)
+
+
+def _holds_functions(code: CodeIndex, address: int) -> bool:
+    """Hand-written code also keeps tables of constants between its functions."""
+    return code.part_at(address) is not None or _is_edge(code, address)
+
+
+def _beside_markers(code: CodeIndex, mentions: list[Mention]) -> Iterator[Span]:
+    """A function that does nothing but tell its own address exists to bound others, wherever that address goes next.
+
+    Ada's runtime has such a pair around the frames that tracebacks leave out.
+    """
+    markers: set[Part] = set()
+    for mention in mentions:
+        part = code.part_at(mention.site)
+        if part and part.start <= mention.target < part.end and part.end - part.start <= _MAX_MARKER_BYTES:
+            kinds = x86.kinds_of(code.instructions_of(part))
+            markers.update([part] if max(kinds[:-1], default=0) <= x86.NOP and kinds[-1] == x86.RETURN else ())
+    for marker in markers:
+        position = bisect_left(code.parts, marker[:2])
+        beside = code.parts[max(position - 1, 0) : position + 2]
+        yield Span(beside[0].start, beside[-1].end, _MEASURED)
+    for one, other in pairwise(sorted(marker.start for marker in markers)):
+        if other - one <= _SMALL_SPAN_BYTES:
+            yield Span(one, other, _MEASURED)
+
+
+def _main_section(code: CodeIndex) -> elf.Section:
+    return code.file.section(".text") or max(code.file.code_sections, key=lambda section: section.size)
+
+
+def _own_sections(code: CodeIndex, mentioned: set[int]) -> Iterator[Span]:
+    """Only a linker's symbol can name the end of a section. The start may also be just the first function."""
+    main, exported = _main_section(code), code.file.symbol_table(elf.SHT_DYNSYM)[0]
+    labels = exported["value"][(exported["info"] & 15 == elf.STT_NOTYPE) & (exported["shndx"] != 0)].tolist()
+    for section in code.file.code_sections:
+        end = section.end
+        is_known = end in mentioned or holds(code.relocations.code_pointers, end, end + 1) or end in labels
+        # The next section's first function has the same address, but no linker defines bounds for a name with a dot.
+        is_ambiguous = not section.name.isidentifier() and (code.part_at(end) or end == code.file.code_sections[-1].end)
+        if section is not main and is_known and not is_ambiguous:
+            yield Span(section.address, end, _IN_SECTION)

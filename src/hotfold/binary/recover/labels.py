@@ -1,0 +1,76 @@
+"""Tell a function's labels from its marks.
+
+A label is an address inside a function that only its own indirect jumps use: the copy translates it at the jump. Any
+other address inside it that the program holds is a mark, which it may compare with the program counter.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from hotfold.binary.cfg import Declined
+from hotfold.binary.observers.marks import TABLE_GAP_BYTES, Mark
+from hotfold.binary.recover.body import Body
+from hotfold.binary.recover.tables import TableFinder
+from hotfold.binary.x86 import instructions as x86
+
+
+def check_unmarked(body: Body, tables: TableFinder) -> None:
+    program = body.program
+    marks = [mark for start, end, _ in body.parts for mark in program.observers.marks.within(start, end)]
+    followed = {(table.address, table.end) for table in tables.resolved.values()}
+    starts = {start for start, _ in followed}
+    marks = [
+        mark for mark in marks if mark.table not in starts or program.reader.is_code(mark.source) or not mark.source
+    ]
+    marks = [mark for mark in marks if not any(start <= mark.source < end for start, end in followed)]
+    in_data = [mark for mark in marks if mark.source and not program.reader.is_code(mark.source)]
+    for mark in sorted(set(marks).difference(in_data)):
+        if not tables.jumps() and body.holds(mark.source):
+            raise Declined("it reads the program counter")
+        if not mark.source or not _are_labels(body, tables, [mark]):
+            raise Declined("code or a symbol names an address inside it")
+    for table in _tables(in_data):
+        if not _are_labels(body, tables, table):
+            raise Declined("a table marks an address inside it, as a collector or a fault handler needs")
+
+
+def _tables(marks: list[Mark]) -> Iterator[list[Mark]]:
+    marks = sorted(marks, key=lambda mark: mark.source)
+    cuts = [
+        number
+        for number, (one, other) in enumerate(pairwise(marks), 1)
+        if one.table != other.table or other.source - one.source > TABLE_GAP_BYTES
+    ]
+    return (marks[start:end] for start, end in pairwise([0, *cuts, len(marks)]) if marks)
+
+
+def _are_labels(body: Body, tables: TableFinder, marks: list[Mark]) -> bool:
+    """Compilers mostly put a label where nothing runs into it. A return address or a place that may fault never is."""
+    listing, observers = body.listing, body.program.observers
+    indices = {listing.index_at[mark.target] for mark in marks if mark.target in listing.index_at}
+    if not tables.jumps() or not indices:
+        return False
+    if all(_follows_call(body, index) for index in indices):
+        return False
+    if 2 * sum(_starts_block(body, index) for index in indices) >= len(indices):
+        return True
+    return len(tables.resolved) < len(tables.jumps()) and not observers.return_addresses.may_handle_signals
+
+
+def _follows_call(body: Body, index: int) -> bool:
+    listing = body.listing
+    if not listing.follows(index) or listing.kinds[index - 1] not in (x86.CALL, x86.INDIRECT_CALL):
+        return False
+    return not body.program.never_returns(listing.instructions[index - 1].near_branch_target)
+
+
+def _starts_block(body: Body, index: int) -> bool:
+    listing = body.listing
+    while index not in listing.arrivals and listing.follows(index):
+        index -= 1
+        if listing.kinds[index] != x86.NOP:
+            return listing.kinds[index] == x86.BRANCH or (
+                listing.kinds[index] == x86.CALL
+                and body.program.never_returns(listing.instructions[index].near_branch_target)
+            )
+    return True
