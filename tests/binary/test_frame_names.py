@@ -54,6 +54,19 @@ def test_a_library_links_and_is_interposed_as_before(style, tmp_path):
             assert before == after and before[0] == 0 and b" run " in before[1]
 
 
+@pytest.mark.parametrize("link", ["-static", "-static -fuse-ld=gold", "-static-pie"])
+def test_a_static_program_walks_as_many_frames(link, tmp_path):
+    source = """
+        #include <stdio.h>
+        #include <unwind.h>
+        static _Unwind_Reason_Code count(struct _Unwind_Context *frame, void *total) { return ++*(int *)total, 0; }
+        int main(void) { int total = 0; _Unwind_Backtrace(count, &total); printf("%d", total); }
+    """
+    trained = Trained(build_text(tmp_path / "walk", source, f"gcc -O2 {link}"))
+    assert trained.optimize()[1].executed_covered > 0.5
+    trained.optimize(only=["main"])
+
+
 def test_the_verifier_catches_an_alias_that_a_lookup_could_find(tmp_path):
     program = build(tmp_path / "named", "named_frames.c", "gcc -O2 -rdynamic")
     output, _ = Trained(program).optimize()

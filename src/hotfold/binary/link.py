@@ -168,13 +168,30 @@ class Linker:
             if chunk.unwind is not None
         ]
         writer, old = self.writer, self._program.eh_frame
-        index_section = writer.place(".eh_frame_hdr", index_size(old, len(frames)), 4)
+        unlisted = self._hidden_entry() & ({each.start for each in old.frames} | {each.start for each in frames})
+        index_section = writer.place(".eh_frame_hdr", index_size(old, len(frames) - len(unlisted)), 4)
         try:
-            entries, index = write_frames(old, frames, writer.next_address(8), index_section.address)
+            entries, index = write_frames(old, frames, writer.next_address(8), index_section.address, unlisted)
         except UnwindError as error:
             raise self._program.file.damaged(f"in .eh_frame, {error}") from error
         writer.fill(index_section, index)
         writer.fill(writer.place(".eh_frame", len(entries), 8), entries)
+
+    def _hidden_entry(self) -> set[int]:
+        """The entry point and its copy, if the original's unwinder cannot find their unwind entry.
+
+        Without an index, a static program registers `.eh_frame` from just after that entry. Listing it would add a
+        frame to every walk of the stack.
+        """
+        file, old = self._program.file, self._program.eh_frame
+        entry = file.header.entry
+        offset = next((frame.offset for frame in old.frames if frame.start == entry), None)
+        if file.segment(elf.PT_GNU_EH_FRAME) or offset is None or offset > elf.PAGE_BYTES:
+            return set()
+        span = range(old.address, old.address + offset + 1)
+        return (
+            set() if is_referenced(self._program, span, list(span[::4])) else {entry, self._entries.get(entry, entry)}
+        )
 
     def _write_map(self, is_counting: bool) -> AddressMap:
         """Also writes the patches, which are among the entries that it lists."""

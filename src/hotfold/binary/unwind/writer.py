@@ -4,7 +4,7 @@ The old entries are copied, not just pointed at, because debuggers read the one 
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,13 @@ def index_size(old: EhFrame, new_count: int) -> int:
     return 12 + 8 * (len(old.frames) + new_count)
 
 
-def write_frames(old: EhFrame, new: Sequence[NewFrame], address: int, index_address: int) -> tuple[bytes, bytes]:
-    """The section for `address`, and the index for `index_address`. The old entries come last: they may hold a zero."""
+def write_frames(
+    old: EhFrame, new: Sequence[NewFrame], address: int, index_address: int, unlisted: Collection[int] = ()
+) -> tuple[bytes, bytes]:
+    """The section for `address`, and the index for `index_address`, which leaves out code that starts at `unlisted`.
+
+    The old entries come last: they may hold a zero.
+    """
     section = bytearray()
     commons: dict[Personality | None, int] = {}
     index: list[tuple[int, int]] = []
@@ -42,7 +47,7 @@ def write_frames(old: EhFrame, new: Sequence[NewFrame], address: int, index_addr
     old_address = address + len(section)
     index += [(frame.start, old_address + frame.offset) for frame in old.frames]
     section += _moved(old, old_address) + bytes(4)
-    index.sort()
+    index = sorted(row for row in index if row[0] not in unlisted)
     header = bytes([1, _RELATIVE, encoding.UDATA4, encoding.DATA_RELATIVE | encoding.SDATA4])
     header += struct.pack("<iI", address - (index_address + 4), len(index))
     return bytes(section), header + (np.array(index, np.int64) - index_address).astype("<i4").tobytes()

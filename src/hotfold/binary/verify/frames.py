@@ -84,7 +84,8 @@ def _agree(old: Actions, new: Actions) -> bool:
     )
 
 
-def check_unwind_index(file: ElfFile, old: EhFrame, new: EhFrame) -> None:
+def check_unwind_index(file: ElfFile, old: EhFrame, new: EhFrame, optional: set[int]) -> None:
+    """The index may leave out the code that starts at `optional`, but then all of it."""
     kept = new.frames[: len(old.frames)]
     if [frame[:5] for frame in kept] != [frame[:5] for frame in old.frames]:
         raise Mismatch("the unwind entries of the old code changed")
@@ -92,10 +93,11 @@ def check_unwind_index(file: ElfFile, old: EhFrame, new: EhFrame) -> None:
         raise Mismatch("unwind entries of moved code overlap")
     segment = file.segment(elf.PT_GNU_EH_FRAME)
     data = file.read(segment.address, segment.file_size) if segment else b""
-    if not segment or not data.startswith(_INDEX_START) or len(data) != 12 + 8 * len(new.frames):
+    listed = [frame for frame in new.frames if len(data) == 12 + 8 * len(new.frames) or frame.start not in optional]
+    if not segment or not data.startswith(_INDEX_START) or len(data) != 12 + 8 * len(listed):
         raise Mismatch("the unwind index is missing or incomplete")
     section, count, *table = np.frombuffer(data, "<i4", offset=4).tolist()
-    expected = sorted((frame.start, new.address + frame.offset) for frame in new.frames)
+    expected = sorted((frame.start, new.address + frame.offset) for frame in listed)
     is_whole = (section + segment.address + 4, count) == (new.address, len(expected))
     if not is_whole or [segment.address + word for word in table] != [word for row in expected for word in row]:
         raise Mismatch("the unwind index does not match the unwind entries")

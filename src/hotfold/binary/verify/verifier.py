@@ -3,6 +3,7 @@
 from bisect import bisect_right
 
 from hotfold.binary.address_map import read_map
+from hotfold.binary.elf.format import PT_GNU_EH_FRAME
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.symbols import function_symbols
 from hotfold.binary.unwind.encoding import UnwindError
@@ -39,7 +40,7 @@ class Verifier:
         try:
             changes = compare_images(files.old, files.new, files.claims)
             check_start(files)
-            check_unwind_index(files.new, files.old_frames.eh_frame, files.new_frames.eh_frame)
+            check_unwind_index(files.new, files.old_frames.eh_frame, files.new_frames.eh_frame, self._outermost())
             references = sweep(files, progress)
             found = [
                 *check_patches(files, changes.patches, references),
@@ -54,6 +55,12 @@ class Verifier:
         functions = [0, *sorted(self._roots)]
         located = [(functions[bisect_right(functions, address) - 1], cause) for address, cause in found]
         return [Failure(function, names.get(function, f"func_{function:x}"), cause) for function, cause in located]
+
+    def _outermost(self) -> set[int]:
+        """The entry point and its copy, where no index listed it. Nothing calls it, so an unwinder may stop there."""
+        entry = self._files.old.header.entry
+        copies = {new for new, old in self._files.claims if old == entry}
+        return set() if self._files.old.segment(PT_GNU_EH_FRAME) else {entry, *copies}
 
     def _walk(self, function: int) -> str | None:
         walk = Walk(self._files, function)
