@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.cfg import Declined
+from hotfold.binary.dwarf import add_debug_data
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.link import Linker
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
@@ -76,6 +77,8 @@ def counting_copy(
     linker = Linker(program, units, runtime_bytes=runtime_bytes)
     for position, hook in enumerate(hooks, functions):
         hook.install(linker.writer, linker.chunk_addresses(position)[0])
+    if program.debug_file is program.file:  # The program may read it for its backtraces.
+        add_debug_data(program, units[:functions], linker, progress)
     return CountingCopy(linker.writer.finish(), functions, len(plan.counted), declined)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from hotfold.binary.dwarf.old_readers import read_by_old_reader
 from hotfold.binary.program import Program
 
 Functions = str | int | Iterable[str | int]
@@ -15,11 +16,12 @@ class Selection:
     only: frozenset[int] = frozenset()
     blamed: Mapping[int, str] = field(default_factory=dict)
     """Those that `--check` leaves in place, with the reason."""
+    with_old_dwarf: frozenset[int] = frozenset()
 
     @classmethod
     def named(cls, program: Program, skip: Functions = (), only: Functions = ()) -> "Selection":
         skipped, wanted = (program.find([each] if isinstance(each, str | int) else each) for each in (skip, only))
-        return cls(frozenset(skipped), frozenset(wanted))
+        return cls(frozenset(skipped), frozenset(wanted), with_old_dwarf=frozenset(read_by_old_reader(program)))
 
     def blaming(self, addresses: Iterable[int], reason: str) -> "Selection":
         """An earlier reason stays."""
@@ -28,6 +30,8 @@ class Selection:
     def reason_against(self, address: int) -> str | None:
         if address in self.skipped:
             return "it was named by --skip"
+        if address in self.with_old_dwarf:
+            return "the program reads its own debug data, which is older than the DWARF 4 of moved code"
         if address in self.blamed:
             return self.blamed[address]
         return "it was not named by --only" if self.only and address not in self.only else None
