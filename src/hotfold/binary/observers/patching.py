@@ -68,4 +68,6 @@ class Patching:
         is_constant = not code.file.is_position_independent and any(
             table.end.to_bytes(4, "little") in code.file.contents(section) for section in code.file.code_sections
         )
-        return is_taken or is_constant or code.file.mentions(f"__start_{_ENTRY_TABLE}")
+        return (
+            is_taken or is_constant or f"__start_{_ENTRY_TABLE}".encode() in code.file.symbol_table(elf.SHT_DYNSYM)[1]
+        )

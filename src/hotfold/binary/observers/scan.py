@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cache, partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, OpKind
+from iced_x86 import Instruction, MemorySizeExt, Mnemonic, OpKind
 
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf.relocations import Addresses
@@ -23,7 +22,7 @@ from hotfold.progress import silent
 
 _BATCH_BYTES = 256 << 10
 _PROTECTING_SYSTEM_CALLS = (10, 329)  # mprotect and pkey_mprotect.
-_MAX_STEPS_TO_OFFSET = 12
+_MAX_PROLOGUE_BYTES = 256
 _CARRY_ADDRESSES = (Mnemonic.MOV, Mnemonic.PUSH, Mnemonic.CMP, Mnemonic.SUB, Mnemonic.ADD)
 
 
@@ -166,9 +165,12 @@ class _Scanner:
 
     def _finds_offset_table(self, lea: Instruction) -> bool:
         """The large code model adds a constant to its own address to get that of the GOT, which holds in a copy too."""
-        following = islice(self._code.reader.following(lea.next_ip), _MAX_STEPS_TO_OFFSET)
-        offsets = (x86.signed(each.immediate(1)) for each in following if each.code == Code.MOV_R64_IMM64)
-        return any(lea.memory_displacement + offset in self._code.offset_tables for offset in offsets)
+        code, target = self._code, lea.memory_displacement
+        part = code.part_at(lea.ip)
+        if not part or not part.start <= target <= lea.ip:
+            return False
+        nearby = code.file.read(target, min(part.end - target, _MAX_PROLOGUE_BYTES))
+        return any((table - target).to_bytes(8, "little", signed=True) in nearby for table in code.offset_tables)
 
     def _return_address_reads(self, columns: Columns, ranges: list[tuple[int, int]]) -> list[Instruction]:
         """The unwind rules tell where the return address lies at each instruction."""

@@ -216,7 +216,7 @@ class ValueFlow:
     def _transfer(self, uses: Uses, instruction: Instruction, place: Place, offset: Offset, depth: int) -> Holders:
         """Where the value is at the next instruction, after a branch or call."""
         kind, is_register = KIND[instruction.code], place.displacement is None
-        # Optimized code does not keep a constant on the stack across a call, but the callee may well overwrite the slot.
+        # Optimized code keeps no constant on the stack across a call, and the callee may well overwrite the slot.
         is_kept = x86.CALLEE_SAVED >> place.register & 1 and place.register != RSP
         holders = [(place, offset)] if is_kept else []
         if kind == x86.RETURN:
