@@ -183,7 +183,7 @@ class CodeIndex:
         frames = self.eh_frame.frames
         starts = [frame.start for frame in frames]
         bare = set()
-        for _, start, size in () if embeds_an_engine(self._symbols) else self._symbols:
+        for _, start, size in () if embeds_an_engine(self.file) else self._symbols:
             position = bisect_right(starts, start + size - 1)
             if size and start != self.file.header.entry and not (position and frames[position - 1].end > start):
                 bare.add(Part(start, start + size, None))

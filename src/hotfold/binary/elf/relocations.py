@@ -100,7 +100,18 @@ class Relocations:
 
     @cached_property
     def code_slots(self) -> CodeSlots:
-        """The words that may point at code, or at its end. In a fixed-address file that is any word that looks so."""
+        """The words that may point at code, or at its end."""
+        code, (places, words) = self._file.code_sections, self._pointers()
+        rows = np.flatnonzero((words >= code[0].address) & (words <= code[-1].end))
+        rows = rows[np.argsort(places[rows], kind="stable")]
+        return CodeSlots(places[rows], words[rows])
+
+    def stored_addresses(self) -> Addresses:
+        _, words = self._pointers()
+        return words[(words >= self._file.loads[0].address) & (words < self._file.image_end)]
+
+    def _pointers(self) -> tuple[Addresses, Addresses]:
+        """The place and value of each word of data that may hold an address. In a fixed-address file any may."""
         entries, (symbols, _) = self.entries, self._dynamic_symbols
         local = entries[np.isin(entries["type"], (elf.R_X86_64_RELATIVE, elf.R_X86_64_IRELATIVE))]
         named = entries[np.isin(entries["type"], _SYMBOL_ADDRESS_TYPES) & (entries["symbol"] < len(symbols))]
@@ -112,10 +123,7 @@ class Relocations:
                 data = self._file.contents(section)[-section.address % 8 :]
                 values.append(np.frombuffer(data, "<i8", len(data) // 8))
                 slots.append(elf.align_up(section.address, 8) + 8 * np.arange(len(data) // 8))
-        code, places, words = self._file.code_sections, np.concatenate(slots), np.concatenate(values)
-        rows = np.flatnonzero((words >= code[0].address) & (words <= code[-1].end))
-        rows = rows[np.argsort(places[rows], kind="stable")]
-        return CodeSlots(places[rows], words[rows])
+        return np.concatenate(slots), np.concatenate(values)
 
     @cached_property
     def code_pointers(self) -> Addresses:

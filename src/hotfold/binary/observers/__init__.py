@@ -5,9 +5,10 @@
 | `marks` | Know single instructions by address: return addresses in a collector's tables, places that may fault. |
 | `spans` | Read code, or compare an address with the bounds of a function, a section or all code. |
 | `return_addresses` | Read what follows a call, or return past it. |
-| `patching` | Write over its own functions. |
+| `patching` | Write over its own functions and tables. |
 | `personalities` | Tell exception tables apart by their addresses. |
 | `flags` | Carry flags through a call, a return or an indirect jump. |
+| `registers` | Return a value in a register that the ABI has a function keep. |
 
 `verdicts` puts these together.
 """

@@ -52,7 +52,9 @@ class Marks:
     def __init__(self, code: CodeIndex, scan: Scan) -> None:
         self._code = code
         self._starts, self._returns = np.concatenate(scan.instruction_starts), np.concatenate(scan.return_addresses)
-        self._data_starts = np.unique(np.concatenate([[0], *scan.data_addresses, code.relocations.entries["addend"]]))
+        self._data_starts = np.unique(
+            np.concatenate([[0], *(rows[0] for rows in scan.data_operands), code.relocations.entries["addend"]])
+        )
         found = [*self._in_data(), self._in_code(scan.mentions), self._exported()]
         sources, targets = (np.concatenate(column) for column in zip(*found, strict=True))
         order = np.lexsort((sources, targets))
@@ -77,19 +79,31 @@ class Marks:
         file = self._code.file
         pointers = self._inside_parts(_Words(*self._code.relocations.code_slots))
         yield pointers if file.is_position_independent else self._beyond_chance(pointers)
+        if not file.is_position_independent:
+            yield self._beyond_chance(self._inside_parts(self._unaligned_pointers()))
         for words in self._short_words():
             yield self._beyond_chance(self._inside_parts(words))
 
+    def _data_sections(self) -> list[elf.Section]:
+        """In the order of their addresses."""
+        loaded = (each for each in self._code.file.sections if each.is_loaded and each.type == elf.SHT_PROGBITS)
+        data = (each for each in loaded if not each.is_code and each.name not in _UNWIND_SECTIONS and each.size >= 4)
+        return sorted(data, key=lambda section: section.address)
+
+    def _unaligned_pointers(self) -> _Words:
+        file, slots, targets = self._code.file, [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for section in self._data_sections():
+            words: Addresses = np.ndarray((max(section.size - 7, 0),), "<i8", file.contents(section), 0, (1,))
+            offsets = np.flatnonzero((file.code_sections[0].address <= words) & (words < file.code_sections[-1].end))
+            offsets = offsets[(section.address + offsets) % 8 != 0]
+            slots.append(section.address + offsets)
+            targets.append(words[offsets])
+        return _Words(np.concatenate(slots), np.concatenate(targets))
+
     def _short_words(self) -> Iterator[_Words]:
         """What 4-byte words name: from the start of their table, from themselves, and from zero."""
-        file, found = self._code.file, [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
-        for section in file.sections:
-            is_data = section.is_loaded and section.type == elf.SHT_PROGBITS and not section.is_code
-            if is_data and section.name not in _UNWIND_SECTIONS and section.size >= 4:
-                found.append(self._words_in(section))
-        places, numbers = (
-            np.concatenate(column) for column in zip(*sorted(found, key=lambda each: each[0][:1].tolist()), strict=True)
-        )
+        file, nothing = self._code.file, (np.zeros(0, np.int64), np.zeros(0, np.int64))
+        places, numbers = map(np.concatenate, zip(nothing, *map(self._words_in, self._data_sections()), strict=True))
         tables = self._table_starts(places)
         from_table, from_itself = _Words(places, tables + numbers), _Words(places, places + numbers)
         # The entries of a switch's table would pass for numbers in the other reading, and the other way round.
@@ -134,7 +148,9 @@ class Marks:
             return words
         chances, starts = self._chances(words.targets), self._table_starts(words.slots)
         is_number = chances == 1
-        tables = np.append(0, (np.diff(starts) != 0) | (np.diff(words.slots) > TABLE_GAP_BYTES)).cumsum()
+        gaps, owners = np.diff(words.slots), self._code.parts_holding(words.targets)
+        is_same_table = (np.diff(starts) == 0) | ((gaps == 8) & (np.diff(owners) == 0))
+        tables = np.append(0, ~is_same_table | (gaps > TABLE_GAP_BYTES)).cumsum()
         _, distinct = np.unique(tables << 32 | words.targets, return_index=True)
         table_chances = np.exp(np.bincount(tables[distinct], np.log(chances[distinct])))[tables]
         is_clean = (np.bincount(tables, is_number) <= _MOST_NUMBERS_IN_TABLE * np.bincount(tables))[tables]

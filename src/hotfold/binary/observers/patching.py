@@ -1,10 +1,13 @@
-"""The functions that the program may write over as it runs, as mocking libraries and tracers do."""
+"""The functions and constant tables that the program may write over as it runs, as mocking libraries and tracers do."""
 
 import re
 
+import numpy as np
+from iced_x86 import Instruction, Mnemonic
+
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
-from hotfold.binary.observers.scan import Scan
+from hotfold.binary.observers.scan import Scan, value_flow
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.references import holds
 from hotfold.binary.x86.value_flow import Use
@@ -24,11 +27,27 @@ class Patching:
             named |= {*code.relocations.code_pointers.tolist(), *self._exports_named_by_strings()}
         self.hookable = frozenset(named.intersection(part.start for part in code.parts))
         """The functions whose address the program has, where it or a library could write a jump there."""
+        self._flow = value_flow(code)
+        operands = np.hstack(scan.data_operands) if self.can_write_code else np.zeros((2, 0), np.int64)
+        self._operands, self._sites = operands[:, np.argsort(operands[0], kind="stable")]
+        self._stored = np.sort(code.relocations.stored_addresses()) if self.can_write_code else self._sites
         self._uses_entry_padding = self.can_write_code or self._knows_entry_table()
 
     def has_patchable_entry(self, start: int) -> bool:
         """A tracer expects to find these no-operations, and to be returned to after them."""
         return self._uses_entry_padding and x86.is_entry_padding(self._code.reader.first_of(start))
+
+    def may_change_table(self, start: int, end: int) -> bool:
+        """Whether the program could write to this constant table: it can lift the protection, and does more with the
+        table's address than read entries."""
+        sites = self._sites[slice(*self._operands.searchsorted([start, end]))].tolist()
+        return holds(self._stored, start, end) or any(self._exposes(self._code.reader.at(site)) for site in sites)
+
+    def _exposes(self, instruction: Instruction) -> bool:
+        if instruction.mnemonic != Mnemonic.LEA and x86.immediate_operand(instruction) is None:
+            return x86.writes_memory(instruction) and not instruction.is_stack_instruction
+        uses = self._flow.from_constant(instruction)
+        return bool(uses.kinds & (Use.EXPOSED | Use.RETURNED | Use.HANDED_OUT))
 
     def _constants(self) -> list[bytes]:
         file = self._code.file

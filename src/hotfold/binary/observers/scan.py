@@ -41,8 +41,8 @@ class Scan:
     mentions: list[Mention] = field(default_factory=list)
     instruction_starts: list[Addresses] = field(default_factory=list)
     return_addresses: list[Addresses] = field(default_factory=list)
-    data_addresses: list[Addresses] = field(default_factory=list)
-    """Those that an operand names."""
+    data_operands: list[Addresses] = field(default_factory=list)
+    """Two rows: the addresses in the image that operands name, and the instruction that names each."""
     return_address_reads: list[tuple[int, Uses]] = field(default_factory=list)
     """Each instruction that touches its function's return address, and what becomes of that."""
     calls_before_flag_reads: list[tuple[int, int]] = field(default_factory=list)
@@ -51,6 +51,7 @@ class Scan:
     given_protecting_number: list[int] = field(default_factory=list)
     """The callees and slots that get the number of a system call that changes permissions; 0 for the kernel itself."""
     system_call_wrappers: list[int] = field(default_factory=list)
+    saved_and_written: list[tuple[int, int, int]] = field(default_factory=list)
 
 
 def scan_code(code: CodeIndex) -> Scan:
@@ -99,7 +100,7 @@ class _Scanner:
             list(self._mentions(columns)),
             [columns.addresses],
             [columns.return_addresses],
-            [self._data_addresses(columns)],
+            [self._data_operands(columns)],
             [(each.ip, self._return_address_uses(each)) for each in self._return_address_reads(columns, ranges)],
             [
                 (call.ip, call.near_branch_target)
@@ -113,18 +114,19 @@ class _Scanner:
             ],
             [destination for each in transfers if (destination := _destination(each)) is not None],
             [part.start for part in map(code.part_at, columns.unnumbered_system_calls()) if part],
+            columns.saved_and_written(),
         )
 
     def _is_code(self, addresses: Any) -> Any:
         """For one address or an array. The end of the code counts."""
         return ((self._low <= addresses) & (addresses <= self._high)) | (addresses == self._image_start)
 
-    def _data_addresses(self, columns: Columns) -> Addresses:
-        file = self._code.file
-        operands = [columns.displacements[columns.is_relative]]
-        operands += [] if file.is_position_independent else [columns.displacements, columns.constants]
-        addresses = np.concatenate(operands)
-        return np.unique(addresses[(self._image_start < addresses) & (addresses < file.image_end)])
+    def _data_operands(self, columns: Columns) -> Addresses:
+        file, sites = self._code.file, columns.addresses
+        rows = np.stack([columns.displacements, sites])
+        is_fixed = not file.is_position_independent
+        rows = np.hstack([rows, np.stack([columns.constants, sites])]) if is_fixed else rows[:, columns.is_relative]
+        return rows[:, (self._image_start < rows[0]) & (rows[0] < file.image_end)]
 
     def _mentions(self, columns: Columns) -> Iterator[Mention]:
         displacements = columns.displacements
@@ -132,6 +134,7 @@ class _Scanner:
         if self._code.file.is_position_independent:
             is_candidate &= columns.is_relative
         else:
+            is_candidate |= columns.reads_whole_word & (displacements % 8 != 0) & (self._image_start < displacements)
             is_candidate |= self._is_code(columns.constants)
         for instruction in (*columns.picked(is_candidate), *columns.hidden_instructions()):
             if x86.KIND[instruction.code] in (x86.PLAIN, x86.INDIRECT_CALL, x86.INDIRECT_JUMP):
@@ -146,7 +149,7 @@ class _Scanner:
         mention, size = partial(Mention, instruction.ip), MemorySizeExt.size(instruction.memory_size)
         is_indexed = instruction.memory_base in x86.NUMBER or bool(instruction.memory_index)
         if not self._is_code(target):
-            pointer = self._slots.target_at(target) if size == 8 and not is_indexed else None
+            pointer = self._pointer_at(target) if size == 8 and not is_indexed else None
             if pointer is not None:
                 yield mention(pointer, self._flow.from_memory(instruction), self._code.file.is_position_independent)
         elif instruction.mnemonic != Mnemonic.LEA:
@@ -155,6 +158,12 @@ class _Scanner:
             yield mention(target, uses, is_relative)
         elif not self._finds_offset_table(instruction):
             yield mention(target, self._flow.from_constant(instruction), is_relative)
+
+    def _pointer_at(self, slot: int) -> int | None:
+        pointer = self._slots.target_at(slot) if slot < self._code.file.image_end else None
+        if pointer is None and slot % 8 and slot < self._code.file.image_end:
+            pointer = self._code.relocations.pointer_at(slot)
+        return pointer if pointer is not None and self._low <= pointer <= self._high else None
 
     def _by_constant(self, instruction: Instruction) -> Iterator[Mention]:
         last = instruction.op_count - 1

@@ -19,7 +19,7 @@ _READ = "the program reads or writes its bytes"
 _MEASURED = "the program computes with its address, or compares others with its bounds"
 _IN_SECTION = "the program knows the bounds of its section"
 _MAX_GETTER_BYTES, _MAX_GETTER_CALLS = 64, 16
-_MAX_MARKER_BYTES = 32
+_MAX_MARKER_BYTES, _MAX_MARKED_BYTES = 32, 64 << 10
 _MAX_STEPS_TO_LENGTH = 24
 _SMALL_SPAN_BYTES = 1 << 20
 
@@ -122,9 +122,10 @@ def _between(code: CodeIndex, anchors: list[Mention], used: list[Mention], count
         measured = sorted((each for each in together if Use.MEASURED in each.uses.kinds), key=attrgetter("target"))
         if measured[1:]:
             start, end = measured[0].target, measured[-1].target
+            is_some_of_the_code = code.file.code_sections[0].address < start and end - start <= _SMALL_SPAN_BYTES
             if measured[0].uses.kinds & (Use.SCANNED | Use.HANDED_OUT):
                 yield Span(start, end, _READ)
-            elif _may_hold_counter(counters, measured[0], end - start):
+            elif is_some_of_the_code or _may_hold_counter(counters, measured[0], end - start):
                 yield Span(start, end, _MEASURED)
 
 
@@ -154,7 +155,7 @@ def _beside_markers(code: CodeIndex, mentions: list[Mention]) -> Iterator[Span]:
         beside = code.parts[max(position - 1, 0) : position + 2]
         yield Span(beside[0].start, beside[-1].end, _MEASURED)
     for one, other in pairwise(sorted(marker.start for marker in markers)):
-        if other - one <= _SMALL_SPAN_BYTES:
+        if other - one <= _MAX_MARKED_BYTES:
             yield Span(one, other, _MEASURED)
 
 

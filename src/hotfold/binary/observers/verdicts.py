@@ -7,6 +7,7 @@ from hotfold.binary.code_index import CodeIndex, Part
 from hotfold.binary.observers.flags import Flags
 from hotfold.binary.observers.marks import Marks
 from hotfold.binary.observers.patching import Patching
+from hotfold.binary.observers.registers import unkept_registers
 from hotfold.binary.observers.return_addresses import ReturnAddresses
 from hotfold.binary.observers.scan import scan_code
 from hotfold.binary.observers.spans import Span, observed_spans
@@ -30,6 +31,7 @@ class Observers:
         self.return_addresses = ReturnAddresses(code, scan)
         self.flags = Flags(code, scan, self.marks)
         self.patching = Patching(code, scan)
+        self.unkept_registers = unkept_registers(code, scan)
         self.hookable = self.patching.hookable
         self._reasons: dict[int, str] = {}
         starts, ends = [part.start for part in code.parts], [part.end for part in code.parts]

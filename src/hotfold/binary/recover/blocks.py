@@ -102,7 +102,8 @@ class Recovery:
         body, listing = self._body, self._listing
         instructions, addresses, kinds = listing.instructions, listing.addresses, listing.kinds
         states, handlers, relative = body.states, body.handlers, set(listing.relative)
-        leaders = {*entries, *listing.arrivals, *listing.range_starts, *(call + 1 for call in self._tables.no_return)}
+        leaders = {*entries, *listing.range_starts, *(call + 1 for call in self._tables.no_return)}
+        leaders.update([index for index in listing.arrivals if index >= 0])
         leaders.update([index + 1 for index in listing.special if kinds[index] >= x86.BRANCH])
         leaders.add(len(kinds))
         # A piece has one state, one handler, and at most one fixup, which is in its last instruction.

@@ -40,7 +40,8 @@ class PatchPlanner:
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
         if unfollowed:
-            followed = {target for table in tables.resolved.values() for target in table.targets}
+            shared = {id(table.targets): table.targets for table in tables.resolved.values()}
+            followed = {target for targets in shared.values() for target in targets}
             wanted = self._labels - followed
             # With its frame still in place, a jump is no tail call.
             if any(self._state_at(jump).offset > rules.ENTRY.offset for jump in unfollowed):

@@ -41,6 +41,8 @@ class TableFinder:
         self.seen_targets: set[int] = set()
         """Those of every table that was met, followed or not."""
         self.crossed: set[int] = set()
+        self._numbers: dict[tuple[int, int | None, int], int] = {}
+        """Those by which the listing knows the tables."""
         self._entries: dict[tuple[int, int | None, int | None], tuple[tuple[int | None, ...], bool]] = {}
 
     def jumps(self) -> list[int]:
@@ -65,7 +67,7 @@ class TableFinder:
         for jump, table in list(self.resolved.items()):
             again = self._resolve(jump, paths)
             is_entered = any(index in entries for index in range(table.dispatch.load + 1, jump + 1))
-            if again and again[:3] == table[:3] and set(again.targets) <= set(table.targets) and not is_entered:
+            if again and again[:3] == table[:3] and _is_subset(again.targets, table.targets) and not is_entered:
                 self.resolved[jump] = again
             elif again and again[:3] == table[:3] and not is_entered and None not in table.targets:
                 self.resolved[jump] = table._replace(is_bounded=False)
@@ -76,7 +78,8 @@ class TableFinder:
 
     def _paths(self, entries: set[int]) -> Paths:
         pads = {self._listing.index_at[pad] for pad in self._body.pads}
-        return Paths(self._listing, entries | pads, not self._program.file.is_position_independent, self._returns)
+        is_fixed, unkept = not self._program.file.is_position_independent, self._program.observers.unkept_registers
+        return Paths(self._listing, entries | pads, is_fixed, self._returns, unkept)
 
     def _returns(self, call: int) -> bool:
         if self._program.never_returns(self._listing.instructions[call].near_branch_target):
@@ -84,6 +87,13 @@ class TableFinder:
         return call not in self.no_return
 
     def _add_paths(self, jump: int, table: Resolved) -> None:
+        key = table.address, table.anchor, len(table.targets)
+        if key not in self._numbers:
+            self._numbers[key] = -1 - len(self._numbers)
+            self._add_targets(self._numbers[key], table)
+        self._listing.arrivals.setdefault(self._numbers[key], []).append(jump)
+
+    def _add_targets(self, number: int, table: Resolved) -> None:
         body, listing = self._body, self._listing
         targets = [target for target in dict.fromkeys(table.targets) if target is not None]
         for target in targets:
@@ -93,7 +103,7 @@ class TableFinder:
         self.seen_targets.update(targets)
         for target in targets:
             if target in listing.index_at:
-                listing.arrivals.setdefault(listing.index_at[target], []).append(jump)
+                listing.arrivals.setdefault(listing.index_at[target], []).append(number)
 
     def _resolve(self, jump: int, paths: Paths) -> Resolved | None:
         dispatch = match_dispatch(self._listing, jump)
@@ -132,7 +142,14 @@ class TableFinder:
             is_bounded = anchor is None and maximum < _BYTE_VALUES and all(map(self._is_plain_word, slots))
             targets = targets + [self._spare_entry(slot) for slot in slots] if is_bounded else targets[:limit]
         is_usable = cases and program.file.is_constant(address, width * len(targets))
-        if not is_usable or self._body.holds(address) or any(program.is_live(case, x86.FLAGS) for case in set(cases)):
+        # A switch's table of distances has no name by which a program could get at it.
+        may_change = anchor is None and program.observers.patching.may_change_table(address, address + 8 * len(targets))
+        if (
+            not is_usable
+            or may_change
+            or self._body.holds(address)
+            or any(program.is_live(case, x86.FLAGS) for case in set(cases))
+        ):
             self.seen_targets.update(cases)
             return (), False
         return tuple(targets), is_bounded
@@ -171,3 +188,7 @@ class TableFinder:
     def _spare_entry(self, slot: int) -> int | None:
         target = self._program.relocations.pointer_at(slot)
         return target if target and self._program.reader.is_code(target) else None
+
+
+def _is_subset(some: tuple[int | None, ...], others: tuple[int | None, ...]) -> bool:
+    return some is others or set(some) <= set(others)

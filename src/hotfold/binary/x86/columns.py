@@ -15,6 +15,10 @@ from hotfold.binary.x86 import instructions as x86
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 _KINDS, _FLAG_USES = np.frombuffer(x86.KIND, np.uint8), np.frombuffer(x86.FLAG_USE, np.uint8)
+_WRITES_FIRST_OPERAND = np.frombuffer(x86.WRITES_FIRST_OPERAND, np.bool_)
+_CALLEE_SAVED_BITS = (
+    np.array([1 << x86.NUMBER.get(each, x86.RSP) for each in range(256)]) & x86.CALLEE_SAVED & ~(1 << x86.RSP)
+)
 _MAX_JUMPS_FOLLOWED = 3
 _MAX_STEPS_TO_CALL = 12
 # How instructions that take an address begin: a rip-relative `lea` or load; or a `mov`, `cmp` or `push` of a constant.
@@ -54,6 +58,12 @@ class Columns:
         return np.isin(self.kinds, (x86.CALL, x86.INDIRECT_CALL))
 
     @property
+    def reads_whole_word(self) -> Mask:
+        """Whether it loads, compares or subtracts 8 bytes at a constant address, if it has a memory operand at all."""
+        codes = (Code.MOV_R64_RM64, Code.CMP_R64_RM64, Code.CMP_RM64_R64, Code.SUB_R64_RM64)
+        return np.asarray(np.isin(self._codes, codes) & (self.is_relative | (self._bases == Register.NONE)))
+
+    @property
     def return_addresses(self) -> Integers:
         return np.array([each.next_ip for each in self.picked(self.is_call)], np.int64)
 
@@ -67,6 +77,18 @@ class Columns:
         bases = np.select([registers == 7, registers == 6], [Register.RSP, Register.RBP], -1)
         pops = (self._codes == Code.POP_R64) & (bases == Register.RSP) & (offsets == 0)
         return np.asarray(pops | ((self._bases == bases) & (self.displacements == offsets)))
+
+    def saved_and_written(self) -> list[tuple[int, int, int]]:
+        """The start of each range with any, the callee-saved registers that it pushes, and those that it writes."""
+        bits = _CALLEE_SAVED_BITS[self._column("op0_register")]
+        is_push, owners = self._codes == Code.PUSH_R64, self._starts.searchsorted(self.addresses, side="right") - 1
+        saved, written = np.zeros((2, len(self._starts)), np.int64)
+        for masks, is_chosen in ((saved, is_push), (written, _WRITES_FIRST_OPERAND[self._codes])):
+            rows = np.flatnonzero(is_chosen & (bits != 0))
+            np.bitwise_or.at(masks, owners[rows], bits[rows])
+        return [
+            (start, *masks) for start, *masks in np.column_stack([self._starts, saved, written]).tolist() if any(masks)
+        ]
 
     def may_read_flags(self) -> Mask:
         """Whether the flags that reach each instruction may be read. Rough: `is_live` has the last word."""

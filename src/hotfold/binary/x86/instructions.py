@@ -84,6 +84,11 @@ KIND = bytes(_kind(code) for code in _CODES)
 """By `Instruction.code`."""
 
 
+_ONLY_READ = (Mnemonic.CMP, Mnemonic.TEST, Mnemonic.BT, Mnemonic.PUSH, Mnemonic.MUL, Mnemonic.DIV, Mnemonic.IDIV)
+WRITES_FIRST_OPERAND = bytes(KIND[code] == PLAIN and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)  # type: ignore[arg-type]
+"""By `Instruction.code`. It errs towards a write."""
+
+
 def kinds_of(instructions: Iterable[Instruction]) -> bytes:
     return bytes(map(KIND.__getitem__, map(attrgetter("code"), instructions)))
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 from operator import attrgetter
 
@@ -35,7 +35,8 @@ class Listing:
         self.inseparable: set[int] = set()
         """The instructions that must directly follow the one before."""
         self.arrivals: dict[int, list[int]] = {}
-        """For an instruction, the jumps that are known to lead to it."""
+        """For an instruction, the jumps that are known to lead to it. A negative number stands for a table, to which
+        in turn its jumps lead: many jumps may share many targets."""
 
     def add_range(self, data: bytes, address: int) -> range:
         instructions = x86.decode(data, address)
@@ -78,8 +79,17 @@ class Listing:
 class Paths:
     """Walks backwards over all paths. Nothing is known at `entries`; code that nothing leads to never runs."""
 
-    def __init__(self, listing: Listing, entries: set[int], is_fixed: bool, returns: Callable[[int], bool]) -> None:
-        """`returns` tells whether the call at an index is taken to return."""
+    def __init__(
+        self,
+        listing: Listing,
+        entries: set[int],
+        is_fixed: bool,
+        returns: Callable[[int], bool],
+        unkept: Mapping[int, int],
+    ) -> None:
+        """`returns` tells whether the call at an index is taken to return. `unkept` gives the callee-saved registers
+        that some callees change."""
+        self._unkept = unkept
         self._listing, self._entries, self._is_fixed, self._returns = listing, entries, is_fixed, returns
         self._constants: dict[tuple[int, int], int] = {}
         self._writes: dict[int, int] = {}
@@ -157,7 +167,7 @@ class Paths:
     def _comparison(self, index: int, is_taken: bool, register: int) -> tuple[int, int] | None:
         """How many low bits of the register this way out of a branch limits, and to what."""
         listing = self._listing
-        if listing.kinds[index] != x86.BRANCH or index in self._entries:
+        if index < 0 or listing.kinds[index] != x86.BRANCH or index in self._entries:
             return None
         condition = x86.condition_of(listing.instructions[index]) ^ (not is_taken)
         previous = next(listing.run_before(index), None)
@@ -173,17 +183,19 @@ class Paths:
         """Each instruction that may run just before, and whether it gets here by jumping."""
         listing = self._listing
         self.crossed.add(index)
-        if listing.follows(index) and (listing.kinds[index - 1] != x86.CALL or self._returns(index - 1)):
+        if index >= 0 and listing.follows(index) and (listing.kinds[index - 1] != x86.CALL or self._returns(index - 1)):
             yield index - 1, False
         for jump in listing.arrivals.get(index, ()):
             yield jump, True
 
     def _written_by(self, index: int) -> int:
+        if index < 0:
+            return 0
         if index not in self._writes:
+            instruction = self._listing.instructions[index]
             is_call = self._listing.kinds[index] in (x86.CALL, x86.INDIRECT_CALL)
-            self._writes[index] = (
-                ~x86.CALLEE_SAVED if is_call else x86.effects(self._listing.instructions[index]).writes
-            )
+            by_callee = ~x86.CALLEE_SAVED | self._unkept.get(instruction.near_branch_target, 0)
+            self._writes[index] = by_callee if is_call else x86.effects(instruction).writes
         return self._writes[index]
 
     def _loaded_address(self, instruction: Instruction) -> int | None:

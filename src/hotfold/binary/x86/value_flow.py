@@ -41,6 +41,7 @@ class Use(Flag):
     JUMPED_PAST = auto()  # Control goes to it plus an offset.
     HANDED_OUT = auto()  # It is an argument of a function in another file.
     RETURNED = auto()
+    EXPOSED = auto()  # Memory is written through it, or it is stored or masked, so that other code may write there.
 
 
 AS_BOUND = Use.SCANNED | Use.MEASURED | Use.COMPARED
@@ -171,6 +172,7 @@ class ValueFlow:
         is_virtual_call = distance is None and x86.signed(instruction.memory_displacement) == -1  # C++ again.
         if KIND[instruction.code] != x86.NOP and not is_virtual_call:
             uses.access(distance, MemorySizeExt.size(instruction.memory_size))
+            uses.add(Use.EXPOSED if x86.writes_memory(instruction) else Use.NONE)
         return []
 
     def _consume(self, uses: Uses, instruction: Instruction, offset: Offset) -> Holders:
@@ -189,6 +191,8 @@ class ValueFlow:
             return [(target, None if has_register else offset)]
         elif target and mnemonic == Mnemonic.ADD:
             return [(target, None)]
+        elif mnemonic == Mnemonic.MOV:
+            uses.add(Use.EXPOSED)
         return []
 
     def _as_destination(self, uses: Uses, instruction: Instruction, place: Place, offset: Offset) -> Holders:
@@ -204,6 +208,8 @@ class ValueFlow:
         amount = 1 if instruction.op_count == 1 else constant
         if sign == -1 and amount is None:
             uses.add(Use.MEASURED)
+        elif mnemonic == Mnemonic.AND:
+            uses.add(Use.EXPOSED)
         elif sign:
             return [(place, None if offset is None or amount is None else offset + sign * x86.signed(amount, 32))]
         return []
