@@ -74,6 +74,42 @@ def test_patchelf_takes_a_file_with_a_new_first_page(tmp_path):
     trained.check(output)
 
 
+@pytest.mark.parametrize(
+    ("body", "place"),
+    [
+        ("return 0;", "below"),
+        ("return first_note(&__ehdr_start) != 4;", "last page"),
+        ("return first_note(header) != 4;", "last page"),
+    ],
+)
+def test_a_static_program_gets_a_new_first_page_unless_it_counts_from_its_header(body, place, tmp_path):
+    source = f"""
+        #include <elf.h>
+        extern const Elf64_Ehdr __ehdr_start;
+        static const Elf64_Ehdr *volatile header = {"&__ehdr_start" if "header" in body else 0};
+        __attribute__((noipa)) int first_note(const Elf64_Ehdr *image) {{
+          const Elf64_Phdr *each = (const void *)image + image->e_phoff;
+          while (each->p_type != PT_NOTE) each++;
+          return *(const int *)((const void *)image + each->p_offset);
+        }}
+        int main(void) {{ {body} }}
+    """
+    trained = Trained(build_text(tmp_path / "plain", source, "gcc -O2 -static -fno-pie"))
+    output, result = trained.optimize()
+    assert place_of_headers(output) == place
+    assert any("eu-strip" in note for note in result.notes) == (place != "below")
+    for stripper in STRIPPERS if place == "below" else ["strip"]:
+        tool(stripper, output)
+        trained.check(output)
+
+
+def test_a_number_that_straddles_two_words_is_no_pointer(tmp_path):
+    source = "const int table[] = {%d << 8, 1 << 30, -1}; int main(int count) { return !table[count]; }"
+    note = sections(build_text(tmp_path / "plain", source % 1, "gcc -O2 -no-pie"))[".note.ABI-tag"].sh_addr
+    output, _ = Trained(build_text(tmp_path / "plain", source % note, "gcc -O2 -no-pie")).optimize()
+    assert place_of_headers(output) == "in place"
+
+
 def library_and_host(tmp_path, extra, command):
     source = f"int triple(int x) {{ return x > 9 ? x : 3 * x; }}\n{extra}"
     library = build_text(tmp_path / "libtriple.so", source, f"{command} -O2 -shared -fPIC")

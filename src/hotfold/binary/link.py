@@ -19,7 +19,7 @@ from hotfold.binary.elf.writer import ElfWriter
 from hotfold.binary.emit import unit as homes
 from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Unit
 from hotfold.binary.frame_names import named_runs
-from hotfold.binary.pins import is_referenced
+from hotfold.binary.pins import is_referenced, reads_own_header
 from hotfold.binary.program import Program
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.unwind.writer import NewFrame, index_size, write_frames
@@ -51,7 +51,9 @@ class Linker:
         self.addresses = [0] * len(self._chunks)
         self.notes: list[str] = []
         """What could not be kept, for the summary."""
-        self.writer = writer = ElfWriter(program.file, 3 if runtime_bytes else 2, partial(is_referenced, program))
+        self.writer = writer = ElfWriter(
+            program.file, 3 if runtime_bytes else 2, partial(is_referenced, program), partial(reads_own_header, program)
+        )
         self.notes += writer.notes
         writer.symbols_from = program.debug_file if program.has_symbols else program.file
         self._sections: dict[int, elf.Section] = {}

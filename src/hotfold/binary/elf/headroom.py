@@ -8,8 +8,9 @@ Where something is tied to those bytes, they stay. The headers then get a segmen
 anywhere else back to the ELF header. Their distance from that header must be the same in memory as in the file: that is
 how programs find them through `__ehdr_start`, and how Linux before 5.18 does. In order of preference they go:
 
+- into a new page below a fixed-address file, where the old ELF header is made to point at them. Every packaging tool
+  takes that. But file offsets no longer count from the old header, so a program that reads it prefers the next;
 - into the unused end of a segment's last page;
-- into a new page below a fixed-address file, where the old ELF header is made to point at them;
 - above the image, with padding in the file.
 
 Such a segment has room for the table twice. `eu-strip` zeroes what no section covers, so a section covers the table.
@@ -50,17 +51,19 @@ class Headroom:
         return 0 if self.inserted_at else self.inserted_bytes
 
 
-def plan_headroom(file: ElfFile, header_count: int, is_referenced: IsReferenced) -> Headroom:
+def plan_headroom(
+    file: ElfFile, header_count: int, is_referenced: IsReferenced, reads_own_header: Callable[[], bool]
+) -> Headroom:
     if file.loads[0].offset != 0 or file.header.phoff != Header.LAYOUT.size:
         raise HotfoldError(f"{file.path} keeps its program headers in an unusual place; use the file as it was linked.")
     table_bytes = header_count * Segment.LAYOUT.size
     segment_bytes = 2 * (table_bytes + Segment.LAYOUT.size)
-    return (
-        _in_place(file, table_bytes, is_referenced)
-        or _in_last_page(file, segment_bytes)
-        or _below_image(file, table_bytes)
-        or _above_image(file, segment_bytes)
-    )
+    if in_place := _in_place(file, table_bytes, is_referenced):
+        return in_place
+    below = _below_image(file, table_bytes)
+    if below and not reads_own_header():
+        return below
+    return _in_last_page(file, segment_bytes) or below or _above_image(file, segment_bytes)
 
 
 def _in_place(file: ElfFile, table_bytes: int, is_referenced: IsReferenced) -> Headroom | None:

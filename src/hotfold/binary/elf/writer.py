@@ -5,6 +5,7 @@ covers, and `patchelf` takes the first headers for the sections that follow the 
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,13 +41,15 @@ class _NewSegment:
 class ElfWriter:
     """Place sections in address order with `start_segment` and `place`, `fill` them, and then `finish`."""
 
-    def __init__(self, file: ElfFile, segment_count: int, is_referenced: IsReferenced) -> None:
+    def __init__(
+        self, file: ElfFile, segment_count: int, is_referenced: IsReferenced, reads_own_header: Callable[[], bool]
+    ) -> None:
         self._file = file
         self._segments = [replace(segment) for segment in file.segments if segment.type != elf.PT_GNU_SFRAME]
         if not file.segment(elf.PT_GNU_EH_FRAME):
             self._segments.append(Segment(elf.PT_GNU_EH_FRAME, elf.PF_R, 0, 0, 0, 0, 0, 4))
         header_count = len(self._segments) + segment_count
-        self._headroom = plan_headroom(file, header_count, is_referenced)
+        self._headroom = plan_headroom(file, header_count, is_referenced, reads_own_header)
         self._moved_tables = list(self._headroom.evicted)
         self._aliases: tuple[Section, NDArray[Any]] | None = None
         self._image = bytearray(file.data[: max(load.offset + load.file_size for load in file.loads)])
@@ -172,10 +175,11 @@ class ElfWriter:
         address, offset = segment.end - size, segment.offset + segment.file_size - size
         section = Section(0, elf.SHT_PROGBITS, elf.SHF_ALLOC, address, offset, size, name=".hotfold.headers")
         self._header_section = self._copies[section] = section
+        self.notes.append("Its program headers had to move. Strip it with strip or eu-strip, but not with both.")
         if segment.address >= self._file.image_end:
             self._next_address = segment.end
             self.notes.append(
-                "Its program headers had to move to the end. If you strip the copy, it will need Linux 5.18 or later, "
+                "The headers are now at the end. If you strip the copy, it will need Linux 5.18 or later, "
                 "and will not find them through __ehdr_start."
             )
 

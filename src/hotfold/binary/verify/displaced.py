@@ -70,7 +70,7 @@ def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
         if not section.is_loaded or section.type != elf.SHT_PROGBITS or section.name in _NAMING_ONLY_CODE:
             continue
         for skip in range(0, section.size - 3, _STEP_BYTES):
-            count = min(_STEP_BYTES, section.size - 3 - skip)
+            count = min(_STEP_BYTES + 4, section.size - 3 - skip)
             words: NDArray[np.int32] = np.ndarray((count,), "<i4", file.data, section.offset + skip, (1,))
             places = np.arange(section.address + skip, section.address + skip + count, dtype=np.int32)
             reached, is_absolute = places + words, is_named(words) & is_fixed
@@ -79,6 +79,8 @@ def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
                 fields = places[is_absolute | ((reached + 8 >= span.start) & (reached + 4 < span.stop))].tolist()
                 users = [field for field in fields if _is_operand(file, section, field, span, named, starts)]
             else:
+                # Unaligned, it would be a whole pointer, whose upper half is zero.
+                is_absolute &= (places & 3 == 0) | np.append(words[4:] == 0, [False] * min(count, 4))
                 users = places[is_absolute | (is_named(reached) & (words < 0) & (places & 3 == 0))].tolist()
             if users:
                 return f"the {'code' if section.is_code else 'data'} at {users[0]:#x}"
