@@ -27,6 +27,8 @@ class Counting:
         self._copies = runtime.counters_per_edge(exact)
         self.counted, self.derived = array("I"), array("I")
         """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
+        self._shared: dict[Piece, Piece] = {}
+        """For each increment, the one that a forked child runs instead."""
         self._live_flags = dict.fromkeys(dead_flags, False)
         with_calls = {block for block in function.blocks for piece in block.pieces if piece.kind in _CALLS}
         self._free_edges = self._choose_free_edges(with_calls)
@@ -43,6 +45,7 @@ class Counting:
             blocks += self._count_edges(table)
         function.blocks = blocks
         self._count_entries()
+        self._divert_children()
 
     def _choose_free_edges(self, with_calls: set[Block]) -> dict[Block, int]:
         """Only edges that lead forwards, so that the counts can be worked out in order."""
@@ -59,7 +62,28 @@ class Counting:
     def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
         number = len(self.counted) // 4
         self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)) * self._copies)
-        return added(runtime.count(number, self._are_flags_live(target.origin), self._exact), like)
+        increment = runtime.count(number, is_locked=self._exact)
+        steps = [increment] if self._exact else [runtime.test_first_process(), increment]
+        pieces = added(runtime.keeping_flags(steps) if self._are_flags_live(target.origin) else steps, like)
+        if not self._exact:
+            own = next(piece for piece in pieces if piece.fixup == increment.fixup)
+            self._shared[own] = added([runtime.count(number + 1, is_locked=True)], own)[0]
+        return pieces
+
+    def _divert_children(self) -> None:
+        """A forked child's increments lie after the function, so that the first process takes no jump for them."""
+        blocks, diverted = [], []
+        for block in self._function.blocks:
+            tails: list[Block] = []
+            for position in reversed([index for index, piece in enumerate(block.pieces) if piece in self._shared]):
+                rest = block.split_after(position)
+                increment = block.pieces.pop()
+                own, shared = (rest.lead_in([piece], like=piece) for piece in (increment, self._shared[increment]))
+                block.branch(x86.EQUAL, shared, 0, own, 0)
+                tails[:0] = own, rest
+                diverted.append(shared)
+            blocks += [block, *tails]
+        self._function.blocks = blocks + diverted
 
     def _are_flags_live(self, address: int) -> bool:
         if address not in self._live_flags:

@@ -11,7 +11,7 @@ from functools import cache
 
 from hotfold.binary import fixups
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.snippets import Snippet, below_red_zone, jump, push_target, snippet, uses
+from hotfold.binary.x86.snippets import Snippet, below_red_zone, push_target, snippet, uses
 from hotfold.profile import storage
 
 ATTACH, RECORD, GUARD, END_SIGNAL, START, INIT = range(1, 7)
@@ -101,31 +101,23 @@ def counters_per_edge(exact: bool) -> int:
     return 1 if exact else 2
 
 
-def count(counter: int, keep_flags: bool, exact: bool) -> list[Snippet]:
-    """Uses `counters_per_edge` counters, from this one on."""
-    if exact:
-        steps = [snippet("lock inc qword [rel N]", fixups.COUNTER, counter)]
-    else:
-        own = snippet("inc qword [rel N]", fixups.COUNTER, counter)
-        shared = snippet("lock inc qword [rel N]", fixups.COUNTER, counter + 1)
-        steps = [*_choice(len(own.data)), own, _skip(None, len(shared.data)), shared]
-    if not keep_flags:
-        return steps
+def count(counter: int, is_locked: bool) -> Snippet:
+    return snippet("lock inc qword [rel N]" if is_locked else "inc qword [rel N]", fixups.COUNTER, counter)
+
+
+@cache
+def test_first_process() -> Snippet:
+    """Compares equal in a forked child.
+
+    The variable has all bits set or none. Unlike a constant, a register lets the CPU fuse the test with its jump.
+    """
+    return line_snippet("test dword [rel IS_FIRST_PROCESS], esp")
+
+
+def keeping_flags(steps: list[Snippet]) -> list[Snippet]:
     # This is many times quicker than `popfq`. The addition brings back the overflow flag.
     steps = [*map(snippet, ("lahf", "seto al")), *steps, *map(snippet, ("add al, 127", "sahf", "pop rax"))]
     return below_red_zone([snippet("push rax"), *(step._replace(depth=8) for step in steps)])
-
-
-@cache
-def _choice(own_bytes: int) -> tuple[Snippet, Snippet]:
-    """The variable has all bits set or none. Unlike a constant, a register lets the CPU fuse the test with its jump."""
-    test = line_snippet("test dword [rel IS_FIRST_PROCESS], esp")
-    return test, _skip(x86.EQUAL, own_bytes + len(_skip(None, 0).data))
-
-
-@cache
-def _skip(condition: int | None, distance: int) -> Snippet:
-    return Snippet(jump(condition, is_short=True) + bytes([distance]))
 
 
 def test_attached() -> Snippet:
