@@ -67,6 +67,17 @@ def test_the_functions_to_blame_stay_and_the_rest_move(mischief, choices, has_pr
     assert mischief == "path" or behaviour(tmp_path / "fast", mischief) == behaviour(app, mischief)
 
 
+def test_a_counting_copy_that_skips_the_work_is_not_believed(check):
+    result = check("{}", "idle")
+    assert result.check.blamed == ["second"] and not result.notes
+    assert result.functions_rewritten == check("{}", "none", skip="second").functions_rewritten
+
+
+def test_output_that_every_counting_copy_changes_blames_no_function(check):
+    result = check("sh", "-c", "{} none; grep -c hotfold_attach {}; true")
+    assert not result.check.blamed and "any counting copy" in result.notes[0]
+
+
 def test_a_copy_that_hangs_is_ended_with_its_children(check, monkeypatch):
     monkeypatch.setattr(trials, "_SLACK_SECONDS", 1.5)
     result = check("sh", "-c", "echo $$ >>groups; exec {} hang", only=["second", "step"])
@@ -80,7 +91,7 @@ def test_a_copy_that_hangs_is_ended_with_its_children(check, monkeypatch):
 
 def test_a_library_is_checked_through_its_host(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    library = build(tmp_path / "libaware.so", "self_aware.c", "gcc -O2 -fPIC -shared -Dmain=run -Detext=_fini")
+    library = build(tmp_path / "libaware.so", "self_aware.c", "gcc -O2 -fPIC -shared -Dmain=run")
     (tmp_path / "host.c").write_text("int run(int, char **); int main(int n, char **w) { run(n, w); }")
     host = build(tmp_path / "host", tmp_path / "host.c", f"gcc {library}")
     result = hotfold.optimize(library, tmp_path / "fast.so", [host, "one"], check=True)

@@ -33,6 +33,14 @@ class _Attempt(NamedTuple, Generic[Built]):
     difference: str | None
 
 
+class _Counted(NamedTuple):
+    run: CountingRun
+    profile: Profile | None
+    status: int
+    difference: str | None
+    has_ended_alike: bool
+
+
 class Checker:
     def __init__(self, program: Program, selection: Selection, trials: Trials, progress: Progress) -> None:
         self._program, self.trials, self._progress = program, trials, progress
@@ -54,27 +62,39 @@ class Checker:
         self.trials.require_something_to_compare()
 
     def train(self, exact: bool) -> Profile:
-        """Functions are blamed if the copy ends differently. Other output is only noted: it may be a time, since
-        counting is slow; counts are only hints; and the result is checked for itself."""
+        """A copy that behaves differently may have skipped the real work, so functions are blamed until it does not.
 
-        def attempt(selection: Selection) -> _Attempt[tuple[CountingRun, Profile | None, int, str | None]]:
-            run = CountingRun(self._program, self.trials.stage, selection, exact, self._progress)
-            outcome = self.trials.run_copy(run.copy.data, _EXACT_SLOWDOWN if exact else _COUNTING_SLOWDOWN, run.mark)
-            profile, difference = run.collect(), self.trials.difference(outcome)
-            has_ended_alike = not outcome.was_cut_off and outcome.status == self.trials.expected.status
-            starts = (part.start for part in self._program.functions())
-            counted = [each for each in starts if each not in run.copy.declined and not selection.reason_against(each)]
-            return _Attempt(
-                (run, profile, outcome.status, difference), counted, None if has_ended_alike else difference
-            )
+        Other output is only noted if every counting copy causes it, as when the command shows the file's size.
+        """
+        is_output_excused: bool | None = None
 
-        run, profile, status, difference = self._mended(attempt, "counted")
+        def attempt(selection: Selection) -> _Attempt[_Counted]:
+            nonlocal is_output_excused
+            tried = self._count(selection, exact)
+            if tried.difference and tried.built.has_ended_alike:
+                if is_output_excused is None:
+                    alone = (Selection(only=frozenset([each])) for each in {tried.moved[0], tried.moved[-1]})
+                    is_output_excused = all(self._count(each, exact).difference for each in alone)
+                if is_output_excused:
+                    return tried._replace(difference=None)
+            return tried
+
+        run, profile, status, difference, _ = self._mended(attempt, "counted")
         if not profile:
             run.explain_missing_counts(status, _UNREACHED)
         self.notes += run.notes
         if difference:
-            self.notes.append(f"With the counting copy the command {difference}; its counts were used all the same.")
+            self.notes.append(f"With any counting copy the command {difference}; its counts were used all the same.")
         return profile
+
+    def _count(self, selection: Selection, exact: bool) -> _Attempt[_Counted]:
+        run = CountingRun(self._program, self.trials.stage, selection, exact, self._progress)
+        outcome = self.trials.run_copy(run.copy.data, _EXACT_SLOWDOWN if exact else _COUNTING_SLOWDOWN, run.mark)
+        profile, difference = run.collect(), self.trials.difference(outcome)
+        has_ended_alike = not outcome.was_cut_off and outcome.status == self.trials.expected.status
+        starts = (part.start for part in self._program.functions())
+        counted = [each for each in starts if each not in run.copy.declined and not selection.reason_against(each)]
+        return _Attempt(_Counted(run, profile, outcome.status, difference, has_ended_alike), counted, difference)
 
     def require_use(self, rewritten: Rewritten) -> None:
         """Counts from elsewhere do not show that this command reaches the moved code."""

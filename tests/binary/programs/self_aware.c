@@ -6,13 +6,13 @@
 #include <string.h>
 #include <unistd.h>
 
-extern char etext;
+static char in_old_image;
 
 #define ASKS(name)                              \
   __attribute__((noipa)) int name(void) {       \
     void *frame;                                \
     backtrace(&frame, 1);                       \
-    return (char *)frame > &etext;              \
+    return (char *)frame > &in_old_image;       \
   }
 ASKS(first) ASKS(second) ASKS(third)
 
@@ -21,6 +21,7 @@ __attribute__((noipa)) long step(long x) { return x % 3 ? x * 3 + 1 : x / 3; }
 int main(int count, char **words) {
   const char *mischief = words[1];
   int a = first(), b = second(), c = third();
+  if (!strcmp(mischief, "idle") && b) return puts("tampered with") < 0;
   long sum = 0;
   for (long n = 0; n < 2000; n++) sum += step(n);
   if (!strcmp(mischief, "one")) sum += b;
