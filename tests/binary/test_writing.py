@@ -8,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 from rewriting import Trained, build, build_text, sections, stripped, symbols, tool
 
 import hotfold
+from hotfold.jobs import stand_in
 
 PACKAGING = [
     "strip",
@@ -170,3 +171,5 @@ def test_what_cannot_be_kept_is_named(privileged, tour, monkeypatch, tmp_path):
     notes = " ".join(hotfold.optimize(privileged, tmp_path / "out", profiles=[tour.profile]).notes)
     assert (tmp_path / "out").stat().st_mode & 0o7777 == 0o555
     assert all(word in notes for word in ("1234:4321", "set-ID", "capabilities", "user.origin"))
+    assert "capabilities" in " ".join(hotfold.instrument(privileged, tmp_path / "out", tmp_path / "counts").notes)
+    assert "capabilities" in " ".join(stand_in.copy_unchanged(privileged, tmp_path / "out"))

@@ -23,6 +23,7 @@ class Instrumented:
     declined: list[DeclinedFunction]
     profile: str
     """Where its counts go, unless `$HOTFOLD_PROFILE` says otherwise."""
+    notes: list[str]
 
 
 @dataclass(frozen=True)

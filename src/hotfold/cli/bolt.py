@@ -109,8 +109,8 @@ def bolt() -> None:
             )
             lines = summary.optimized(result, binary, output, [])
         else:
-            stand_in.copy_unchanged(binary, output)
-            lines = [f"No profile was given with -data, so {output} is an unchanged copy."]
+            notes = stand_in.copy_unchanged(binary, output)
+            lines = [f"No profile was given with -data, so {output} is an unchanged copy.", *notes]
     print("\n".join(map(printable, lines)))
 
 

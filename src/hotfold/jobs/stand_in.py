@@ -83,9 +83,10 @@ def _is_profile(path: str) -> bool:
     return bool(fdata.branches or fdata.samples)
 
 
-def copy_unchanged(binary: Path, output: Path) -> None:
+def copy_unchanged(binary: Path, output: Path) -> list[str]:
+    """Returns notes on what could not be kept."""
     check_output(output, [binary])
-    write_program(output, ElfFile.open(binary).data, binary)
+    return write_program(output, ElfFile.open(binary).data, binary)
 
 
 def write_to_stdout(data: bytes) -> None:

@@ -50,8 +50,8 @@ def instrument(
     if os.path.exists(counts) and counts.stat().st_size and stored_code_id(profile) != program.file.code_id:
         raise HotfoldError(f"{profile} holds the counts of another build or program; remove it, or name another file.")
     copy = counting_copy(program, counts, Selection.named(program, skip, only), exact, progress)
-    write_program(output, copy.data, binary)
-    return Instrumented(copy.functions, copy.counters, declined_functions(program, copy.declined), str(counts))
+    notes = write_program(output, copy.data, binary)
+    return Instrumented(copy.functions, copy.counters, declined_functions(program, copy.declined), str(counts), notes)
 
 
 def record(

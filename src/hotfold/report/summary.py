@@ -77,6 +77,7 @@ def instrumented(result: "results.Instrumented", binary: Path, output: Path) -> 
     return [
         f"Wrote {output}, which counts in {_functions(result.functions_instrumented)}.",
         *declined(result.declined),
+        *(f"  Note:     {note}" for note in result.notes),
         "Run it as often as you like, and then:",
         f"  {shlex.join(then)}",
     ]
