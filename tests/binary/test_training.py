@@ -112,6 +112,17 @@ def test_a_rebuild_is_kept_and_nothing_stale_is_written(replacing, app):
     assert app.read_bytes() == Path("/bin/true").read_bytes() and not os.path.exists("fast")
 
 
+@pytest.mark.parametrize("is_library", [False, True])
+def test_a_command_that_only_runs_the_program_is_under_no_filter(is_library, tmp_path):
+    source = "#include <sys/prctl.h>\nint NAME(void) { return prctl(PR_GET_SECCOMP); }"
+    binary = host = build_text(tmp_path / "app", source.replace("NAME", "main"))
+    if is_library:
+        binary = build_text(tmp_path / "libmode.so", source.replace("NAME", "mode"), "gcc -O2 -shared -fPIC")
+        host = build_text(tmp_path / "host", "int mode(void); int main(void) { return mode(); }", f"gcc {binary}")
+    assert hotfold.record(binary, tmp_path / "counts", [host]).training_status == behaviour(host)[0]
+    assert hotfold.record(binary, tmp_path / "counts", ["sh", "-c", host]).training_status == 2
+
+
 def test_no_counting_copy_stays_among_the_users_files(app):
     Path("made").touch()
     assert calls(app, "[ made -nt app ]; install -D app stage/bin/app; install -s app small; stage/bin/app") == 1

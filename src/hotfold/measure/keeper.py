@@ -19,7 +19,7 @@ from typing import NamedTuple, Self
 from hotfold.errors import HotfoldError
 from hotfold.measure import namespace
 from hotfold.measure.launch import Launch, Stream
-from hotfold.measure.overlay import Overlay
+from hotfold.measure.overlay import Overlay, only_runs
 
 _PR_SET_CHILD_SUBREAPER = 36
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -129,7 +129,10 @@ def _keep(
     needed = [each if isinstance(each, int) else each.fileno() for each in streams if each is not None]
     _close_all_but([0, 1, 2, connection.fileno(), parent, *needed])
     try:
-        if launch.overlay:
+        if launch.overlay and only_runs(launch.command[0], launch.overlay[1]):
+            namespace.enter_namespace()
+            namespace.cover(launch.overlay[1], launch.overlay[0])
+        elif launch.overlay:
             Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
         started = time.perf_counter()
         # The overlay's thread must run to let the `execve` through, and vfork may hold the interpreter's lock.

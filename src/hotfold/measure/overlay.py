@@ -4,11 +4,15 @@ The kernel refuses to unlink or rename a mount point, yet build tools do that: `
 every run. So a seccomp filter pauses the command at each such call, and the stand-in is lifted if the call names the
 program. At the next `execve` it is put back, provided that the program still has its old contents. No call is refused
 or changed. Before Linux 5.19 the filter cannot be installed, and the stand-in simply stays.
+
+A process can notice the filter: a signal may interrupt a paused call, and seccomp's strict mode is refused. So a
+command that only runs the program does without.
 """
 
 import ctypes
 import fcntl
 import os
+import shutil
 import struct
 import threading
 from contextlib import suppress
@@ -34,6 +38,17 @@ _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("<QI4xi12x6Q"), struct.Struct("<QqiI")
 _AT_FDCWD = -100
 _MAX_PATH_BYTES = 4096
+
+
+def only_runs(executable: str, program: StrPath) -> bool:
+    """Whether a command that starts with `executable` is the program itself, or is linked against it."""
+    found, real = Path(shutil.which(executable) or executable).resolve(), Path(program).resolve()
+    stem, suffix, _ = real.name.partition(".so")
+    with suppress(OSError):
+        if found != real and suffix:
+            data = found.read_bytes()
+            return data.startswith(b"\x7fELF") and os.fsencode(stem + suffix) in data
+    return found == real
 
 
 class Overlay:

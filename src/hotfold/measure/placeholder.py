@@ -10,7 +10,10 @@ from hotfold.files import StrPath, path_list
 
 PLACEHOLDER = "{}"
 # Not an empty object, table or body: `[{}]`, `{"a":{}}`, `t = {}`, `f(1, {})`, `main() {}`.
-_INSIDE_A_WORD = re.compile(r"""(?<![\[{])(?<!["']:)(?<![=:,)] )\{\}(?![,\]}])""")
+_NO_LITERAL = r"""(?<![\[{])(?<!["']:)(?<![=:,)] )\{\}(?![,\]}])"""
+_IN_A_CASE = r"(?<=[^(]\) )\{\}(?=[^;\n]*;;)"  # `a) {} 1;;`
+_IN_A_LIST = r"(?<=\w=)\{\}(?=,[\w./-]+(?:,|$))"  # `--programs={},other`
+_INSIDE_A_WORD = re.compile(f"{_NO_LITERAL}|{_IN_A_CASE}|{_IN_A_LIST}")
 
 
 def command_words(command: StrPath | Iterable[StrPath]) -> list[StrPath]:
@@ -31,7 +34,10 @@ def substituted(command: Sequence[StrPath], program: StrPath, path: StrPath) -> 
     if is_program and not words[0].endswith("sh"):  # A shell may well be told to run its own copy.
         return None
     if PLACEHOLDER in words:
-        return [text if word == PLACEHOLDER else word for word in words]
-    if not any(map(_INSIDE_A_WORD.search, words)):
+        first = words.index(PLACEHOLDER)  # What follows are the program's own arguments.
+    elif any(map(_INSIDE_A_WORD.search, words)):
+        first = len(words)
+    else:
         return None
-    return [_INSIDE_A_WORD.sub(lambda _: text, word) for word in words]
+    leading = [_INSIDE_A_WORD.sub(lambda _: text, word) for word in words[:first]]
+    return leading + [text if word == PLACEHOLDER else word for word in words[first:]]
