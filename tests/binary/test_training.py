@@ -14,6 +14,7 @@ from rewriting import behaviour, build_text, entries, reasons, tool
 
 import hotfold
 from hotfold.jobs import autotune
+from hotfold.measure.keeper import Kept
 
 SOURCE = """
 #include <stdlib.h>
@@ -141,6 +142,17 @@ def test_an_interrupted_recording_keeps_the_earlier_profile_too(app, cli):
     script = "{}; kill -INT $PPID; exec sleep 60"
     cli("record", app, "-o", "counts", "--", "sh", "-c", script, status=130)
     assert Path("counts.previous").read_text() == "earlier" and entries("counts", app)["work"] == 1
+
+
+def test_an_interrupt_while_the_command_starts_loses_no_counts(app, monkeypatch):
+    def interrupted(_):
+        eventually(Path("ran").exists)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Kept, "_receive", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        hotfold.record(app, "counts", ["sh", "-c", "{}; touch ran; exec sleep 60"])
+    assert entries("counts", app)["work"] == 1
 
 
 def test_lone_strings_and_iterators_are_taken_as_meant(app):

@@ -128,11 +128,11 @@ def train(
 
 
 def _run(launch: Launch, stdout: IO[Any] | None) -> tuple[int, bool]:
-    with Kept(launch, None, stdout, None, own_group=False) as child:
+    # On a busy machine the command may have counted before we hear that it started.
+    with suppress(KeyboardInterrupt), Kept(launch, None, stdout, None, own_group=False) as child:
         try:
             return child.wait().status, False
         except KeyboardInterrupt as interrupt:
             child.signal(getattr(interrupt, "signal_number", signal.SIGINT))
-            with suppress(KeyboardInterrupt):
-                child.ends_within(_GRACE_SECONDS)
-            return -signal.SIGINT, True
+            child.ends_within(_GRACE_SECONDS)
+    return -signal.SIGINT, True
