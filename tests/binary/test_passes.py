@@ -1,41 +1,15 @@
 """Each transformation happens where it should, and not with its switch off. `Trained` checks the behaviour."""
 
 import pytest
+from assembly import FILL, assembled, framed
 from iced_x86 import Decoder
 from rewriting import Trained, build, build_text, moved_code, sections, stripped, symbols, tool
 
 import hotfold
 
-_MAIN = """
-#include <stdio.h>
-unsigned subject(unsigned);
-int main(int count, char **words) {
-    unsigned sum = 0, (*volatile opaque)(unsigned) = subject;
-    for (unsigned step = 0; step < 20000; step++) sum = sum * 33 + opaque(step % (count > 1 ? 5000 : 1000));
-    printf("%x\\n", sum);
-}
-"""
-FILL = ".rept 25; add eax, 3; .endr"
-
-
-def assembled(folder, flags="", **functions):
-    """`subject` is called with 0 to 999 in training, and with up to 4999 afterwards."""
-    text = "".join(
-        f".p2align 4; .globl {name}; .type {name}, @function; {name}: .cfi_startproc\n{body}\n"
-        f".cfi_endproc; .size {name}, .-{name}\n"
-        for name, body in functions.items()
-    )
-    (folder / "subject.s").write_text(f'.intel_syntax noprefix\n{text}.section .note.GNU-stack, "", @progbits\n')
-    program = build_text(folder / "program", _MAIN, f"gcc -O2 {folder}/subject.s {flags}")
-    return Trained(program, (), (("unseen",),))
-
 
 def count(code, start):
     return sum(line.startswith(start) for line in code)
-
-
-def framed(body):
-    return f"push rbx; .cfi_adjust_cfa_offset 8; {body}; pop rbx; .cfi_adjust_cfa_offset -8; ret"
 
 
 @pytest.fixture(scope="module")

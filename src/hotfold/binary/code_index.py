@@ -82,6 +82,12 @@ class CodeIndex:
         return np.unique(symbols["value"][(symbols["info"] >> 4 != 0) & (symbols["shndx"] != 0)].astype(np.int64))
 
     @cached_property
+    def segment_end(self) -> int:
+        """Of the segment with the last code. That is where gold puts `etext`."""
+        end = self.file.code_sections[-1].end
+        return next((load.end for load in self.file.loads if load.address < end <= load.end), end)
+
+    @cached_property
     def part_ends(self) -> Addresses:
         return np.array([part.end for part in self.parts], np.int64)
 

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.relocations import Addresses
-from hotfold.binary.observers.scan import Mention, Scan
+from hotfold.binary.observers.scan import Mention, Operands, Scan
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.references import is_among
 from hotfold.binary.x86.value_flow import AS_BOUND
 
 # How likely a number is to land on the start of an instruction, and on one that follows a call.
 _CHANCE_OF_START, _CHANCE_OF_RETURN = 1 / 4, 1 / 64
+_CHANCE_OF_SAME_FUNCTION = 1 / 64  # For neighbours, which are often close in value too.
 # How many coincidences of one kind a file may be expected to have, among the words that code can be seen to reach and
 # among the rest. Each leaves a function in place for nothing.
 _TOLERATED_IF_REACHED, _TOLERATED_OTHERWISE = 1, 0.05
@@ -49,13 +50,11 @@ class _Words(NamedTuple):
 
 
 class Marks:
-    def __init__(self, code: CodeIndex, scan: Scan) -> None:
+    def __init__(self, code: CodeIndex, scan: Scan, operands: Operands) -> None:
         self._code = code
         self._starts, self._returns = np.concatenate(scan.instruction_starts), np.concatenate(scan.return_addresses)
-        self._data_starts = np.unique(
-            np.concatenate([[0], *(rows[0] for rows in scan.data_operands), code.relocations.entries["addend"]])
-        )
-        found = [*self._in_data(), self._in_code(scan.mentions), self._exported()]
+        self._data_starts = np.unique(np.concatenate([[0], operands.addresses, code.relocations.entries["addend"]]))
+        found = [*self._in_data(), self._in_code([each for each in scan.mentions if not each.row]), self._exported()]
         sources, targets = (np.concatenate(column) for column in zip(*found, strict=True))
         order = np.lexsort((sources, targets))
         self._sources, self._targets = sources[order], targets[order]
@@ -82,7 +81,8 @@ class Marks:
         if not file.is_position_independent:
             yield self._beyond_chance(self._inside_parts(self._unaligned_pointers()))
         for words in self._short_words():
-            yield self._beyond_chance(self._inside_parts(words))
+            # The first instruction of a function may be marked too, and then speaks for the mark beside it.
+            yield self._inside_parts(self._beyond_chance(words.where(self._code.parts_holding(words.targets) != 0)))
 
     def _data_sections(self) -> list[elf.Section]:
         """In the order of their addresses."""
@@ -156,6 +156,10 @@ class Marks:
         is_clean = (np.bincount(tables, is_number) <= _MOST_NUMBERS_IN_TABLE * np.bincount(tables))[tables]
         is_reached = words.slots - starts <= _MAX_HEADER_BYTES
         is_unlikely = is_number.sum() * table_chances <= _TOLERATED_OTHERWISE
+        is_paired = (gaps <= 8) & (np.diff(tables) == 0) & (np.diff(owners) == 0) & (np.diff(words.targets) != 0)
+        table_chances *= np.where(
+            np.append(is_paired, False) | np.append(False, is_paired), _CHANCE_OF_SAME_FUNCTION, 1
+        )
         is_unlikely |= is_reached & ((is_number & is_reached).sum() * table_chances <= _TOLERATED_IF_REACHED)
         return words.where(~is_number & ((is_clean & is_unlikely) | self._is_in_own_section(words.slots)))
 

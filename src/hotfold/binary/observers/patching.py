@@ -7,7 +7,7 @@ from iced_x86 import Instruction, Mnemonic
 
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
-from hotfold.binary.observers.scan import Scan, value_flow
+from hotfold.binary.observers.scan import Operands, Scan, value_flow
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.references import holds
 from hotfold.binary.x86.value_flow import Use
@@ -18,7 +18,7 @@ _ENTRY_TABLE = "__patchable_function_entries"
 
 
 class Patching:
-    def __init__(self, code: CodeIndex, scan: Scan) -> None:
+    def __init__(self, code: CodeIndex, scan: Scan, operands: Operands) -> None:
         self._code = code
         self.can_write_code = any(map(_WAYS_TO_WRITE.search, self._constants())) or self._calls_kernel_to_protect(scan)
         named = {mention.target for mention in scan.mentions if Use.HANDED_OUT in mention.uses.kinds}
@@ -28,9 +28,8 @@ class Patching:
         self.hookable = frozenset(named.intersection(part.start for part in code.parts))
         """The functions whose address the program has, where it or a library could write a jump there."""
         self._flow = value_flow(code)
-        operands = np.hstack(scan.data_operands) if self.can_write_code else np.zeros((2, 0), np.int64)
-        self._operands, self._sites = operands[:, np.argsort(operands[0], kind="stable")]
-        self._stored = np.sort(code.relocations.stored_addresses()) if self.can_write_code else self._sites
+        self._operands = operands
+        self._stored = np.sort(code.relocations.stored_addresses() if self.can_write_code else [])
         self._uses_entry_padding = self.can_write_code or self._knows_entry_table()
 
     def has_patchable_entry(self, start: int) -> bool:
@@ -40,7 +39,7 @@ class Patching:
     def may_change_table(self, start: int, end: int) -> bool:
         """Whether the program could write to this constant table: it can lift the protection, and does more with the
         table's address than read entries."""
-        sites = self._sites[slice(*self._operands.searchsorted([start, end]))].tolist()
+        sites = self._operands.sites_naming(start, end) if self.can_write_code else []
         return holds(self._stored, start, end) or any(self._exposes(self._code.reader.at(site)) for site in sites)
 
     def _exposes(self, instruction: Instruction) -> bool:

@@ -23,6 +23,7 @@ from hotfold.progress import silent
 _BATCH_BYTES = 256 << 10
 _PROTECTING_SYSTEM_CALLS = (10, 329)  # mprotect and pkey_mprotect.
 _MAX_PROLOGUE_BYTES = 256
+_MAX_ROW_BYTES = 32
 _CARRY_ADDRESSES = (Mnemonic.MOV, Mnemonic.PUSH, Mnemonic.CMP, Mnemonic.SUB, Mnemonic.ADD)
 
 
@@ -34,6 +35,21 @@ class Mention(NamedTuple):
     uses: Uses
     is_certain: bool
     """Otherwise it is a constant of a fixed-address file, which may be just a number."""
+    is_stored: bool = False
+    """Whether it is read from the program's own data, rather than being a constant or an entry of the GOT."""
+    row: int = 0
+    """Where the pointer lies, if it is read as one row of a table."""
+
+
+class Operands:
+    """The addresses in the image that instructions name."""
+
+    def __init__(self, rows: list[Addresses]) -> None:
+        joined = np.hstack(rows)
+        self.addresses, self._sites = joined[:, np.argsort(joined[0], kind="stable")]
+
+    def sites_naming(self, start: int, end: int) -> list[int]:
+        return list(self._sites[slice(*self.addresses.searchsorted([start, end]))].tolist())
 
 
 @dataclass
@@ -68,7 +84,7 @@ def scan_code(code: CodeIndex) -> Scan:
     return whole
 
 
-def value_flow(code: CodeIndex) -> ValueFlow:
+def value_flow(code: CodeIndex, of_tables: bool = False) -> ValueFlow:
     def returns(call: Instruction) -> bool:
         part = code.part_at(call.ip)
         return (part is None or call.next_ip < part.end) and not code.never_returns(call.near_branch_target)
@@ -81,7 +97,7 @@ def value_flow(code: CodeIndex) -> ValueFlow:
             return address
         return None if name in code.relocations.runtime_imports and name not in BYTE_ARGUMENTS else name
 
-    return ValueFlow(code.reader, bound_to, returns)
+    return ValueFlow(code.reader, bound_to, returns, of_tables)
 
 
 class _Scanner:
@@ -89,18 +105,21 @@ class _Scanner:
         self._code, self._flow, file = code, value_flow(code), code.file
         # The start of the image serves as a lower bound of the code.
         self._image_start = file.loads[0].address
+        self._offset_tables = [section for section in file.sections if section.address in code.offset_tables]
+        self._segment_end = code.segment_end
         self._low, self._high = file.code_sections[0].address, file.code_sections[-1].end
-        self._slots = code.relocations.code_slots
+        self._slots, self._table_flow = code.relocations.code_slots, value_flow(code, of_tables=True)
 
     def scan(self, ranges: list[tuple[int, int]]) -> Scan:
         columns, code = Columns(self._code.file, ranges), self._code
         transfers = columns.transfers_after_loading(_PROTECTING_SYSTEM_CALLS)
         may_read_flags = columns.may_read_flags()
+        operands = self._data_operands(columns)
         return Scan(
-            list(self._mentions(columns)),
+            [*self._mentions(columns), *self._table_mentions(operands)],
             [columns.addresses],
             [columns.return_addresses],
-            [self._data_operands(columns)],
+            [operands],
             [(each.ip, self._return_address_uses(each)) for each in self._return_address_reads(columns, ranges)],
             [
                 (call.ip, call.near_branch_target)
@@ -119,7 +138,8 @@ class _Scanner:
 
     def _is_code(self, addresses: Any) -> Any:
         """For one address or an array. The end of the code counts."""
-        return ((self._low <= addresses) & (addresses <= self._high)) | (addresses == self._image_start)
+        is_bound = (addresses == self._image_start) | (addresses == self._segment_end)
+        return ((self._low <= addresses) & (addresses <= self._high)) | is_bound
 
     def _data_operands(self, columns: Columns) -> Addresses:
         file, sites = self._code.file, columns.addresses
@@ -151,13 +171,32 @@ class _Scanner:
         if not self._is_code(target):
             pointer = self._pointer_at(target) if size == 8 and not is_indexed else None
             if pointer is not None:
-                yield mention(pointer, self._flow.from_memory(instruction), self._code.file.is_position_independent)
+                is_stored = not any(each.address <= target < each.end for each in self._offset_tables)
+                yield mention(
+                    pointer, self._flow.from_memory(instruction), self._code.file.is_position_independent, is_stored
+                )
         elif instruction.mnemonic != Mnemonic.LEA:
             uses = Uses()
             uses.access(None if is_indexed else 0, size)
             yield mention(target, uses, is_relative)
         elif not self._finds_offset_table(instruction):
             yield mention(target, self._flow.from_constant(instruction), is_relative)
+
+    def _table_mentions(self, operands: Addresses) -> Iterator[Mention]:
+        """Pointers that code reads from a table, and then does more with than call."""
+        code, slots = self._code, np.append(self._slots.slots, 1 << 62)
+        is_near = slots[slots.searchsorted(operands[0])] - operands[0] < _MAX_ROW_BYTES
+        for table, site in operands[:, is_near].T.tolist():
+            instruction = code.reader.at(site)
+            if instruction.mnemonic == Mnemonic.LEA or x86.immediate_operand(instruction) == table:
+                loads = self._table_flow.from_constant(instruction).loads
+            else:
+                is_indexed = instruction.memory_base in x86.NUMBER or instruction.memory_index
+                loads = {(0, site)} if is_indexed and MemorySizeExt.size(instruction.memory_size) == 8 else set()
+            for offset, load in sorted(loads):
+                target = self._slots.target_at(table + offset) if 0 <= offset < _MAX_ROW_BYTES else None
+                if target and (uses := self._flow.from_memory(code.reader.at(load))).are_telling:
+                    yield Mention(load, target, uses, code.file.is_position_independent, True, table + offset)
 
     def _pointer_at(self, slot: int) -> int | None:
         pointer = self._slots.target_at(slot) if slot < self._code.file.image_end else None

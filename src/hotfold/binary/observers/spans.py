@@ -3,23 +3,23 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import dropwhile, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 from hotfold.binary.code_index import CodeIndex, Part
 from hotfold.binary.elf import format as elf
-from hotfold.binary.observers.return_addresses import ReturnAddresses
-from hotfold.binary.observers.scan import Mention, value_flow
+from hotfold.binary.observers.return_addresses import ReturnAddresses, Sight
+from hotfold.binary.observers.scan import Mention
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.references import holds
-from hotfold.binary.x86.value_flow import AS_BOUND, Place, Use
+from hotfold.binary.x86.value_flow import Use
 
 _READ = "the program reads or writes its bytes"
 _MEASURED = "the program computes with its address, or compares others with its bounds"
 _IN_SECTION = "the program knows the bounds of its section"
-_MAX_GETTER_BYTES, _MAX_GETTER_CALLS = 64, 16
 _MAX_MARKER_BYTES, _MAX_MARKED_BYTES = 32, 64 << 10
+_MAX_PADDING_BYTES = 64
 _MAX_STEPS_TO_LENGTH = 24
 _SMALL_SPAN_BYTES = 1 << 20
 
@@ -32,39 +32,29 @@ class Span(NamedTuple):
 
 def observed_spans(code: CodeIndex, mentions: list[Mention], counters: ReturnAddresses) -> Iterator[Span]:
     by_function: dict[int, list[Mention]] = defaultdict(list)
-    for mention in (*mentions, *_through_getters(code, mentions)):
-        is_used = mention.uses.kinds & (AS_BOUND | Use.JUMPED_PAST) or mention.uses.accessed
+    for mention in mentions:
         part = code.part_at(mention.site)
         # What a function does with its own labels is a matter for `marks`.
-        if is_used and not (part and part.start < mention.target < part.end):
+        if mention.uses.are_telling and not (part and part.start < mention.target < part.end):
             by_function[part.start if part else mention.site >> 8].append(mention)
     for used in by_function.values():
         anchors = [each for each in used if each.is_certain or _is_edge(code, each.target)]
+        if counters.sight is Sight.NOWHERE:  # Function pointers that are only sorted keep their order.
+            anchors = [each for each in anchors if not each.is_stored or each.uses.reach_bytes]
         for anchor in anchors:
             yield from _around(code, anchor, counters)
         yield from _between(code, anchors, used, counters)
     yield from _beside_markers(code, mentions)
+    if counters.finds_function_starts:
+        own = (each.target for each in mentions if (part := code.part_at(each.site)) and part.start == each.target)
+        yield from (Span(start, start + 1, _MEASURED) for start in own)
     yield from _own_sections(code, {mention.target for mention in mentions})
 
 
-def _through_getters(code: CodeIndex, mentions: list[Mention]) -> Iterator[Mention]:
-    """A call of a small function that returns an address is as good as that address."""
-    flow = value_flow(code)
-    for mention in mentions:
-        part = code.part_at(mention.site) if Use.RETURNED in mention.uses.kinds else None
-        if part and part.end - part.start <= _MAX_GETTER_BYTES:
-            for _, call in islice(code.references.branches_to(part.start, part.start + 1), _MAX_GETTER_CALLS):
-                if x86.KIND[call.code] == x86.CALL:
-                    yield mention._replace(site=call.ip, uses=flow.from_place(call.next_ip, Place(x86.RAX)))
-
-
 def _is_edge(code: CodeIndex, address: int) -> bool:
-    """Whether a function, a section or the image starts or ends there."""
-    part, before = code.part_at(address), code.part_at(address - 1)
-    if part and part.start < address:
-        return False
-    edges = (edge for section in code.file.code_sections for edge in (section.address, section.end))
-    return bool(part or before) or address in (code.file.loads[0].address, *edges)
+    """Whether it lies at the start of a function, or in none. Few numbers do so by chance."""
+    part = code.part_at(address)
+    return part is None or part.start == address
 
 
 def _around(code: CodeIndex, anchor: Mention, counters: ReturnAddresses) -> Iterator[Span]:
@@ -74,14 +64,11 @@ def _around(code: CodeIndex, anchor: Mention, counters: ReturnAddresses) -> Iter
         yield Span(target + offset, target + offset + size, _READ)
     if Use.SCANNED in uses.kinds and code.part_at(target):
         yield Span(target, target + _longest_length(code, anchor), _READ)
-    if uses.kinds & (Use.MEASURED | Use.JUMPED_PAST):
+    is_compared = Use.COMPARED in uses.kinds and counters.are_seen_in(anchor.site)
+    if (is_compared or uses.kinds & (Use.MEASURED | Use.JUMPED_PAST)) and _is_edge(code, target):  # Else it is a mark.
         yield Span(target, target + 1, _MEASURED)
-    if (
-        Use.MEASURED in uses.kinds
-        and _is_end_of_text(code, anchor)
-        and _may_hold_counter(counters, anchor, target - code.file.code_sections[0].address)
-    ):
-        yield Span(0, target, _MEASURED)
+    if Use.MEASURED in uses.kinds and _is_end_of_text(code, anchor):
+        yield from _holding_counters(code, counters, anchor, 0, target)
 
 
 def _longest_length(code: CodeIndex, anchor: Mention) -> int:
@@ -91,18 +78,25 @@ def _longest_length(code: CodeIndex, anchor: Mention) -> int:
     position = next((number for number, each in enumerate(instructions) if each.ip == anchor.site), 0)
     lengths = [1]
     for each in instructions[max(position - _MAX_STEPS_TO_LENGTH, 0) : position + _MAX_STEPS_TO_LENGTH]:
-        stored = code.file.read(each.memory_displacement, 4) if each.is_ip_rel_memory_operand else b""
+        slot = each.memory_displacement
+        is_number = (
+            each.is_ip_rel_memory_operand
+            and slot < code.file.image_end
+            and not code.relocations.touches(slot, slot + 4)
+        )
+        stored = code.file.read(slot, 4) if is_number else b""
         lengths += [x86.length_operand(each, int.from_bytes(stored, "little"))]
     return max(length for length in lengths if length <= room or length == 1)
 
 
 def _is_end_of_text(code: CodeIndex, anchor: Mention) -> bool:
-    """Some linkers start the constants right there, but those are read."""
+    """Some linkers start the constants right there, but those are read. A named section may end there too."""
     file = code.file
     is_read = Use.SCANNED in anchor.uses.kinds or anchor.uses.accessed
     return (
-        anchor.target in (file.code_sections[-1].end, _main_section(code).end)
+        anchor.target in (file.code_sections[-1].end, _main_section(code).end, code.segment_end)
         and not is_read
+        and not any(each.end == anchor.target and each.name.isidentifier() for each in file.code_sections)
         and not code.part_at(anchor.target)
     )
 
@@ -120,23 +114,40 @@ def _between(code: CodeIndex, anchors: list[Mention], used: list[Mention], count
             ]
             yield Span(min(each.target for each in scanned), max(limits, default=0), _READ)
         measured = sorted((each for each in together if Use.MEASURED in each.uses.kinds), key=attrgetter("target"))
+        measured = list(dropwhile(lambda each: Use.LOWER_BOUND not in each.uses.kinds, measured))
         if measured[1:]:
             start, end = measured[0].target, measured[-1].target
             is_some_of_the_code = code.file.code_sections[0].address < start and end - start <= _SMALL_SPAN_BYTES
             if measured[0].uses.kinds & (Use.SCANNED | Use.HANDED_OUT):
                 yield Span(start, end, _READ)
-            elif is_some_of_the_code or _may_hold_counter(counters, measured[0], end - start):
+            elif is_some_of_the_code:
                 yield Span(start, end, _MEASURED)
+            else:
+                yield from _holding_counters(code, counters, measured[0], start, end)
 
 
-def _may_hold_counter(counters: ReturnAddresses, bound: Mention, size_bytes: int) -> bool:
-    """Whether what is compared with a bound may be a program counter. Any large program gets hold of some."""
-    return counters.sees_counters if size_bytes <= _SMALL_SPAN_BYTES else counters.sees_counters_near(bound.site)
+def _holding_counters(
+    code: CodeIndex, counters: ReturnAddresses, bound: Mention, start: int, end: int
+) -> Iterator[Span]:
+    """The functions of a span in which a program counter may lie that gets compared with this bound."""
+    is_small = end - max(start, code.file.code_sections[0].address) <= _SMALL_SPAN_BYTES
+    sight = counters.sight if is_small else counters.sight_near(bound.site)  # Any large program sees some, somewhere.
+    if sight is Sight.ANYWHERE:
+        yield Span(start, end, _MEASURED)
+    elif sight is Sight.AT_CALLS:
+        for part in code.parts[bisect_left(code.parts, (start,)) : bisect_left(code.parts, (end,))]:
+            if {x86.CALL, x86.INDIRECT_CALL}.intersection(x86.kinds_of(code.instructions_of(part))):
+                yield Span(part.start, part.end, _MEASURED)
 
 
 def _holds_functions(code: CodeIndex, address: int) -> bool:
     """Hand-written code also keeps tables of constants between its functions."""
-    return code.part_at(address) is not None or _is_edge(code, address)
+    starts = code.file.loads[0].address, *(section.address for section in code.file.code_sections)
+    following = code.next_part_start(address)
+    is_padding = following - address < _MAX_PADDING_BYTES and all(
+        each.mnemonic in x86.FILLERS for each in x86.decode(code.file.read(address, following - address))
+    )
+    return code.part_at(address) is not None or address in starts or is_padding
 
 
 def _beside_markers(code: CodeIndex, mentions: list[Mention]) -> Iterator[Span]:

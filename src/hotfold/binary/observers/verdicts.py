@@ -5,11 +5,12 @@ from bisect import bisect_left, bisect_right
 
 from hotfold.binary.code_index import CodeIndex, Part
 from hotfold.binary.observers.flags import Flags
+from hotfold.binary.observers.indirect import indirect_mentions
 from hotfold.binary.observers.marks import Marks
 from hotfold.binary.observers.patching import Patching
 from hotfold.binary.observers.registers import unkept_registers
 from hotfold.binary.observers.return_addresses import ReturnAddresses
-from hotfold.binary.observers.scan import scan_code
+from hotfold.binary.observers.scan import Operands, scan_code
 from hotfold.binary.observers.spans import Span, observed_spans
 from hotfold.binary.x86.references import holds
 
@@ -27,15 +28,17 @@ class Observers:
     def __init__(self, code: CodeIndex) -> None:
         _ = code.references, code.relocations.code_slots  # Before the scan forks.
         self._code, scan = code, scan_code(code)
-        self.marks = Marks(code, scan)
+        operands = Operands(scan.data_operands)
+        self.marks = Marks(code, scan, operands)
         self.return_addresses = ReturnAddresses(code, scan)
         self.flags = Flags(code, scan, self.marks)
-        self.patching = Patching(code, scan)
+        self.patching = Patching(code, scan, operands)
         self.unkept_registers = unkept_registers(code, scan)
         self.hookable = self.patching.hookable
         self._reasons: dict[int, str] = {}
         starts, ends = [part.start for part in code.parts], [part.end for part in code.parts]
-        spans = set(observed_spans(code, scan.mentions, self.return_addresses))
+        mentions = [*scan.mentions, *indirect_mentions(code, scan.mentions, operands)]
+        spans = set(observed_spans(code, mentions, self.return_addresses))
         spans.update(
             Span(mention.site, mention.site + 1, reason)
             for mention in scan.mentions

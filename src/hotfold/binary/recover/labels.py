@@ -24,10 +24,12 @@ def check_unmarked(body: Body, tables: TableFinder) -> None:
     ]
     marks = [mark for mark in marks if not any(start <= mark.source < end for start, end in followed)]
     in_data = [mark for mark in marks if mark.source and not program.reader.is_code(mark.source)]
-    for mark in sorted(set(marks).difference(in_data)):
-        if not tables.jumps() and body.holds(mark.source):
-            raise Declined("it reads the program counter")
-        if not mark.source or not _are_labels(body, tables, [mark]):
+    in_code = set(marks).difference(in_data)
+    own = [mark for mark in in_code if body.holds(mark.source)]
+    if own and (not tables.jumps() or any(_is_only_returned_to(body, mark.target) for mark in own)):
+        raise Declined("it reads the program counter")
+    for group in filter(None, (own, *([mark] for mark in in_code.difference(own)))):
+        if not group[0].source or not _are_labels(body, tables, group):
             raise Declined("code or a symbol names an address inside it")
     for table in _tables(in_data):
         if not _are_labels(body, tables, table):
@@ -50,11 +52,17 @@ def _are_labels(body: Body, tables: TableFinder, marks: list[Mark]) -> bool:
     indices = {listing.index_at[mark.target] for mark in marks if mark.target in listing.index_at}
     if not tables.jumps() or not indices:
         return False
-    if all(_follows_call(body, index) for index in indices):
+    if all(_follows_call(body, index) for index in indices) and not body.holds(marks[0].source):
         return False
-    if 2 * sum(_starts_block(body, index) for index in indices) >= len(indices):
-        return True
-    return len(tables.resolved) < len(tables.jumps()) and not observers.return_addresses.may_handle_signals
+    if len(tables.resolved) == len(tables.jumps()):
+        return tables.seen_targets.issuperset(listing.addresses[index] for index in indices)
+    starting = sum(_starts_block(body, index) for index in indices)
+    return 2 * starting > len(indices) or not observers.return_addresses.may_handle_signals
+
+
+def _is_only_returned_to(body: Body, address: int) -> bool:
+    index = body.listing.index_at.get(address)
+    return index is not None and index not in body.listing.arrivals and _follows_call(body, index)
 
 
 def _follows_call(body: Body, index: int) -> bool:

@@ -20,7 +20,7 @@ _CALLEE_SAVED_BITS = (
     np.array([1 << x86.NUMBER.get(each, x86.RSP) for each in range(256)]) & x86.CALLEE_SAVED & ~(1 << x86.RSP)
 )
 _MAX_JUMPS_FOLLOWED = 3
-_MAX_STEPS_TO_CALL = 12
+_MAX_STEPS_TO_CALL = 40
 # How instructions that take an address begin: a rip-relative `lea` or load; or a `mov`, `cmp` or `push` of a constant.
 _RELATIVE_OPERAND = re.compile(rb"(?=[\x48\x4c][\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d])")
 _CONSTANT_OPERAND = re.compile(rb"(?=[\x68\xb8-\xbf]|[\x48\x49][\x3d\x81\xc7])")
@@ -102,11 +102,13 @@ class Columns:
         return np.asarray((uses[stops] == x86.READS_FLAGS) | (self.kinds[stops] == x86.JUMP))
 
     def transfers_after_loading(self, numbers: Iterable[int]) -> Iterator[Instruction]:
-        """The calls, tail calls and system calls that closely follow a load of one of these numbers."""
+        """The calls, tail calls and system calls that may get one of these numbers first."""
         is_load = np.isin(self._codes, (Code.MOV_R32_IMM32, Code.MOV_RM64_IMM32, Code.PUSHQ_IMM32))
         small = (self._codes == Code.PUSHQ_IMM8) & np.isin(self.constants & 0xFF, list(numbers))
         for row in np.flatnonzero(small | (is_load & np.isin(self.constants, list(numbers)))).tolist():
             following = self.instructions[row : row + _MAX_STEPS_TO_CALL]
+            if x86.NUMBER.get(following[0].op0_register, x86.RAX) not in (x86.RAX, x86.RDI):
+                continue
             transfers = (each for each in following if x86.NOP < x86.KIND[each.code] != x86.BRANCH)
             if transfer := next(transfers, None):
                 yield transfer

@@ -55,6 +55,8 @@ def _follow(
             reads, _, kills = x86.effects(instruction)
         else:
             reads, kills = x86.flag_effects(instruction)
+            # A count of zero leaves the flags alone, but code that reads them afterwards does not count on that.
+            kills |= 0 if in_doubt else x86.effects(instruction).writes & x86.FLAGS
         if kind in (x86.SYSTEM_CALL, x86.UNMOVABLE, x86.INVALID):
             break
         if reads & mask or (mask & x86.REGISTERS and instruction.ip in reader.probes):

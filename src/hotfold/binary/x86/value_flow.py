@@ -19,6 +19,7 @@ from hotfold.binary.x86.instructions import BITS, KIND, NUMBER, RAX, RDI, RDX, R
 from hotfold.binary.x86.reader import CodeReader
 
 _MAX_STEPS = 120
+_LOWEST_ADDRESS = 0x10000
 _MAX_CALL_DEPTH = 4
 _MAX_STEPS_TO_BRANCH = 6
 _ARGUMENTS = (RDI, RSI, RDX, x86.RCX, 8, 9)
@@ -36,7 +37,8 @@ _ZERO_FLAG_ONLY = x86.flag_effects(x86.decode(b"\x74\x00")[0])[0]
 class Use(Flag):
     NONE = 0
     SCANNED = auto()  # Memory is accessed at an unknown distance from it.
-    MEASURED = auto()  # It is subtracted, or tested for order.
+    MEASURED = auto()  # It takes part in a subtraction, or is tested for order.
+    LOWER_BOUND = auto()  # It is subtracted from something, or tested for order.
     COMPARED = auto()  # It is tested for equality.
     JUMPED_PAST = auto()  # Control goes to it plus an offset.
     HANDED_OUT = auto()  # It is an argument of a function in another file.
@@ -67,6 +69,22 @@ class Uses:
     """The offset and size of each access to memory at a known distance."""
     bounding_calls: set[int] = field(default_factory=set)
     """The calls in which it serves `AS_BOUND`; 0 stands for the code that holds it."""
+    returned_in: set[int] = field(default_factory=set)
+    """The registers that hold it at a return."""
+    stored_at: set[int] = field(default_factory=set)
+    """The variables that get it."""
+    loads: set[tuple[int, int]] = field(default_factory=set)
+    """For the address of a table: the offset of each word that is read from its first row, and the instruction."""
+
+    @property
+    def reach_bytes(self) -> bool:
+        """Whether code is read, written or entered at some distance from the address."""
+        return bool(self.kinds & (Use.SCANNED | Use.JUMPED_PAST) or self.accessed)
+
+    @property
+    def are_telling(self) -> bool:
+        """Whether the address serves as more than a function to call."""
+        return self.reach_bytes or bool(self.kinds & AS_BOUND)
 
     def add(self, kinds: Use, call: int = 0) -> None:
         self.kinds |= kinds
@@ -82,11 +100,16 @@ class Uses:
 
 class ValueFlow:
     def __init__(
-        self, reader: CodeReader, bound_to: Callable[[int], str | int | None], returns: Callable[[Instruction], bool]
+        self,
+        reader: CodeReader,
+        bound_to: Callable[[int], str | int | None],
+        returns: Callable[[Instruction], bool],
+        of_tables: bool = False,
     ) -> None:
         """`bound_to` gives the function in a slot: its address, or else its name.
 
-        `returns` tells whether a call may."""
+        `returns` tells whether a call may. A flow `of_tables` takes every index for 0, and notes the `loads`."""
+        self._of_tables = of_tables
         self._reader, self._bound_to, self._returns = reader, bound_to, returns
         self._summaries: dict[tuple[int, int, int], Uses] = {}
         self._decoded = lru_cache(maxsize=1 << 12)(self._decode)
@@ -166,14 +189,22 @@ class ValueFlow:
         base, index = NUMBER.get(instruction.memory_base), NUMBER.get(instruction.memory_index)
         if register not in (base, index):
             return []
-        distance = None if offset is None or index is not None else offset + x86.signed(instruction.memory_displacement)
+        offset = offset if index is None else self._indexed(offset)
+        distance = None if offset is None else offset + x86.signed(instruction.memory_displacement)
         if instruction.mnemonic == Mnemonic.LEA:
             return [(Place(NUMBER[instruction.op0_register]), distance)]
-        is_virtual_call = distance is None and x86.signed(instruction.memory_displacement) == -1  # C++ again.
+        is_word = MemorySizeExt.size(instruction.memory_size) == 8
+        is_virtual_call = is_word and distance is None and x86.signed(instruction.memory_displacement) == -1  # C++.
+        if self._of_tables and is_word and distance is not None:
+            uses.loads.add((distance, instruction.ip))
         if KIND[instruction.code] != x86.NOP and not is_virtual_call:
             uses.access(distance, MemorySizeExt.size(instruction.memory_size))
             uses.add(Use.EXPOSED if x86.writes_memory(instruction) else Use.NONE)
         return []
+
+    def _indexed(self, offset: Offset) -> Offset:
+        """After a register is added."""
+        return offset if self._of_tables else None
 
     def _consume(self, uses: Uses, instruction: Instruction, offset: Offset) -> Holders:
         """The value is the instruction's last operand."""
@@ -181,23 +212,29 @@ class ValueFlow:
         if mnemonic == Mnemonic.PUSH:
             return [(RETURN_ADDRESS, offset)]
         if mnemonic in (Mnemonic.SUB, Mnemonic.NEG):
-            uses.add(Use.MEASURED)
+            uses.add(Use.MEASURED | Use.LOWER_BOUND)
         elif mnemonic == Mnemonic.CMP:
             uses.add(self._comparison(instruction))
         elif target and (mnemonic in (Mnemonic.MOV, Mnemonic.XCHG) or mnemonic in _CONDITIONAL_MOVES):
             return [(target, offset)]
         elif target and mnemonic == Mnemonic.LEA:
             has_register = instruction.memory_base in NUMBER or instruction.memory_index
-            return [(target, None if has_register else offset)]
+            return [(target, self._indexed(offset) if has_register else offset)]
         elif target and mnemonic == Mnemonic.ADD:
-            return [(target, None)]
+            return [(target, self._indexed(offset))]
         elif mnemonic == Mnemonic.MOV:
             uses.add(Use.EXPOSED)
+            is_variable = instruction.memory_base not in NUMBER and not instruction.memory_index
+            uses.stored_at.update(
+                [instruction.memory_displacement] if is_variable and instruction.op0_kind == OpKind.MEMORY else ()
+            )
         return []
 
     def _as_destination(self, uses: Uses, instruction: Instruction, place: Place, offset: Offset) -> Holders:
         """The value is the instruction's first operand."""
         mnemonic, constant = instruction.mnemonic, x86.immediate_operand(instruction)
+        if constant is not None and _LOWEST_ADDRESS <= constant < 1 << 31 and mnemonic in (Mnemonic.CMP, Mnemonic.SUB):
+            constant = None  # It may be another address.
         if mnemonic == Mnemonic.CMP:
             # A small constant is a sentinel, such as `SIG_IGN`.
             uses.add(self._comparison(instruction) if constant is None else Use.NONE)
@@ -210,14 +247,16 @@ class ValueFlow:
             uses.add(Use.MEASURED)
         elif mnemonic == Mnemonic.AND:
             uses.add(Use.EXPOSED)
+        elif sign and amount is not None:
+            return [(place, None if offset is None else offset + sign * x86.signed(amount, 32))]
         elif sign:
-            return [(place, None if offset is None or amount is None else offset + sign * x86.signed(amount, 32))]
+            return [(place, self._indexed(offset))]
         return []
 
     def _comparison(self, compare: Instruction) -> Use:
         following = islice(self._reader.following(compare.next_ip), _MAX_STEPS_TO_BRANCH)
         flags = next(filter(None, (x86.flag_effects(each)[0] for each in following)), 0)
-        return Use.COMPARED if flags == _ZERO_FLAG_ONLY else Use.MEASURED
+        return Use.COMPARED if flags == _ZERO_FLAG_ONLY else Use.MEASURED | Use.LOWER_BOUND
 
     def _transfer(self, uses: Uses, instruction: Instruction, place: Place, offset: Offset, depth: int) -> Holders:
         """Where the value is at the next instruction, after a branch or call."""
@@ -228,6 +267,7 @@ class ValueFlow:
         if kind == x86.RETURN:
             uses.add(Use.JUMPED_PAST if place == RETURN_ADDRESS and offset != 0 else Use.NONE)
             uses.add(Use.RETURNED if place == Place(RAX) else Use.NONE)
+            uses.returned_in.update([place.register] if is_register else ())
         elif kind in (x86.INDIRECT_CALL, x86.INDIRECT_JUMP):
             uses.add(Use.JUMPED_PAST if _place_of(instruction, 0) == place and offset != 0 else Use.NONE)
         if kind in (x86.CALL, x86.INDIRECT_CALL, x86.INDIRECT_JUMP) and is_register and place.register in _ARGUMENTS:
@@ -251,9 +291,12 @@ class ValueFlow:
             self._summaries[key] = self._follow(Uses(), callee, [(place, 0)], depth + 1)
         summary = self._summaries[key]
         uses.add(summary.kinds & ~Use.RETURNED, call.ip)
+        uses.stored_at |= summary.stored_at
+        uses.loads.update([] if offset is None else [(offset + distance, load) for distance, load in summary.loads])
         for distance, size in summary.accessed:
             uses.access(None if offset is None else offset + distance, size, call.ip)
-        return [(Place(RAX), offset)] if Use.RETURNED in summary.kinds else []
+        # GCC keeps a value across a call in any register that the callee leaves alone.
+        return [(Place(register), offset) for register in sorted(summary.returned_in & {RAX, place.register})]
 
 
 def _place_of(instruction: Instruction, operand: int) -> Place | None:
