@@ -10,7 +10,10 @@ BUILD = HERE.parents[1] / "build" / "corpus"
 # Every program of these packages only prints when it is given one of the arguments.
 SWEPT_PACKAGES = """binutils-x86-64-linux-gnu bsdutils coreutils diffutils dpkg elfutils findutils grep gzip libc-bin
     llvm-22 make mawk patch patchelf procps sed tar util-linux xz-utils""".split()  # noqa: SIM905
-SWEEP = 'for word in --help --version --no-such-option; do timeout 5 "$FILE" $word && echo ok || echo "status $?"; done'
+SWEEP = """for word in --help --version --no-such-option; do
+    status=0; timeout 5 "$FILE" $word || status=$?
+    echo "status $status"; [ $status != 124 ]
+done"""
 
 
 @dataclass(frozen=True)
