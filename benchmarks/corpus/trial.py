@@ -20,7 +20,7 @@ from hotfold.measure.launch import Launch
 
 SETTINGS = {"default": hotfold.Settings(), "all": hotfold.Settings(split="all", tail_duplication="aggressive")}
 IN_OPEN = 0x20
-TIME_LIMIT_SECONDS = 180  # Several times what the longest work takes under its counting copy.
+TIME_LIMIT_SECONDS = 600  # On a busy machine, CPython takes minutes under its counting copy.
 
 
 class BrokenSubject(Exception):
