@@ -16,10 +16,10 @@ from hotfold.measure.timing import cpu_name, rounds_of
 
 LEVERS = [
     *(f"--no-{name}" for name in ("reorder-blocks", "reorder-functions", "inline", "promote-calls", "promote-cases")),
-    *(f"--no-{name}" for name in ("redirect-pointers", "copy-dispatch", "superblocks", "thread-jumps", "bypass-plt")),
-    *("--no-align", "--no-huge-pages", "--split none", "--split warm", "--tune skylake"),
+    *(f"--no-{name}" for name in ("copy-dispatch", "superblocks", "thread-jumps", "bypass-plt", "align")),
+    *("--redirect-pointers", "--huge-pages", "--split none", "--split warm", "--tune skylake"),
     *(f"--tail-duplication {mode}" for mode in ("moderate", "aggressive", "cache")),
-    "--no-promote-cases --no-redirect-pointers --no-superblocks --no-thread-jumps --no-align --no-huge-pages",
+    "--no-promote-cases --no-superblocks --no-thread-jumps --no-align",
 ]
 
 

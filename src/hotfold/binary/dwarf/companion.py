@@ -68,9 +68,9 @@ class Companion:
             self._parent(old, parents).children.append(self._variable(old, offset))
         return self._new.finish(self._some(old, old.unit.root, _OF_THE_UNIT), self._top.children, joined(self._spans))
 
-    def _announce(self, old: OldUnit, call: Entry) -> None:
+    def _announce(self, old: OldUnit, call: Entry, link: int = dw.AT_abstract_origin) -> None:
         """gdb opens a unit for a breakpoint on an inlined function only if the unit also names it outside its code."""
-        for origin in set(self._some(old, call, [dw.AT_abstract_origin])) - self._announced:
+        for origin in set(self._some(old, call, [link])) - self._announced:
             self._announced.add(origin)
             stub = NewEntry(dw.TAG_subprogram, [origin, number(dw.AT_inline, 1)])
             self._parent(old, old.unit.parents_of_function(call)).children.append(stub)
@@ -136,7 +136,7 @@ class Companion:
         value = instance.old.unit.address(entry.attributes[code]) if code in entry.attributes else None
         return instance.exact.first(value.number) if value and value.form == dw.FORM_addr else None
 
-    def _inner_scopes(self, entry: Entry, instance: Instance, calls: dict[int, NewEntry]) -> list[NewEntry]:
+    def _inner_scopes(self, entry: Entry, instance: Instance, calls: dict[int, list[NewEntry]]) -> list[NewEntry]:
         """Each of `calls` goes into the innermost scope that holds its old address."""
         found = []
         for child in entry.children:
@@ -154,16 +154,21 @@ class Companion:
                 found.append(NewEntry(child.tag, attributes, children))
             elif not old_spans:
                 found += self._inner_scopes(child, instance, {})
-        return [*found, *calls.values()]
+        return [*found, *chain.from_iterable(calls.values())]
 
-    def _inlined_calls(self, stretches: list[Stretch], unreliable: int) -> dict[int, NewEntry]:
-        """By the address of the call."""
-        by_site: dict[int, list[Stretch]] = {}
+    def _inlined_calls(self, stretches: list[Stretch], unreliable: int) -> dict[int, list[NewEntry]]:
+        """By the address of the call. One that was indirect may have become several callees."""
+        by_site: dict[int, dict[int, list[Stretch]]] = {}
         for stretch in stretches:
             if stretch.inlined_at:
-                by_site.setdefault(stretch.inlined_at, []).append(stretch._replace(inlined_at=0))
-        calls = {site: self._inlined_call(site, own, unreliable) for site, own in by_site.items()}
-        return {site: call for site, call in calls.items() if call}
+                callees, part = by_site.setdefault(stretch.inlined_at, {}), self._program.part_at(stretch.origin)
+                # A cold part goes with the callee before it.
+                callee = part.start if part and self._program.is_known_entry(part.start) else next(reversed(callees), 0)
+                callees.setdefault(callee, []).append(stretch._replace(inlined_at=0))
+        return {
+            site: [call for own in callees.values() if (call := self._inlined_call(site, own, unreliable))]
+            for site, callees in by_site.items()
+        }
 
     def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: int) -> NewEntry | None:
         part, old = self._program.part_at(stretches[0].origin), self._unit_at(stretches[0].origin)
@@ -175,6 +180,8 @@ class Companion:
             attributes = [*self._carrier.description(entry, old), number(dw.AT_inline, 1)]
             self._abstract[offset] = NewEntry(dw.TAG_subprogram, attributes)
             self._parent(old, parents).children.append(self._abstract[offset])
+            if dw.AT_specification in entry.attributes:
+                self._announce(old, entry, dw.AT_specification)
         start = next((each.start for each in stretches if starts_function(self._program, each.origin)), None)
         attributes = [
             *self._new.extent(joined(stretch[1:3] for stretch in stretches), start),

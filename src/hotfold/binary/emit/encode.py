@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
@@ -79,7 +80,7 @@ class _Emitter:
             if jumps:
                 pieces = pieces + [self._jump(block, jump, placement, jump is jumps[0]) for jump in jumps]
             if start > len(code):
-                pieces = [block.start().standing_for(nops(start - len(code))), *pieces]
+                pieces = [_padding(block, start - len(code)), *pieces]
             for piece in pieces:
                 offset = len(code)
                 if piece.state is not state:
@@ -161,3 +162,9 @@ class _Emitter:
             self._fixups.extend((table_number, field, fixups.OLD, address, 4, FROM_FIELD_END))
         chunk.exception_table = table_number
         self._chunks.append(Chunk(unit.EXCEPTION_TABLES, table.data))
+
+
+def _padding(block: Block, size: int) -> Piece:
+    """That before inlined code belongs to the caller: it may never run, and gdb breaks at a callee's lowest address."""
+    padding = block.start().standing_for(nops(size))
+    return replace(padding, origin=padding.inlined_at, inlined_at=0) if padding.inlined_at else padding

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from iced_x86 import Mnemonic
+
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.observers.scan import Mention, Operands, value_flow
 from hotfold.binary.x86 import instructions as x86
@@ -20,7 +22,8 @@ def indirect_mentions(code: CodeIndex, mentions: list[Mention], operands: Operan
             yield from _at_callers(code, flow, mention)
         for variable in sorted(mention.uses.stored_at):
             for site in operands.sites_naming(variable, variable + 1)[:_MAX_READERS]:
-                yield mention._replace(site=site, uses=flow.from_memory(code.reader.at(site)))
+                if (instruction := code.reader.at(site)).mnemonic != Mnemonic.LEA:
+                    yield mention._replace(site=site, uses=flow.from_memory(instruction))
         if mention.row:
             yield from _in_later_rows(code, mention, operands)
 

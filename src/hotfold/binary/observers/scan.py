@@ -236,7 +236,10 @@ class _Scanner:
             ]
         starts, registers, distances = np.array(sorted(rows), np.int64).T
         row = starts.searchsorted(columns.addresses, side="right") - 1
-        touching = columns.picked(columns.touches_stack_at(registers[row], distances[row]))
+        # Code that calls its next instruction pops its own address, whatever its unwind rules say.
+        is_after_own_call = np.roll(columns.is_call & (columns.branch_targets == np.roll(columns.addresses, -1)), 1)
+        is_after_own_call &= ~is_among(columns.addresses, np.array(ranges)[:, 0])
+        touching = columns.picked(columns.touches_stack_at(registers[row], distances[row]) & ~is_after_own_call)
         return [each for each in touching if each.mnemonic != Mnemonic.LEA and not each.has_lock_prefix]  # A fence.
 
     def _return_address_uses(self, instruction: Instruction) -> Uses:

@@ -7,7 +7,7 @@ from itertools import dropwhile, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from hotfold.binary.code_index import CodeIndex, Part
+from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
 from hotfold.binary.observers.return_addresses import ReturnAddresses, Sight
 from hotfold.binary.observers.scan import Mention
@@ -155,17 +155,17 @@ def _beside_markers(code: CodeIndex, mentions: list[Mention]) -> Iterator[Span]:
 
     Ada's runtime has such a pair around the frames that tracebacks leave out.
     """
-    markers: set[Part] = set()
+    markers: set[int] = set()
     for mention in mentions:
         part = code.part_at(mention.site)
         if part and part.start <= mention.target < part.end and part.end - part.start <= _MAX_MARKER_BYTES:
             kinds = x86.kinds_of(code.instructions_of(part))
-            markers.update([part] if max(kinds[:-1], default=0) <= x86.NOP and kinds[-1] == x86.RETURN else ())
-    for marker in markers:
-        position = bisect_left(code.parts, marker[:2])
-        beside = code.parts[max(position - 1, 0) : position + 2]
-        yield Span(beside[0].start, beside[-1].end, _MEASURED)
-    for one, other in pairwise(sorted(marker.start for marker in markers)):
+            if max(kinds[:-1], default=0) <= x86.NOP and kinds[-1] == x86.RETURN:
+                markers.add(part.start)
+                if mention.target == part.start:  # On its own, it ends the function before it.
+                    before = code.parts[max(bisect_left(code.parts, part[:2]) - 1, 0)]
+                    yield Span(before.start, part.end, _MEASURED)
+    for one, other in pairwise(sorted(markers)):
         if other - one <= _MAX_MARKED_BYTES:
             yield Span(one, other, _MEASURED)
 
