@@ -180,3 +180,19 @@ def test_sframe_is_dropped_with_a_note(tmp_path):
     assert ".sframe" in sections(program) and "GNU_SFRAME" in tool("readelf", "-lW", program)
     assert ".sframe" not in sections(output) and "GNU_SFRAME" not in tool("readelf", "-lW", output)
     assert any(".sframe" in note for note in result.notes)
+
+
+def test_a_distance_that_equals_a_notes_address_is_no_pointer_to_it(tmp_path):
+    source = """
+        char large[5 << 20];
+        int main(void) {
+            char *far;
+            asm("lea DISTANCE(%%rip), %0" : "=r"(far));
+            return !__builtin_printf("%d", far > large);
+        }
+    """
+    draft = build_text(tmp_path / "draft", source.replace("DISTANCE", "0x400000"), "gcc -O2 -no-pie")
+    note = sections(draft)[".note.gnu.build-id"].sh_addr
+    program = build_text(tmp_path / "program", source.replace("DISTANCE", hex(note)), "gcc -O2 -no-pie")
+    output, _ = Trained(program).optimize()
+    assert sections(output)[".note.gnu.build-id"].sh_addr > sections(program)[".note.gnu.build-id"].sh_addr == note

@@ -96,9 +96,13 @@ def _is_operand(
     if instruction.is_ip_rel_memory_operand and instruction.memory_displacement in span:
         return True
     offsets = decoder.get_constant_offsets(instruction)
+    absolute = [
+        offsets.immediate_offset,
+        *([] if instruction.is_ip_rel_memory_operand else [offsets.displacement_offset]),
+    ]
     return (
         not file.is_position_independent
-        and field - instruction.ip in (offsets.immediate_offset, offsets.displacement_offset)
+        and field - instruction.ip in absolute
         and instruction.ip < field <= instruction.next_ip - 4
         and int.from_bytes(file.read(field, 4), "little") in named
     )
