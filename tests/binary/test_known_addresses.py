@@ -511,3 +511,17 @@ def test_nothing_is_guessed_from_a_name(tmp_path):
     output, _ = Trained(program).optimize()
     for name in ("engine.cold.start", "caml_lookalike"):
         assert symbols(output)[name][0] >= sections(output)[".hotfold.hot"].sh_addr
+
+
+def test_a_cold_part_that_starts_with_a_nop_is_no_patchable_entry(tmp_path):
+    source = """
+        #include <sys/mman.h>
+        asm(".section .text.unlikely; .type cold, @function; cold: .cfi_startproc; .cfi_def_cfa_offset 16;"
+            "nop; .Lback: jmp .Lresume; .cfi_endproc; .text; .p2align 4; .globl split; .type split, @function;"
+            "split: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; cmp $9, %edi; je .Lback;"
+            ".Lresume: pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc");
+        void split(int);
+        int main(int count, char **words) { split(count); return count > 5 && mprotect(words, 1, 7); }
+    """
+    output, _ = Trained(build_text(tmp_path / "program", source)).optimize()
+    assert moved_code(output, "split")

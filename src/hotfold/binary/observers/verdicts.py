@@ -56,7 +56,8 @@ class Observers:
             return "it has a restartable sequence (rseq)"
         if _SIGNAL_RETURN.search(data):
             return "it returns from a signal, and unwinders know such code by its bytes"
-        if self.patching.has_patchable_entry(part.start):
+        # A cold part starts with one too, where its first instruction is a landing pad.
+        if self.patching.has_patchable_entry(part.start) and self._code.is_function(part):
             return "it starts with no-operations that the program may patch"
         return self._reasons.get(part.start)
 
