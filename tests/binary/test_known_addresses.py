@@ -525,3 +525,13 @@ def test_a_cold_part_that_starts_with_a_nop_is_no_patchable_entry(tmp_path):
     """
     output, _ = Trained(build_text(tmp_path / "program", source)).optimize()
     assert moved_code(output, "split")
+
+
+def test_a_code_generator_only_measures_its_distance_to_a_function(tmp_path):
+    source = """
+        char buffer[8];
+        APART long helper(long x) { return sink += x; }
+        APART long displacement(char *volatile place) { return (char *)helper - place; }
+        long observe(int count) { return helper(count) + (displacement(buffer) < 0); }
+    """
+    assert Subject(tmp_path, source, "gcc -O2").has_moved("helper")

@@ -58,6 +58,8 @@ class Marks:
         sources, targets = (np.concatenate(column) for column in zip(*found, strict=True))
         order = np.lexsort((sources, targets))
         self._sources, self._targets = sources[order], targets[order]
+        self.compared_at = frozenset(each.site for each in scan.mentions if each.uses.kinds & AS_BOUND)
+        """The instructions that name an address of code in order to compare it."""
         self._tables = self._table_starts(self._sources)
         del self._starts, self._returns, self._data_starts
 

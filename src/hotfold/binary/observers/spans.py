@@ -64,8 +64,11 @@ def _around(code: CodeIndex, anchor: Mention, counters: ReturnAddresses) -> Iter
         yield Span(target + offset, target + offset + size, _READ)
     if Use.SCANNED in uses.kinds and code.part_at(target):
         yield Span(target, target + _longest_length(code, anchor), _READ)
-    is_compared = Use.COMPARED in uses.kinds and counters.are_seen_in(anchor.site)
-    if (is_compared or uses.kinds & (Use.MEASURED | Use.JUMPED_PAST)) and _is_edge(code, target):  # Else it is a mark.
+    # A code generator subtracts its own place from each function that it emits a call to, which tells it nothing.
+    is_compared = uses.kinds & (Use.COMPARED | Use.MEASURED) and counters.are_seen_in(anchor.site)
+    if (is_compared or uses.kinds & (Use.LOWER_BOUND | Use.JUMPED_PAST)) and _is_edge(
+        code, target
+    ):  # Else it is a mark.
         yield Span(target, target + 1, _MEASURED)
     if Use.MEASURED in uses.kinds and _is_end_of_text(code, anchor):
         yield from _holding_counters(code, counters, anchor, 0, target)

@@ -13,6 +13,8 @@ from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
 from hotfold.binary.x86 import instructions as x86
 
+_MANY_LABELS = 16
+
 
 def check_unmarked(body: Body, tables: TableFinder) -> None:
     program = body.program
@@ -26,7 +28,9 @@ def check_unmarked(body: Body, tables: TableFinder) -> None:
     in_data = [mark for mark in marks if mark.source and not program.reader.is_code(mark.source)]
     in_code = set(marks).difference(in_data)
     own = [mark for mark in in_code if body.holds(mark.source)]
-    if own and (not tables.jumps() or any(_is_only_returned_to(body, mark.target) for mark in own)):
+    # Of an interpreter's many labels, one may follow a call that never returns.
+    suspects = [mark for mark in own if len(own) < _MANY_LABELS or mark.source in program.observers.marks.compared_at]
+    if own and (not tables.jumps() or any(_is_only_returned_to(body, mark.target) for mark in suspects)):
         raise Declined("it reads the program counter")
     for group in filter(None, (own, *([mark] for mark in in_code.difference(own)))):
         if not group[0].source or not _are_labels(body, tables, group):
