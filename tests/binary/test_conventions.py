@@ -40,6 +40,18 @@ def test_flags_cross_two_indirect_jumps(flags, tmp_path):
         assert moved_code(trained.optimize(split=split)[0], "subject")
 
 
+def test_flags_reach_a_case_beyond_what_is_known_of_a_table(tmp_path):
+    # Code names the second entry, so the table seems to end there.
+    body = f"""
+        {table("cases", "1f", "2f")}
+        lea rcx, [rip + cases]; lea rdx, [rip + cases + 8]; mov eax, edi; shl eax, 31; shr eax, 31
+        cmp edi, 400; jmp [rcx + rax * 8]
+        1: mov eax, 7; ret
+        2: setb al; movzx eax, al; ret
+    """
+    assert moved_code(assembled(tmp_path, subject=body).optimize()[0], "subject")
+
+
 def test_the_verifier_knows_that_too(tmp_path, monkeypatch):
     trained = assembled(tmp_path, "-no-pie", subject=TWO_JUMPS)
     monkeypatch.setattr(Flags, "are_carried_by", lambda flags, transfer: False)

@@ -117,6 +117,9 @@ class TableFinder:
         if key not in self._entries:
             self._entries[key] = self._read_entries(*key)
         targets, is_bounded = self._entries[key]
+        # The copy would test the index, and take the old way with other flags to wherever the rest of the table leads.
+        if targets and not is_bounded and self._program.is_live(self._listing.addresses[dispatch.load], x86.FLAGS):
+            return None
         return Resolved(dispatch, base_value, anchor, targets, is_bounded) if targets else None
 
     def _read_entries(
