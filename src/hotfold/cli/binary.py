@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,6 @@ import hotfold
 from hotfold.binary.settings import Settings, Split, TailDuplication, Tune
 from hotfold.cli.output import JsonFlag, print_json, warn
 from hotfold.cli.progress import terminal_progress
-from hotfold.errors import HotfoldError
 from hotfold.report import summary
 from hotfold.report.text import printable
 
@@ -185,28 +184,6 @@ def address(
         print("\n".join(map(summary.original_address, found)))
 
 
-def bench(
-    first: Annotated[Path, Argument(metavar="A", help="The program as it was.", readable=False)],
-    second: Annotated[Path, Argument(metavar="B", help="The program to compare with it.", readable=False)],
-    command: Command,
-    rounds: Annotated[int, Option(min=2, help="How often to run each.")] = 10,
-    mode: Annotated[
-        Literal["auto", "interleaved", "elapsed"],
-        Option(help="interleaved: CPU time, in turns on one core. elapsed: whole runs, for threads and waiting."),
-    ] = "auto",
-    check_file: CheckFile = None,
-    json: JsonFlag = False,
-) -> None:
-    """Time two builds of a program side by side."""
-    with terminal_progress() as progress:
-        result = hotfold.bench(
-            first, second, command, rounds=rounds, mode=mode, check_files=check_file or (), progress=progress
-        )
-    show(result, json, summary.compared(result, first, second))
-    if "differ" in (result.outputs, *result.files.values()):
-        raise HotfoldError(f"The outputs of {first} and {second} differ, so the times compare different work.")
-
-
 def report(
     binary: Binary,
     profile: Annotated[list[Path], Option(help="Counts: ours, .fdata or perf.data.", readable=False)],
@@ -227,4 +204,4 @@ def show(result: "DataclassInstance", as_json: bool, lines: list[str]) -> None:
         print("\n".join(map(printable, lines)))
 
 
-COMMANDS = (optimize, record, instrument, verify, address, bench, report)
+COMMANDS = (optimize, record, instrument, verify, address, report)

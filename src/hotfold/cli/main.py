@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from hotfold.cli import binary, context, gpu, ir, profile
+from hotfold.cli import application, bench, binary, context, gpu, ir, profile
 from hotfold.cli.output import entry_point
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in binary.COMMANDS:
+for command in (*binary.COMMANDS, bench.bench):
     app.command()(command)
+app.add_typer(application.app, name="app")
 app.add_typer(profile.app, name="profile")
 app.command()(ir.ir)
 app.command("cc", context_settings=context.COMPILER_SETTINGS)(context.compiler)

@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 from hotfold.errors import HotfoldError
@@ -28,6 +28,8 @@ class Launch:
     """For runs whose output is captured. Without it they read nothing."""
     own_path: StrPath | None = None
     """What `{}` became. Where the output names it, that is no difference between two programs."""
+    covers: Mapping[str, StrPath] = field(default_factory=dict)
+    """For each of these real paths, the file that only this command sees there. The command cannot replace them."""
 
     def start(
         self, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool, may_vfork: bool = True
@@ -42,7 +44,7 @@ class Launch:
                 env=self.environment,
                 cwd=self.folder,
                 process_group=0 if own_group else None,
-                preexec_fn=self._prepare if self.overlay or not may_vfork else None,
+                preexec_fn=self._prepare if self.overlay or self.covers or not may_vfork else None,
             )
         except OSError as error:
             raise HotfoldError(f"Cannot run {self.command[0]}: {error.strerror}; check the command.") from error
@@ -53,6 +55,10 @@ class Launch:
         if self.overlay:
             namespace.enter_namespace()
             namespace.cover(self.overlay[1], self.overlay[0])
+        elif self.covers:
+            namespace.enter_namespace()
+            for path, stand_in in self.covers.items():
+                namespace.cover(path, stand_in)
 
 
 def standing_in(stand_in: StrPath, original: StrPath, command: Sequence[StrPath]) -> Launch:

@@ -1,0 +1,1 @@
+"""The folder that `app optimize` writes, and the ways to deploy it."""
