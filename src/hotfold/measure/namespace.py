@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+from functools import cache
 from pathlib import Path
 
 from hotfold.files import StrPath
+from hotfold.measure.probe import succeeds_in_child
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -14,6 +16,17 @@ DENIED = (
     "This system denies the private mount namespace that a command without {} needs; "
     "put {} where the command names the program, or use `hotfold instrument` and run the copy yourself."
 )
+
+
+@cache
+def can_enter_namespace() -> bool:
+    """Tries a mount too: AppArmor may grant the namespace, and deny everything in it."""
+
+    def attempt() -> None:
+        enter_namespace()
+        cover(os.devnull, os.devnull)
+
+    return succeeds_in_child(attempt)
 
 
 def enter_namespace() -> None:
