@@ -3,6 +3,7 @@
 import numpy as np
 
 from hotfold.binary.program import Part, Program
+from hotfold.binary.selection import Selection
 from hotfold.profile.counts import Profile
 
 _SMALL_BYTES = 4 << 20  # Where less code ran, all of it is moved.
@@ -11,15 +12,13 @@ _NEGLIGIBLE_SHARE = 1e-4
 _INSTRUCTIONS_PER_EDGE = 5
 
 
-def worth_a_look(program: Program, profile: Profile) -> list[Part]:
+def worth_a_look(program: Program, profile: Profile, selection: Selection) -> list[Part]:
     """What ran, and what had no counters: that may have run too, and the report should say why it stays."""
     ran = set(program.parts_holding(np.append(profile.addresses(), profile.targets["target"])).tolist())
-    counted = {shape.address for shape in profile.shapes} if profile.shapes else None
-    return [
-        part
-        for part in program.parts
-        if (part.start in ran or (counted is not None and part.start not in counted)) and program.is_function(part)
-    ]
+    if profile.shapes:
+        counted = {shape.address for shape in profile.shapes}
+        ran.update(part.start for part in program.parts if part.start not in counted and selection.may_run(part.start))
+    return [part for part in program.parts if part.start in ran and program.is_function(part)]
 
 
 def barely_ran(program: Program, profile: Profile) -> dict[int, int]:

@@ -1,19 +1,26 @@
 """A file as the optimizer sees it: its code, and what the program itself can observe of that."""
 
+import pickle
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
+from typing import cast
 
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.code_index import Part as Part
 from hotfold.binary.elf.debug_file import open_debug_file
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.observers import Observers
+from hotfold.binary.observers.scan import Scan, scan_code
 from hotfold.binary.x86.liveness import is_live
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 
 
 class Program(CodeIndex):
+    scan_cache: Path | None = None
+    """A private scratch file, for a job that opens this very program in several processes, one after another."""
+
     @classmethod
     def open(cls, path: StrPath, debug_path: StrPath | None = None) -> "Program":
         file = ElfFile.open(path)
@@ -21,7 +28,17 @@ class Program(CodeIndex):
 
     @cached_property
     def observers(self) -> Observers:
-        return Observers(self)
+        return Observers(self, self._scan())
+
+    def _scan(self) -> Scan:
+        if self.scan_cache and self.scan_cache.exists():
+            with self.scan_cache.open("rb") as stream:
+                return cast(Scan, pickle.load(stream))
+        scan = scan_code(self)
+        if self.scan_cache:
+            with self.scan_cache.open("wb") as stream:
+                pickle.dump(scan, stream)
+        return scan
 
     def prepare_for_workers(self) -> None:
         """Compute once what each forked worker would compute again."""

@@ -69,7 +69,7 @@ def rewrite(
 ) -> Rewritten:
     """A function whose copy does not pass the verifier is declined, and the rest are linked again without it."""
     program.prepare_for_workers()
-    parts, counts = worth_a_look(program, profile), Counts(profile)
+    parts, counts = worth_a_look(program, profile, selection), Counts(profile)
     is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
     pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
     context = Context(program, counts, settings, selection, pointers, is_skylake)

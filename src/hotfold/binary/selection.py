@@ -17,6 +17,8 @@ class Selection:
     blamed: Mapping[int, str] = field(default_factory=dict)
     """Those that `--check` leaves in place, with the reason."""
     with_old_dwarf: frozenset[int] = frozenset()
+    reached: frozenset[int] | None = None
+    """Where it is known which functions the workload enters. The others then cost no work."""
 
     @classmethod
     def named(cls, program: Program, skip: Functions = (), only: Functions = ()) -> "Selection":
@@ -27,6 +29,9 @@ class Selection:
         """An earlier reason stays."""
         return replace(self, blamed={**dict.fromkeys(addresses, reason), **self.blamed})
 
+    def may_run(self, address: int) -> bool:
+        return self.reached is None or address in self.reached
+
     def reason_against(self, address: int) -> str | None:
         if address in self.skipped:
             return "it was named by --skip"
@@ -34,4 +39,6 @@ class Selection:
             return "the program reads its own debug data, which is older than the DWARF 4 of moved code"
         if address in self.blamed:
             return self.blamed[address]
+        if not self.may_run(address):
+            return "it did not run when hotfold looked for what to count"
         return "it was not named by --only" if self.only and address not in self.only else None

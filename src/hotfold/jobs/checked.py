@@ -42,7 +42,7 @@ class _Counted(NamedTuple):
 
 
 class Checker:
-    def __init__(self, program: Program, selection: Selection, trials: Trials, progress: Progress) -> None:
+    def __init__(self, program: Program, selection: Selection, trials: Trials[bytes], progress: Progress) -> None:
         self._program, self.trials, self._progress = program, trials, progress
         self.selection = selection
         """The user's, less the functions that were blamed."""

@@ -13,7 +13,8 @@ from hotfold.binary.selection import Selection
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.measure.launch import Launch
-from hotfold.measure.stage import Stage, secret_file
+from hotfold.measure.stage import Stage
+from hotfold.measure.staging import Staging, secret_file
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.profile.counts import Profile
 from hotfold.profile.storage import read_profile
@@ -29,8 +30,10 @@ def training_launch(stage: Stage, command: Sequence[StrPath]) -> Launch:
 
 
 class CountingRun:
-    def __init__(self, program: Program, stage: Stage, selection: Selection, exact: bool, progress: Progress) -> None:
-        self._stage, self._counts = stage, secret_file(stage)
+    def __init__(
+        self, program: Program, stage: Staging[bytes], selection: Selection, exact: bool, progress: Progress
+    ) -> None:
+        self._stage, self._counts = stage, secret_file(stage.folder)
         self.copy = counting_copy(program, self._counts, selection, exact, progress, is_private=True)
         self.mark = os.fsencode(self._counts)
         self.notes: list[str] = []

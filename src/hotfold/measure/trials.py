@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import IO, Any, Generic
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
@@ -16,7 +16,7 @@ from hotfold.measure.check_files import CheckFiles, check_files_at, not_written
 from hotfold.measure.digest import NOTHING
 from hotfold.measure.launch import Launch, Stream
 from hotfold.measure.shared_input import shared_input
-from hotfold.measure.stage import Stage
+from hotfold.measure.staging import Copy, Staging
 from hotfold.measure.timing import Captured
 from hotfold.progress import Progress
 
@@ -53,10 +53,10 @@ def ending(status: int) -> str:
     return f"died of {name}" if name and status < 0 else f"failed with status {status}{f' ({name})' if name else ''}"
 
 
-class Trials:
+class Trials(Generic[Copy]):
     """The original runs from the same path as its copies, with the same input, so neither can make a difference."""
 
-    def __init__(self, stage: Stage, launch: Launch, files: CheckFiles, progress: Progress) -> None:
+    def __init__(self, stage: Staging[Copy], launch: Launch, files: CheckFiles, progress: Progress) -> None:
         self.stage, self.launch, self.files, self._progress = stage, launch, files, progress
         self.runs = 0
         self.varying: list[str] = []
@@ -95,7 +95,7 @@ class Trials:
                 "is left to compare; use a command that repeats itself, or name a file with --check-file."
             )
 
-    def run_copy(self, data: bytes, slowdown: float, mark: bytes | None = None) -> Outcome:
+    def run_copy(self, data: Copy, slowdown: float, mark: bytes | None = None) -> Outcome:
         """It is cut off once it takes `slowdown` times as long as the original, or prints without end."""
         seconds = slowdown * max(outcome.seconds for outcome in self._originals) + _SLACK_SECONDS
         return self._run(data, mark, seconds)
@@ -110,7 +110,7 @@ class Trials:
         changed = [name for name in self.compared if outcome.parts[name] != self.expected.parts[name]]
         return f"wrote another {changed[0]}" if changed else None
 
-    def _run(self, data: bytes, mark: bytes | None, seconds: float | None, shown_on: Sequence[Stream] = ()) -> Outcome:
+    def _run(self, data: Copy, mark: bytes | None, seconds: float | None, shown_on: Sequence[Stream] = ()) -> Outcome:
         if self.runs == MAX_RUNS:
             raise OutOfRunsError
         self.runs += 1
@@ -157,8 +157,8 @@ def _show(captured: IO[Any], stream: Stream) -> None:
 
 @contextmanager
 def trials_of(
-    stage: Stage, launch: Launch, check_files: Sequence[StrPath], others: Sequence[StrPath], progress: Progress
-) -> Iterator[Trials]:
+    stage: Staging[Copy], launch: Launch, check_files: Sequence[StrPath], others: Sequence[StrPath], progress: Progress
+) -> Iterator[Trials[Copy]]:
     """`others` are the job's own files, which cannot be check files."""
     with shared_input() as stdin, check_files_at(check_files, others) as files:
         yield Trials(stage, replace(launch, stdin=stdin), files, progress)

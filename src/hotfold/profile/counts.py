@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -85,10 +86,16 @@ class Profile:
 def merged(profiles: Sequence[Profile]) -> Profile:
     """The sum of profiles of the same code."""
     shapes = [profile.shapes for profile in profiles if profile.shapes]
+    if len(shapes) > 1:  # Each may have counted other functions.
+        shapes = [
+            Shapes.of(
+                sorted({each.address: each for one in shapes for each in one}.values(), key=attrgetter("address"))
+            )
+        ]
     return Profile(
         profiles[0].code_id,
         summed([profile.edges for profile in profiles]),
         summed([profile.targets for profile in profiles]),
-        max(shapes, key=lambda shape: len(shape.blocks), default=None),
+        shapes[0] if shapes else None,
         any(profile.has_jump_erratum for profile in profiles),
     )

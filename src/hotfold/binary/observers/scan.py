@@ -71,6 +71,7 @@ class Scan:
 
 
 def scan_code(code: CodeIndex) -> Scan:
+    _ = code.references, code.relocations.code_slots  # Before the scan forks.
     scanner, batches, size = _Scanner(code), [list[tuple[int, int]]()], 0
     for start, end in code.references.ranges():
         if size > _BATCH_BYTES:

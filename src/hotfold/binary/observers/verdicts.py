@@ -10,7 +10,7 @@ from hotfold.binary.observers.marks import Marks
 from hotfold.binary.observers.patching import Patching
 from hotfold.binary.observers.registers import unkept_registers
 from hotfold.binary.observers.return_addresses import ReturnAddresses
-from hotfold.binary.observers.scan import Operands, scan_code
+from hotfold.binary.observers.scan import Operands, Scan
 from hotfold.binary.observers.spans import Span, observed_spans
 from hotfold.binary.x86.references import holds
 
@@ -25,9 +25,8 @@ class Observers:
     calls code that looks at `return_addresses`. Otherwise it moves, but calls to a `hookable` one go through its old
     entry."""
 
-    def __init__(self, code: CodeIndex) -> None:
-        _ = code.references, code.relocations.code_slots  # Before the scan forks.
-        self._code, scan = code, scan_code(code)
+    def __init__(self, code: CodeIndex, scan: Scan) -> None:
+        self._code = code
         operands = Operands(scan.data_operands)
         self.marks = Marks(code, scan, operands)
         self.return_addresses = ReturnAddresses(code, scan)
