@@ -4,23 +4,23 @@ manifest.json   this module's `Manifest`
 root/           each optimized file, at the absolute path of its original
 profiles/       each one's profile, likewise
 report.html
+stamps.json     a cache, by which `app run` knows unchanged files
 """
 
-import json
-from dataclasses import asdict, dataclass, field
+import os
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotfold.files import StrPath, read_input, write_output
+from hotfold.application.contents import Contents as Contents
+from hotfold.application.contents import contents_of as contents_of
+from hotfold.application.root import check_name
+from hotfold.application.stored import DamageError, encode, load
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath, write_output
 
 VERSION = 1
-MANIFEST, OUTPUTS, PROFILES, REPORT = "manifest.json", "root", "profiles", "report.html"
-_MAX_BYTES = 64 << 20
-
-
-@dataclass(frozen=True)
-class Contents:
-    size: int
-    sha256: str
+MANIFEST, OUTPUTS, PROFILES, REPORT, STAMPS = "manifest.json", "root", "profiles", "report.html", "stamps.json"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,12 @@ class Rewrite:
     declined: dict[str, int] = field(default_factory=dict)
     """How many functions that ran stay in place, by reason."""
     notes: list[str] = field(default_factory=list)
+    other_names: list[str] = field(default_factory=list)
+    """The original's other hard links."""
+
+    def __post_init__(self) -> None:
+        for name in self.other_names:
+            check_name(name)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,9 @@ class Entry:
     rewrite: Rewrite | None = None
     reason: str | None = None
     """Why there is no rewrite, as a clause."""
+
+    def __post_init__(self) -> None:
+        check_name(self.path)
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,11 @@ class Manifest:
     varying: list[str]
     only_status: bool
 
+    def __post_init__(self) -> None:
+        for path, count in Counter(entry.path for entry in self.files).items():
+            if count > 1:
+                raise DamageError(f"{path!r} is listed twice")
+
 
 def output_path(folder: StrPath, path: str) -> Path:
     return Path(folder, OUTPUTS, path.lstrip("/"))
@@ -85,14 +99,15 @@ def profile_path(folder: StrPath, path: str) -> Path:
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:
-    text = json.dumps({"version": VERSION, **asdict(manifest)}, indent=2)
-    write_output(Path(folder, MANIFEST), f"{text}\n".encode())
+    write_output(Path(folder, MANIFEST), encode(manifest, VERSION))
 
 
 def read_manifest(folder: StrPath) -> Manifest:
-    fields = json.loads(read_input(Path(folder, MANIFEST), _MAX_BYTES))
-    del fields["version"]
-    for entry in fields["files"]:
-        if rewrite := entry["rewrite"]:
-            entry["rewrite"] = Rewrite(**rewrite | {key: Contents(**rewrite[key]) for key in ("original", "output")})
-    return Manifest(**fields | {"files": [Entry(**entry) for entry in fields["files"]]})
+    path = Path(folder, MANIFEST)
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise HotfoldError(f"{folder} has no {MANIFEST}; name a folder that `hotfold app optimize` wrote.") from None
+    except OSError as error:
+        raise HotfoldError(f"Cannot read {path}: {error.strerror}.") from error
+    return load(path, Manifest, VERSION, "run `hotfold app optimize` again")
