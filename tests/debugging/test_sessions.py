@@ -65,7 +65,7 @@ def test_methods_and_templates_are_found_by_their_qualified_names(tmp_path):
 
 def test_perf_names_moved_functions_and_their_lines(ledger, tmp_path):
     data, environment = tmp_path / "perf.data", {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
-    run("perf", "record", "-e", "cpu-clock:u", "-c", 1000000, "-o", data, ledger.optimized, 3000000, env=environment)
+    run("perf", "record", "-e", "cpu-clock:u", "-c", 100000, "-o", data, ledger.optimized, 3000000, env=environment)
     text = run("perf", "report", "-i", data, "--stdio", "--dsos", "new", "--sort", "sym,srcline", env=environment)
     rows = re.findall(r"^ +([\d.]+)% +\[\.\] (\S+) +(\S+)", text, re.MULTILINE)
     known = [float(share) for share, _, place in rows if re.fullmatch(r"(ledger|leaves)\.c:\d+", place)]

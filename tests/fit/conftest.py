@@ -15,6 +15,15 @@ def counts(machine):
 
 
 @pytest.fixture(scope="session")
+def rounds(machine):
+    """As many as give about 3,000 samples, however fast the CPU is and however often the kernel lets perf sample."""
+    trial, data = 1000000, machine.with_name("trial.data")
+    while (found := tools.sample_count(tools.sampled(data, machine, trial))) < 100:
+        trial *= 4
+    return trial * 3000 // found
+
+
+@pytest.fixture(scope="session")
 def bolts_fdata(machine):
     counting, fdata = machine.with_name("bolt-counting"), machine.with_name("bolt.fdata")
     flags = "-instrument", f"-instrumentation-file={fdata}", tools.BOLT_RUNTIME

@@ -47,8 +47,8 @@ def test_bolt_optimizes_from_ours_with_nothing_stale(machine, counts, bolts_fdat
     assert tools.run(tmp_path / "bolted").stdout == tools.run(machine).stdout
 
 
-def test_the_sample_form_of_perf2bolt_is_read(machine, counts, tmp_path):
-    data = tools.sampled(tmp_path / "perf.data", machine, 5000000)
+def test_the_sample_form_of_perf2bolt_is_read(machine, rounds, tmp_path):
+    data = tools.sampled(tmp_path / "perf.data", machine, rounds)
     tools.run("llvm-bolt-22", "-aggregate-only", "-ba", "-p", data, "-o", tmp_path / "sampled.fdata", machine)
     assert (tmp_path / "sampled.fdata").read_text().startswith("no_lbr")
     assert tools.edge_counts(tmp_path / "sampled.fdata", machine) == tools.edge_counts(data, machine)

@@ -21,7 +21,6 @@ from hotfold.profile.flow import infer_flow
 from hotfold.profile.perf_data import read_perf_data
 from hotfold.profile.sampling import Node, flow_from_samples
 
-ROUNDS = 3000000
 HOT = {"execute", "checksum", "depth", "scramble"}
 
 
@@ -49,21 +48,21 @@ def samples_by_place(data, program):
         ("-fuse-ld=lld -B/usr/lib/llvm-22/bin", ["--sample-cpu", "-d"]),
     ],
 )
-def test_samples_of_many_processes_land_where_perf_puts_them(tmp_path, link, flags):
+def test_samples_of_many_processes_land_where_perf_puts_them(rounds, tmp_path, link, flags):
     program = tools.compiled(tmp_path / "my app", *link.split())
     other = tools.compiled(tmp_path / "other", "-DEDITION=2")
-    script = f"{shlex.quote(str(program))} {ROUNDS // 2}"
+    script = f"{shlex.quote(str(program))} {rounds // 2}"
     data = tools.sampled(
-        tmp_path / "perf.data", "sh", "-c", f"{script} & {other} {ROUNDS}; {script}; wait", flags=flags
+        tmp_path / "perf.data", "sh", "-c", f"{script} & {other} {rounds // 4}; {script}; wait", flags=flags
     )
     ours, theirs = samples_by_place(data, program)
     assert ours == theirs
     assert tools.check_optimized(program, data).profile_matched > 0.99
 
 
-def test_a_library_is_sampled_in_a_forked_child_and_through_a_pipe(tmp_path):
+def test_a_library_is_sampled_in_a_forked_child_and_through_a_pipe(rounds, tmp_path):
     library = tools.compiled(tmp_path / "lib.so", "-shared", "-fPIC", "-DLIBRARY")
-    code = f"import ctypes, os; lib = ctypes.CDLL('{library}'); os.wait() if os.fork() else lib.run({ROUNDS})"
+    code = f"import ctypes, os; lib = ctypes.CDLL('{library}'); os.wait() if os.fork() else lib.run({rounds})"
     with (tmp_path / "piped").open("wb") as stream:
         record = ["perf", "record", "-q", "-e", "cpu-clock:u", "-F", "10000", "-o", "-", "--", "python3", "-S", "-c"]
         subprocess.run([*record, code], stdout=stream, check=True, timeout=60)
@@ -72,8 +71,8 @@ def test_a_library_is_sampled_in_a_forked_child_and_through_a_pipe(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def samples(machine):
-    return tools.sampled(machine.with_name("perf.data"), machine, ROUNDS)
+def samples(machine, rounds):
+    return tools.sampled(machine.with_name("perf.data"), machine, rounds)
 
 
 def test_edges_inferred_from_samples_are_mostly_those_that_ran(machine, counts, samples):
@@ -89,10 +88,10 @@ def test_coverage_follows_the_samples(machine, samples, tmp_path):
     assert part.executed_covered < 0.9 and [each.name for each in part.declined] == ["execute"]
 
 
-def test_samples_of_our_stripped_output_feed_the_next_round(machine, counts, tmp_path, cli):
+def test_samples_of_our_stripped_output_feed_the_next_round(machine, counts, rounds, tmp_path, cli):
     hotfold.optimize(machine, tmp_path / "fast", profiles=[counts])
     tools.run("strip", tmp_path / "fast")
-    data = tools.sampled(tmp_path / "perf.data", tmp_path / "fast", ROUNDS)
+    data = tools.sampled(tmp_path / "perf.data", tmp_path / "fast", rounds)
     inferred, counted = tools.edge_counts(data, machine), tools.edge_counts(counts, machine)
     assert sum(count for edge, count in counted.items() if edge in inferred) > 0.9 * sum(counted.values())
     assert tools.check_optimized(machine, data).profile_matched > 0.99
@@ -232,6 +231,17 @@ def test_a_loop_runs_as_often_as_its_samples_say():
         [Node([1], 10, 20, False), Node([1, 2], 10, 2000, False), Node([], 10, 20, False)]
     )
     assert 50 < flow[1, 1] / entries[0] < 200
+
+
+@pytest.mark.parametrize("scale", [1, 10, 1000])
+@pytest.mark.parametrize("samples", [(7, 3, 67, 11), (5, 3, 90, 19), (3, 7, 63, 12), (4, 3, 70, 14)])
+def test_of_two_ways_round_a_loop_without_samples_the_shorter_ran(samples, scale):
+    """`checksum` as perf saw it. Its step finishes together with the slow load before it, and its error never came."""
+    entry, prologue, body, epilogue = (scale * each for each in samples)
+    step, error = Node([5, 3], 3, 0, False), Node([3, 5], 6, 0, False)
+    nodes = [Node([6, 1], 2, entry, False), Node([3], 8, prologue, False), step, Node([2, 4], 6, body, False), error]
+    _, flow = flow_from_samples([*nodes, Node([], 4, epilogue, False), Node([], 2, 0, False)])
+    assert flow[3, 2] > 10 * flow.get((3, 4), 0)
 
 
 @given(st.randoms(use_true_random=True))

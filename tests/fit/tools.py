@@ -37,6 +37,10 @@ def sampled(data, *command, flags=()):
     return data
 
 
+def sample_count(data):
+    return len(run("perf", "script", "-i", data, "-F", "ip").stdout.split())
+
+
 def edge_counts(profile, binary):
     edges = fit_profiles([profile], Program.open(binary), silent).profile.edges
     return {(source, target): count for source, target, count in edges.tolist()}

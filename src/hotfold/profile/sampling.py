@@ -18,8 +18,9 @@ COUNT_PER_SAMPLE = 100_000  # The executed instructions that a sample is taken t
 _FORWARD_TAKEN, _BACKWARD_TAKEN, _RARE = 0.3, 0.45, 0.001
 _GUESS_WEIGHT = 0.7  # In samples.
 _LOOP_WEIGHT = 10.0
-# Instructions differ in cost, so a block's samples never say more about its count than this many would.
-_MOST_EVIDENCE = 3.0
+# Instructions differ in cost, so a block's samples never say more about its count than this many for each instruction
+# would. A short block can finish in the shadow of a slow one and never be sampled; a long one cannot.
+_EVIDENCE_PER_INSTRUCTION = 0.5
 # Flow below this many samples for each instruction, or this share of the most, is taken for none.
 _LEAST_FLOW, _LEAST_SHARE = 0.002, 0.001
 _LEAST_ROUNDS, _ROUNDS_PER_DOUBLING = 6, 2
@@ -114,8 +115,7 @@ class _Model:
         for block in reversed(self._order):
             successors, instructions, samples, _ = self._nodes[block]
             amount, shares, position = flow[block], self.shares[block], rank[block]
-            expected = amount * instructions
-            value = (samples - expected) / (amount * (1 + expected / _MOST_EVIDENCE) + _TINY)
+            value = (samples - amount * instructions) / (amount * (1 + amount / _EVIDENCE_PER_INSTRUCTION) + _TINY)
             values = [worth[target] if rank[target] > position else back_worth[target] for target in successors]
             onward = sum([share * each for share, each in zip(shares, values, strict=True)])
             if len(successors) > 1:
