@@ -61,6 +61,8 @@ class Entry:
     rewrite: Rewrite | None = None
     reason: str | None = None
     """Why there is no rewrite, as a clause."""
+    refused: bool = False
+    """Whether it cannot be rewritten, rather than was not chosen."""
 
     def __post_init__(self) -> None:
         check_name(self.path)
