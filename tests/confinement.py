@@ -15,11 +15,11 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def denying(calls, unprivileged=False):
-    """A `preexec_fn`. With `unprivileged`, root loses every capability, but keeps its files, such as the checkout."""
+    """A `preexec_fn`. With `unprivileged`, root loses its capabilities, but keeps its files, such as the checkout."""
 
     def confine():
         if unprivileged and os.geteuid() == 0:
-            for capability in range(64):
+            for capability in set(range(64)) - {31}:  # User 0 needs CAP_SETFCAP to enter a user namespace.
                 _LIBC.prctl(24, capability, 0, 0, 0)  # PR_CAPBSET_DROP, which counts from the next exec.
         rows = [(0x20, 0, 0, 0)]
         for number in sorted(calls):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         record,
         reset_profile,
         show_profile,
+        survey_app,
         verify,
         write_report,
     )
@@ -40,6 +41,7 @@ __all__ = [
     "record",
     "reset_profile",
     "show_profile",
+    "survey_app",
     "verify",
     "write_report",
 ]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 Progress = Callable[[str, int, int], None]
 """Called with the name of a step, how much of it is done, and how much there is."""
 
-TRAINING = "Training"
-"""The step during which the user's command has the terminal."""
+TRAINING, SURVEYING = "Training", "Surveying"
+"""The steps during which the user's command has the terminal."""
 
 
 def silent(step: str, done: int, total: int) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hotfold.progress import TRAINING, Progress, silent
+from hotfold.progress import SURVEYING, TRAINING, Progress, silent
 
 
 @contextmanager
@@ -27,9 +27,9 @@ def terminal_progress() -> Iterator[Progress]:
     task = bar.add_task("")
 
     def show(step: str, done: int, total: int) -> None:
-        if step == TRAINING:
+        if step in (TRAINING, SURVEYING):
             bar.stop()
-            print("Training...", file=sys.stderr)
+            print(f"{step}...", file=sys.stderr)
         else:
             bar.start()
             bar.update(task, description=step, completed=done, total=total, refresh=True)

@@ -9,6 +9,7 @@ from hotfold.jobs.profiles import convert_profile as convert_profile
 from hotfold.jobs.profiles import merge_profiles as merge_profiles
 from hotfold.jobs.profiles import show_profile as show_profile
 from hotfold.jobs.reporting import write_report as write_report
+from hotfold.jobs.surveying import survey_app as survey_app
 from hotfold.jobs.training import instrument as instrument
 from hotfold.jobs.training import record as record
 from hotfold.measure.compare import Comparison as Comparison

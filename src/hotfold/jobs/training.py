@@ -1,9 +1,7 @@
 """`instrument` and `record`."""
 
 import os
-import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,8 +14,7 @@ from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.jobs.counting_runs import CountingRun, training_launch
 from hotfold.jobs.outputs import write_program
-from hotfold.measure.keeper import Kept
-from hotfold.measure.launch import Launch
+from hotfold.measure.foreground import run_in_foreground
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.stage import stage_for
 from hotfold.measure.trials import ending, fatal_signal
@@ -27,7 +24,6 @@ from hotfold.progress import TRAINING, Progress, silent
 
 MAY_BE_OUR_FAULT = "hotfold's counting copy may be the cause; `hotfold optimize --check` finds the functions to blame."
 _MAX_PATH_BYTES = 4095
-_GRACE_SECONDS = 5
 
 
 def instrument(
@@ -119,20 +115,9 @@ def train(
         run = CountingRun(program, stage, selection, exact, progress)
         with stage.holding(run.copy.data, run.mark):
             progress(TRAINING, 0, 1)
-            status, was_interrupted = _run(launch, stdout)
+            status, was_interrupted = run_in_foreground(launch, stdout)
         if not (profile := run.collect()):
             if was_interrupted:
                 raise KeyboardInterrupt
             run.explain_missing_counts(status, MAY_BE_OUR_FAULT)
     return Training(profile, run.copy.declined, status, was_interrupted, run.notes)
-
-
-def _run(launch: Launch, stdout: IO[Any] | None) -> tuple[int, bool]:
-    # On a busy machine the command may have counted before we hear that it started.
-    with suppress(KeyboardInterrupt), Kept(launch, None, stdout, None, own_group=False) as child:
-        try:
-            return child.wait().status, False
-        except KeyboardInterrupt as interrupt:
-            child.signal(getattr(interrupt, "signal_number", signal.SIGINT))
-            child.ends_within(_GRACE_SECONDS)
-    return -signal.SIGINT, True

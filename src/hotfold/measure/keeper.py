@@ -7,6 +7,7 @@ and when we die, even of SIGKILL.
 import gc
 import multiprocessing
 import os
+import pickle
 import select
 import signal
 import time
@@ -14,19 +15,22 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 from hotfold.errors import HotfoldError
 from hotfold.measure import namespace
-from hotfold.measure.launch import Launch, Stream
+from hotfold.measure.family import Family, Streams
+from hotfold.measure.launch import Launch, Stream, cannot_run
 from hotfold.measure.overlay import Overlay, only_runs
+from hotfold.measure.tracing.covers import CoverHook
+from hotfold.measure.tracing.supervisor import Supervisor, can_trace
+from hotfold.measure.watching import Hook
 
 _PR_SET_CHILD_SUBREAPER = 36
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Each signal, and the seconds that processes then get to end. Signal 0 only waits.
 _AFTER_THE_COMMAND = ((0, 1.0), (signal.SIGTERM, 5.0))
 _ON_REQUEST = ((signal.SIGTERM, 2.0),)
-_POLL_SECONDS = 0.01
 
 
 class Ended(NamedTuple):
@@ -42,6 +46,10 @@ class Kept:
 
     def __init__(self, launch: Launch, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool) -> None:
         self._own_group, self._process, self._ended = own_group, 0, list[Ended]()
+        if (launch.overlay or launch.covers) and not namespace.can_enter_namespace() and not can_trace():
+            raise HotfoldError(namespace.DENIED)
+        self._watcher = launch.watcher
+        self._findings = open(os.memfd_create("findings"), "w+b") if launch.watcher else None  # noqa: SIM115
         self._connection, theirs = multiprocessing.Pipe()
         ourselves = os.pidfd_open(os.getpid())
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)  # Our handlers must not run in the keeper.
@@ -51,7 +59,7 @@ class Kept:
                 try:
                     _pass_on_signals(ourselves)
                     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                    _keep(launch, (stdin, stdout, stderr), own_group, theirs, ourselves)
+                    _keep(launch, (stdin, stdout, stderr), own_group, theirs, ourselves, self._findings)
                 finally:
                     os._exit(0)
         except OSError as error:
@@ -83,6 +91,11 @@ class Kept:
         self._connection.close()  # The keeper takes this as its order.
         with suppress(ChildProcessError):
             os.waitpid(self._keeper, 0)
+        if self._watcher and self._findings:
+            with self._findings:
+                self._findings.seek(0)
+                data = self._findings.read()
+            self._watcher.receive(pickle.loads(data) if data else None)
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -122,40 +135,56 @@ def _pass_on_signals(parent: int) -> None:
 
 
 def _keep(
-    launch: Launch, streams: tuple[Stream, Stream, Stream], own_group: bool, connection: Connection, parent: int
+    launch: Launch, streams: Streams, own_group: bool, connection: Connection, parent: int, findings: IO[bytes] | None
 ) -> None:
     namespace.LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     gc.disable()  # Collecting our parent's objects could close descriptors whose numbers are in use again.
-    needed = [each if isinstance(each, int) else each.fileno() for each in streams if each is not None]
+    needed = [each if isinstance(each, int) else each.fileno() for each in (*streams, findings) if each is not None]
     _close_all_but([0, 1, 2, connection.fileno(), parent, *needed])
     try:
-        if launch.overlay and only_runs(launch.command[0], launch.overlay[1]):
-            namespace.enter_namespace()
-            namespace.cover(launch.overlay[1], launch.overlay[0])
-        elif launch.overlay:
-            Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
+        watching = [launch.watcher.hook()] if launch.watcher else []
+        rest, hooks = _put_in_place(launch, watching)
+        family = (Supervisor if any(hook.traces for hook in hooks) else Family)(hooks)
         started = time.perf_counter()
         # The overlay's thread must run to let the `execve` through, and vfork may hold the interpreter's lock.
-        child = replace(launch, overlay=None).start(*streams, own_group, may_vfork=not launch.overlay)
+        child = family.start(rest, streams, own_group, may_vfork=not launch.overlay)
     except (HotfoldError, OSError) as error:
-        connection.send(str(error) if isinstance(error, HotfoldError) else namespace.DENIED)
+        connection.send(str(error if isinstance(error, HotfoldError) else _cannot_cover(launch, error)))
         return
     steps: tuple[tuple[int, float], ...] = _ON_REQUEST
     try:
         os.setpgid(0, 0)  # So as to outlive a signal to our parent's whole group.
-        connection.send(child.pid)
-        watched = select.poll()
-        for descriptor in (parent, connection.fileno(), ended := os.pidfd_open(child.pid)):
-            watched.register(descriptor, select.POLLIN)
-        while not (ready := dict(watched.poll(50))):
-            _reap_orphans(child.pid)
-        if ended in ready:
-            _, status, usage = os.wait4(child.pid, 0)
+        connection.send(child)
+        orders = select.poll()
+        for descriptor in (parent, connection.fileno()):
+            orders.register(descriptor, select.POLLIN)
+        if ending := family.wait(orders):
+            status, usage = ending
             seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
             connection.send(Ended(os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss << 10))
             steps = _AFTER_THE_COMMAND
     finally:
-        _end_descendants(steps)
+        _end_descendants(family, steps)
+    if findings:
+        findings.write(pickle.dumps(watching[0].findings()))
+        findings.flush()
+
+
+def _put_in_place(launch: Launch, hooks: list[Hook]) -> tuple[Launch, list[Hook]]:
+    """Returns what is left for the command's own process to do, and all hooks."""
+    if (launch.overlay or launch.covers) and not namespace.can_enter_namespace():
+        covers = {os.fspath(launch.overlay[1]): launch.overlay[0]} if launch.overlay else launch.covers
+        return replace(launch, overlay=None, covers={}), [CoverHook(covers, bool(launch.overlay)), *hooks]
+    if launch.overlay and (only_runs(launch.command[0], launch.overlay[1]) or any(hook.traces for hook in hooks)):
+        namespace.enter_namespace()
+        namespace.cover(launch.overlay[1], launch.overlay[0])
+    elif launch.overlay:
+        Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
+    return replace(launch, overlay=None), hooks
+
+
+def _cannot_cover(launch: Launch, error: OSError) -> HotfoldError:
+    return cannot_run(launch, f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
 
 
 def _close_all_but(kept: list[int]) -> None:
@@ -165,33 +194,16 @@ def _close_all_but(kept: list[int]) -> None:
             os.close(descriptor)
 
 
-def _reap_orphans(command: int) -> None:
-    """Scripts wait for a server that they stopped to be gone, and a zombie is not."""
-    while (found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and found.si_pid != command:
-        os.waitpid(found.si_pid, 0)
-
-
-def _end_descendants(steps: tuple[tuple[int, float], ...]) -> None:
+def _end_descendants(family: Family, steps: tuple[tuple[int, float], ...]) -> None:
     # Killing is repeated because a process may fork meanwhile, and bounded because one may be another user's.
     for number, seconds in (*steps, *[(signal.SIGKILL, 0.1)] * 20):
-        if not _has_children():
+        if family.ends_within(0):
             return
         for process in _descendants():
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(process, number)
                 os.kill(process, signal.SIGCONT)
-        deadline = time.monotonic() + seconds
-        while _has_children() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-
-
-def _has_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
+        family.ends_within(seconds)
 
 
 def _descendants() -> list[int]:

@@ -11,6 +11,7 @@ from hotfold.files import StrPath
 from hotfold.measure import namespace
 from hotfold.measure.placeholder import substituted
 from hotfold.measure.shared_input import SharedInput
+from hotfold.measure.watching import Watcher
 
 Stream = int | IO[Any] | None
 
@@ -29,7 +30,12 @@ class Launch:
     own_path: StrPath | None = None
     """What `{}` became. Where the output names it, that is no difference between two programs."""
     covers: Mapping[str, StrPath] = field(default_factory=dict)
-    """For each of these real paths, the file that only this command sees there. The command cannot replace them."""
+    """For each of these real paths, the file that only this command sees there.
+
+    Where namespaces are denied, `keeper.Kept` traces the command instead, and only `exec` and the loader see them.
+    """
+    watcher: Watcher | None = None
+    """Only `keeper.Kept` heeds it."""
 
     def start(
         self, stdin: Stream, stdout: Stream, stderr: Stream, own_group: bool, may_vfork: bool = True
@@ -44,14 +50,15 @@ class Launch:
                 env=self.environment,
                 cwd=self.folder,
                 process_group=0 if own_group else None,
-                preexec_fn=self._prepare if self.overlay or self.covers or not may_vfork else None,
+                preexec_fn=self.put_in_place if self.overlay or self.covers or not may_vfork else None,
             )
         except OSError as error:
-            raise HotfoldError(f"Cannot run {self.command[0]}: {error.strerror}; check the command.") from error
+            raise cannot_run(self, error.strerror) from error
         except subprocess.SubprocessError as error:
-            raise HotfoldError(namespace.DENIED) from error
+            raise cannot_run(self, "a file could not be put in place in a private mount namespace") from error
 
-    def _prepare(self) -> None:
+    def put_in_place(self) -> None:
+        """In the command's own process, before the `exec`."""
         if self.overlay:
             namespace.enter_namespace()
             namespace.cover(self.overlay[1], self.overlay[0])
@@ -59,6 +66,10 @@ class Launch:
             namespace.enter_namespace()
             for path, stand_in in self.covers.items():
                 namespace.cover(path, stand_in)
+
+
+def cannot_run(launch: Launch, cause: str | None) -> HotfoldError:
+    return HotfoldError(f"Cannot run {launch.command[0]}: {cause}; check the command.")
 
 
 def standing_in(stand_in: StrPath, original: StrPath, command: Sequence[StrPath]) -> Launch:

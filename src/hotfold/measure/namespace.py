@@ -9,12 +9,12 @@ from hotfold.files import StrPath
 from hotfold.measure.probe import succeeds_in_child
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 _MNT_DETACH = 2
 LIBC = ctypes.CDLL(None, use_errno=True)
 DENIED = (
-    "This system denies the private mount namespace that a command without {} needs; "
-    "put {} where the command names the program, or use `hotfold instrument` and run the copy yourself."
+    "This system denies both the private mount namespace and the ptrace with which a command is shown another file; "
+    "allow one, or optimize a single file with {} where the command names it."
 )
 
 
@@ -37,7 +37,7 @@ def enter_namespace() -> None:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    _check(LIBC.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None))
+    _check(LIBC.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None))
 
 
 def cover(path: StrPath, source: StrPath) -> None:

@@ -19,7 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hotfold.files import StrPath, file_version
-from hotfold.measure.namespace import LIBC, cover, enter_namespace, uncover
+from hotfold.measure import seccomp
+from hotfold.measure.namespace import cover, enter_namespace, uncover
 
 # For each system call, the arguments that hold a folder's descriptor and a path.
 _PATH_ARGUMENTS: dict[int, tuple[tuple[int | None, int], ...]] = {
@@ -32,8 +33,6 @@ _PATH_ARGUMENTS: dict[int, tuple[tuple[int | None, int], ...]] = {
     316: ((0, 1), (2, 3)),  # renameat2
 }
 _EXECUTING = (59, 322)  # execve, execveat
-_SYS_SECCOMP, _SET_MODE_FILTER = 317, 1
-_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("<QI4xi12x6Q"), struct.Struct("<QqiI")
 _AT_FDCWD = -100
@@ -63,7 +62,9 @@ class Overlay:
         enter_namespace()
         cover(self._path, stand_in)
         self._is_covered = True
-        if (listener := _install_filter()) >= 0:
+        calls = map(seccomp.Call, (*_PATH_ARGUMENTS, *_EXECUTING))
+        flags = seccomp.NEW_LISTENER | seccomp.WAIT_KILLABLE_RECV
+        if (listener := seccomp.install_filter(calls, seccomp.NOTIFY, flags)) >= 0:
             threading.Thread(target=self._serve, args=(listener,), daemon=True).start()
 
     def _serve(self, listener: int) -> None:
@@ -113,21 +114,3 @@ class Overlay:
                 self._version = file_version(self._stand_in)
                 cover(self._path, self._stand_in)
                 self._is_covered, self._rejected = True, None
-
-
-def _install_filter() -> int:
-    """The descriptor on which the paused calls arrive, or -1."""
-    load, jump_if_equal, give = 0x20, 0x15, 0x06
-    x86_64, allow, notify = 0xC000003E, 0x7FFF0000, 0x7FC00000
-    numbers = [*_PATH_ARGUMENTS, *_EXECUTING]
-    rows = [
-        (load, 0, 0, 4),
-        (jump_if_equal, 0, len(numbers) + 1, x86_64),
-        (load, 0, 0, 0),
-        *((jump_if_equal, len(numbers) - index, 0, number) for index, number in enumerate(numbers)),
-        (give, 0, 0, allow),
-        (give, 0, 0, notify),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("<HBBI", *row) for row in rows))
-    program = struct.pack("<H6xQ", len(rows), ctypes.addressof(code))
-    return int(LIBC.syscall(_SYS_SECCOMP, _SET_MODE_FILTER, _SPEC_ALLOW | _NEW_LISTENER | _WAIT_KILLABLE_RECV, program))

@@ -1,0 +1,1 @@
+"""Following all of a command's processes with `ptrace`."""
