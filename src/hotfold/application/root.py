@@ -12,12 +12,13 @@ from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 
 _MAX_LINKS = 40  # As in the kernel.
+_IN_NO_NAME = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for bytes that are not UTF-8.
 
 
 def check_name(name: str) -> None:
     """Stored names are joined to folders, and must not lead out of them."""
-    first, *parts = os.fsencode(name).split(b"/")
-    if first or not parts or "\0" in name or {b"", b".", b".."} & set(parts):
+    first, *parts = name.split("/")
+    if first or not parts or {"", ".", ".."} & set(parts) or _IN_NO_NAME.search(name):
         raise DamageError(f"{name!r} is not a normalized absolute path")
 
 
@@ -32,24 +33,31 @@ class Root:
 
     def path(self, name: str) -> Path:
         """Follows symbolic links as a chroot would, so the result is inside the root. It need not exist."""
-        current, rest, links = self.folder, name.split("/")[::-1], 0
+        top = str(self.folder).rstrip("/")
+        inside, rest, links = "", name.split("/")[::-1], 0
         while rest:
             part = rest.pop()
             if part == "..":
-                current = current if current == self.folder else current.parent
-            elif os.path.islink(current / part):
+                inside = inside.rpartition("/")[0]
+            elif part in ("", "."):
+                continue
+            elif os.path.islink(link := f"{top}{inside}/{part}"):
                 links += 1
                 if links > _MAX_LINKS:
-                    raise HotfoldError(f"Cannot read {current / part}: Too many levels of symbolic links.")
-                target = os.readlink(current / part)
-                current = self.folder if target.startswith("/") else current
+                    raise HotfoldError(f"Cannot read {link}: Too many levels of symbolic links.")
+                target = os.readlink(link)
+                inside = "" if target.startswith("/") else inside
                 rest += target.split("/")[::-1]
             else:
-                current /= part
-        return current
+                inside += f"/{part}"
+        return Path(f"{top}{inside}" or "/")
 
     def name(self, path: Path) -> str:
         return str("/" / path.relative_to(self.folder))
+
+    def folders_above(self, path: Path) -> list[Path]:
+        """Without the root itself."""
+        return list(path.parents)[: -len(self.folder.parts)]
 
     @cached_property
     def mount_points(self) -> set[str]:

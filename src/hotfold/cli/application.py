@@ -1,8 +1,9 @@
-"""`hotfold app`: the commands on a whole application."""
+"""`hotfold app`: the commands for a whole application."""
 
 import typer
 
-from hotfold.cli import survey
+from hotfold.cli import deploy, survey
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Speed up a whole application, and deploy it.")
-app.command()(survey.survey)
+for command in (survey.survey, *deploy.COMMANDS):
+    app.command()(command)

@@ -1,41 +1,18 @@
-"""The `hotfold` command: gathers the subcommands and turns errors into sentences."""
+"""The `hotfold` command."""
 
-from typing import Annotated
-
-import typer
-
-from hotfold.cli import application, bench, binary, context, gpu, ir, profile
-from hotfold.cli.output import entry_point
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (*binary.COMMANDS, bench.bench):
-    app.command()(command)
-app.add_typer(application.app, name="app")
-app.add_typer(profile.app, name="profile")
-app.command()(ir.ir)
-app.command("cc", context_settings=context.COMPILER_SETTINGS)(context.compiler)
-app.command("c++", context_settings=context.COMPILER_SETTINGS)(context.compiler)
-app.add_typer(context.app, name="context")
-app.add_typer(gpu.app, name="gpu")
+import sys
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"hotfold {version('hotfold')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Make programs faster by reshaping their control flow around what really ran."""
-
-
-@entry_point()
 def main() -> None:
-    app(prog_name="hotfold")
+    match sys.argv[1:]:
+        # Loading the parser takes longer than many of the commands that this runs.
+        case ["app", "run", folder, "--", *command] if command and not folder.startswith("-"):
+            from hotfold.cli.app_run import become
+
+            become(folder, command)
+        case _:
+            from hotfold.cli.commands import app
+            from hotfold.cli.output import entry_point
+
+            with entry_point():
+                app(prog_name="hotfold")
