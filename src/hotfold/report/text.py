@@ -3,7 +3,7 @@
 import json
 from importlib.resources import files
 
-_DATA_PLACE = "/*DATA*/"
+_DATA_PLACE, _STYLE_PLACE = "/*DATA*/", "/*STYLE*/"
 
 
 def printable(name: str) -> str:
@@ -14,4 +14,10 @@ def printable(name: str) -> str:
 def page_with(template: str, data: object) -> str:
     """Names reach a page only as JSON, in which no tag can start, and its script shows them only as text."""
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return files("hotfold.report").joinpath(template).read_text(encoding="utf-8").replace(_DATA_PLACE, text)
+    return styled(template).replace(_DATA_PLACE, text)
+
+
+def styled(template: str) -> str:
+    """The template, with the styles that the pages share."""
+    page, style = (files("hotfold.report").joinpath(name).read_text("utf-8") for name in (template, "page.css"))
+    return page.replace(_STYLE_PLACE, style)
