@@ -34,7 +34,7 @@ def map_in_parallel(
     with collector_paused():
         if workers < 2 or multiprocessing.current_process().daemon:
             return _collect((_run_batch(work, items, span) for span in spans), step, len(items), progress)
-        with _workers(workers, partial(_run_batch, work, items)) as connections:
+        with forked_workers(workers, partial(_run_batch, work, items)) as connections:
             return _collect(_in_order(connections, spans), step, len(items), progress)
 
 
@@ -65,7 +65,7 @@ def _run_batch(work: Callable[[Item], Result], items: Sequence[Item], span: slic
 
 
 @contextmanager
-def _workers(count: int, run: Callable[[slice], object]) -> Iterator[list[Connection]]:
+def forked_workers(count: int, run: Callable[[slice], object]) -> Iterator[list[Connection]]:
     """Each has a pipe of its own, which ends when it dies. The standard pools share one, and then wait for ever."""
     context, connections, processes = multiprocessing.get_context("fork"), [], []
     try:
