@@ -46,6 +46,8 @@ class Rewrite:
     notes: list[str] = field(default_factory=list)
     other_names: list[str] = field(default_factory=list)
     """The original's other hard links."""
+    samples_profiled: float = 1.0
+    """The share of the file's samples that fell in functions of the profile. When it drops, the work has changed."""
 
     def __post_init__(self) -> None:
         for name in self.other_names:

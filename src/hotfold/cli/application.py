@@ -2,8 +2,8 @@
 
 import typer
 
-from hotfold.cli import deploy, survey
+from hotfold.cli import app_optimize, deploy, survey
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Speed up a whole application, and deploy it.")
-for command in (survey.survey, *deploy.COMMANDS):
+for command in (survey.survey, app_optimize.optimize, *deploy.COMMANDS):
     app.command()(command)

@@ -31,6 +31,11 @@ CheckFile = Annotated[
     list[Path] | None,
     Option(metavar="PATH", help="Also compare this file, which COMMAND writes. May be repeated.", readable=False),
 ]
+IgnoreFailure = Annotated[bool, Option("--ignore-failure", help="Go on if the training command fails.")]
+RedirectPointers = Annotated[
+    bool, Option(help="Point relocations at moved code. Changes the order of function addresses.")
+]
+HugePages = Annotated[bool, Option(help="Ask for huge pages for large hot code. Adds two madvise calls at start-up.")]
 DebugFile = Annotated[Path | None, Option(help="The program's separate debug file.", readable=False)]
 
 
@@ -55,7 +60,7 @@ def optimize(
     only: Only = None,
     debug_file: DebugFile = None,
     exact: Exact = False,
-    ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on if the training command fails.")] = False,
+    ignore_failure: IgnoreFailure = False,
     autotune: Annotated[bool, Option("--autotune", help="Time a few settings on COMMAND; keep the best.")] = False,
     split: Annotated[Split, Option(help="How to cut functions into fragments.")] = _DEFAULT.split,
     seed: Annotated[int, Option(help="For the random splits.")] = _DEFAULT.seed,
@@ -73,9 +78,7 @@ def optimize(
     inline: Annotated[bool, _switch("Inline small leaves and quick exits.")] = _DEFAULT.inline,
     promote_calls: Annotated[bool, _switch("Call usual indirect targets directly.")] = _DEFAULT.promote_calls,
     promote_cases: Annotated[bool, _switch("Test for a switch's dominant case.")] = _DEFAULT.promote_cases,
-    redirect_pointers: Annotated[
-        bool, _switch("Point relocations at moved code. Changes the order of function addresses.")
-    ] = _DEFAULT.redirect_pointers,
+    redirect_pointers: RedirectPointers = _DEFAULT.redirect_pointers,
     copy_dispatch: Annotated[
         bool, _switch("Copy an interpreter's dispatch into its handlers.")
     ] = _DEFAULT.copy_dispatch,
@@ -83,9 +86,7 @@ def optimize(
     thread_jumps: Annotated[bool, _switch("Skip jumps to jumps.")] = _DEFAULT.thread_jumps,
     bypass_plt: Annotated[bool, _switch("Call libraries through the GOT.")] = _DEFAULT.bypass_plt,
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
-    huge_pages: Annotated[
-        bool, _switch("Ask for huge pages for large hot code. Adds two madvise calls at start-up.")
-    ] = _DEFAULT.huge_pages,
+    huge_pages: HugePages = _DEFAULT.huge_pages,
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""

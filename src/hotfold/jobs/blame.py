@@ -1,16 +1,19 @@
-"""Find the functions whose moving makes a program behave differently."""
+"""Find the functions, or the files, whose rewriting makes a program behave differently."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Suspect = TypeVar("Suspect")
 
 
-def culprits(suspects: Sequence[int], fails_without: Callable[[set[int]], bool]) -> Iterator[int]:
+def culprits(suspects: Sequence[Suspect], fails_without: Callable[[set[Suspect]], bool]) -> Iterator[Suspect]:
     """Yields functions to leave in place, until the rest pass. With all of `suspects` moved, the program fails.
 
     `fails_without` tries it with the given functions left in place. Each search is for the shortest prefix that still
     fails, and blames its last member. So of functions that fail only together, the latest in `suspects` is blamed.
     That takes log2(len(suspects)) + 1 trials for each culprit, and the last trial is of the final choice.
     """
-    blamed: set[int] = set()
+    blamed: set[Suspect] = set()
     passing = 0
     while True:
         failing = len(suspects)

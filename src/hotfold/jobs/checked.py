@@ -19,7 +19,7 @@ from hotfold.profile.counts import Profile
 from hotfold.progress import Progress
 
 # How many times the original's time a copy may take before it counts as hanging.
-_RESULT_SLOWDOWN, _COUNTING_SLOWDOWN, _EXACT_SLOWDOWN = 5, 20, 200
+RESULT_SLOWDOWN, COUNTING_SLOWDOWN, EXACT_SLOWDOWN = 5, 20, 200
 _STDOUT, _STDERR = 1, 2
 _NAMED = 5
 _UNREACHED = "hotfold's counting copy may be the cause; train with `hotfold record --skip`, and pass --profile."
@@ -89,7 +89,7 @@ class Checker:
 
     def _count(self, selection: Selection, exact: bool) -> _Attempt[_Counted]:
         run = CountingRun(self._program, self.trials.stage, selection, exact, self._progress)
-        outcome = self.trials.run_copy(run.copy.data, _EXACT_SLOWDOWN if exact else _COUNTING_SLOWDOWN, run.mark)
+        outcome = self.trials.run_copy(run.copy.data, EXACT_SLOWDOWN if exact else COUNTING_SLOWDOWN, run.mark)
         profile, difference = run.collect(), self.trials.difference(outcome)
         has_ended_alike = not outcome.was_cut_off and outcome.status == self.trials.expected.status
         starts = (part.start for part in self._program.functions())
@@ -104,7 +104,7 @@ class Checker:
         except HotfoldError:
             self.notes.append("No moved function can be counted, so it is not known that the command runs any.")
             return
-        outcome = self.trials.run_copy(run.copy.data, _COUNTING_SLOWDOWN, run.mark)
+        outcome = self.trials.run_copy(run.copy.data, COUNTING_SLOWDOWN, run.mark)
         if not run.collect() and not outcome.was_cut_off and outcome.status == self.trials.expected.status:
             raise HotfoldError(
                 f"The command never ran any of the functions of {self._program.file.path} that the profile moves, "
@@ -122,7 +122,7 @@ class Checker:
         return self._mended(attempt, "moved")
 
     def difference(self, rewritten: Rewritten) -> str | None:
-        outcome = self.trials.run_copy(rewritten.data, _RESULT_SLOWDOWN)
+        outcome = self.trials.run_copy(rewritten.data, RESULT_SLOWDOWN)
         if not self.trials.stage.was_opened:
             raise HotfoldError(
                 f"The command never ran the result for {self._program.file.path}, so nothing is checked; "
@@ -136,7 +136,14 @@ class Checker:
         only_status = STATUS in trials.compared and trials.compares_only_status
         return Check(trials.compared, trials.varying, only_status, trials.runs, blamed)
 
-    def out_of_runs(self) -> HotfoldError:
+    @contextmanager
+    def within_its_runs(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfRunsError as error:
+            raise self._out_of_runs() from error
+
+    def _out_of_runs(self) -> HotfoldError:
         names = [self._program.name_of(address) for address in {*self.selection.blamed, *self._suspected}]
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         return HotfoldError(
@@ -149,12 +156,12 @@ class Checker:
         """Blames functions until an attempt shows no difference, and returns that one's product."""
         latest = attempt(self.selection)
         while latest.difference:
-            if self._original_varies_more():
+            if self.trials.original_varies_more():
                 latest = attempt(self.selection)
                 continue
             selection, last_tried = self._search(latest, attempt, verb)
             # A clock that ticked during the search would have put the blame on any function.
-            if self._original_varies_more():
+            if self.trials.original_varies_more():
                 selection, last_tried = self.selection, None
             self.selection = selection
             latest = last_tried or attempt(selection)
@@ -181,18 +188,12 @@ class Checker:
             self._suspected.append(address)
             selection = selection.blaming([address], f"--check found that with it {verb} the command {difference}")
             difference = failed.difference
-        if len(self._suspected) == len(failed.moved) and not self._original_varies_more():
+        if len(self._suspected) == len(failed.moved) and not self.trials.original_varies_more():
             raise HotfoldError(
                 f"Whichever function of {self._program.file.path} is {verb}, the command {failed.difference}, so "
                 "nothing was written; if the output shows times or the file's own bytes, leave those out of it."
             )
         return selection, last[1] if last and last[0] == set(self._suspected) else None
-
-    def _original_varies_more(self) -> bool:
-        known = len(self.trials.varying)
-        self.trials.run_original()
-        self.trials.require_something_to_compare()
-        return len(self.trials.varying) > known
 
 
 @contextmanager
@@ -209,10 +210,8 @@ def checker_for(
         trials_of(stage, training_launch(stage, command), check_files, own_files, progress) as trials,
     ):
         checker = Checker(program, selection, trials, progress)
-        try:
+        with checker.within_its_runs():
             yield checker
-        except OutOfRunsError as error:
-            raise checker.out_of_runs() from error
 
 
 def _moved(rewritten: Rewritten) -> list[int]:

@@ -34,7 +34,14 @@ class Place(NamedTuple):
 
 
 def file_clock_ns() -> int:
-    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    """A time after that of every file changed so far, and before that of every later one.
+
+    The kernel dates a file by either clock, so this waits, for up to a tick, until the coarse one has caught up.
+    """
+    now = time.time_ns()
+    while time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= now <= time.time_ns():
+        time.sleep(0.001)
+    return now
 
 
 class StandIns:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any, Generic
+from typing import IO, Any, Generic, TypeVar
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
@@ -20,6 +20,7 @@ from hotfold.measure.staging import Copy, Staging
 from hotfold.measure.timing import Captured
 from hotfold.progress import Progress
 
+Other = TypeVar("Other")
 MAX_RUNS = 200
 STATUS, OUTPUT = "exit status", "standard output"
 _SLACK_SECONDS = 5
@@ -84,6 +85,23 @@ class Trials(Generic[Copy]):
         self._originals.append(outcome)
         self.varying += [name for name in self.compared if outcome.parts[name] != self.expected.parts[name]]
         return outcome
+
+    def original_varies_more(self) -> bool:
+        """Runs it once more."""
+        known = len(self.varying)
+        self.run_original()
+        self.require_something_to_compare()
+        return len(self.varying) > known
+
+    def forget_first_run(self) -> None:
+        """Call after the second."""
+        del self._originals[0], self.varying[:]
+
+    def restaged(self, stage: Staging[Other], launch: Launch, progress: Progress) -> "Trials[Other]":
+        """Further trials, with runs of their own. What either learns about the original, both know."""
+        trials = Trials(stage, launch, self.files, progress)
+        trials.varying, trials._originals = self.varying, self._originals
+        return trials
 
     def require_something_to_compare(self) -> None:
         for name in self.files.names:
