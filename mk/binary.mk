@@ -1,12 +1,4 @@
-.PHONY: demo bench bench-levers corpus test-binary-long
-
-CC1PLUS = $(shell g++ -print-prog-name=cc1plus)
-COMPILE = {} -quiet -imultiarch x86_64-linux-gnu -D_GNU_SOURCE -O2
-
-demo: .venv/installed
-	mkdir -p build/demo
-	$(BIN)/hotfold optimize "$(CC1PLUS)" -o build/demo/cc1plus.fast -- $(COMPILE) examples/train.cpp -o /dev/null
-	$(BIN)/hotfold bench "$(CC1PLUS)" build/demo/cc1plus.fast -- $(COMPILE) examples/judge.cpp -o -
+.PHONY: bench bench-levers corpus test-binary-long
 
 # SUBJECTS and PROGRAMS pick some by name.
 bench: .venv/installed packages-bench
