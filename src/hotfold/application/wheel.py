@@ -84,6 +84,27 @@ class Wheel:
             raise HotfoldError(f"{self.path} holds no x86-64 module or program; hotfold rewrites no other code.")
         raise HotfoldError(f"{self.path} is pure Python, with no native code to rewrite; try `hotfold app optimize`.")
 
+    def rewritten_from(self, original: "Wheel") -> list[str]:
+        """The native files that differ. It is an error if none does, or if any other does."""
+        names = {*self.files, *original.files} - {self.record_name, *self.signatures, *original.signatures}
+        native, changed = set(original.native_files()), []
+        for name in sorted(names):
+            if name not in self.files or name not in original.files:
+                fault = "is in only one of them"
+            elif _mode(self.files[name]) & 0o111 != _mode(original.files[name]) & 0o111:
+                fault = "has another mode"
+            elif self.read(name) == original.read(name):
+                continue
+            elif name in native:
+                changed.append(name)
+                continue
+            else:
+                fault = "differs"
+            raise HotfoldError(f"{self.path} does not match {original.path}: {name!r} {fault}; do not ship it.")
+        if not changed:
+            raise HotfoldError(f"{self.path} holds the same files as {original.path}; give a wheel that hotfold wrote.")
+        return changed
+
     def file_name(self, wanted: str) -> str:
         """`wanted`, if installers take this wheel by that name. Otherwise one by which they do."""
         stem, match = self._info.removesuffix(".dist-info"), _FILE_NAME.fullmatch(wanted)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hotfold.application.wheel import is_wheel, open_wheel
 from hotfold.binary.address_map import read_map
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.symbols import function_symbols
@@ -18,11 +19,22 @@ from hotfold.progress import Progress, silent
 
 def verify(original: StrPath, optimized: StrPath, *, progress: Progress = silent) -> Verified:
     """Check that `optimized` does what `original` does. Raises `HotfoldError`, with the place, if that is not shown."""
-    verifier = Verifier(ElfFile.open(original), ElfFile.open(optimized))
+    if not (is_wheel(original) or is_wheel(optimized)):
+        return Verified(_verified_functions(ElfFile.open(original), ElfFile.open(optimized), progress))
+    with open_wheel(original) as old, open_wheel(optimized) as new:
+        pairs = (
+            [ElfFile(f"{name} in {wheel.path}", wheel.read(name)) for wheel in (old, new)]
+            for name in new.rewritten_from(old)
+        )
+        return Verified(sum(_verified_functions(before, after, progress) for before, after in pairs))
+
+
+def _verified_functions(original: ElfFile, optimized: ElfFile, progress: Progress) -> int:
+    verifier = Verifier(original, optimized)
     if failures := verifier.failures(progress):
         more = f" (and {len(failures) - 1} more)" if failures[1:] else ""
-        raise HotfoldError(f"{optimized} does not match {original}: {failures[0]}{more}; do not ship it.")
-    return Verified(verifier.function_count)
+        raise HotfoldError(f"{optimized.path} does not match {original.path}: {failures[0]}{more}; do not ship it.")
+    return verifier.function_count
 
 
 def original_addresses(optimized: StrPath, addresses: int | Iterable[int]) -> list[OriginalAddress]:

@@ -9,6 +9,7 @@ from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, path_list
 
 PLACEHOLDER = "{}"
+WITH_A_FOLDER = "`env PYTHONPATH={} python train.py`"
 # Not an empty object, table or body: `[{}]`, `{"a":{}}`, `t = {}`, `f(1, {})`, `main() {}`.
 _NO_LITERAL = r"""(?<![\[{])(?<!["']:)(?<![=:,)] )\{\}(?![,\]}])"""
 _IN_A_CASE = r"(?<=[^(]\) )\{\}(?=[^;\n]*;;)"  # `a) {} 1;;`
@@ -41,3 +42,14 @@ def substituted(command: Sequence[StrPath], program: StrPath, path: StrPath) -> 
         return None
     leading = [_INSIDE_A_WORD.sub(lambda _: text, word) for word in words[:first]]
     return leading + [text if word == PLACEHOLDER else word for word in words[first:]]
+
+
+def with_folder(command: Sequence[StrPath], folder: StrPath) -> list[str]:
+    """`command` with the folder of an unpacked wheel for `{}`."""
+    words = substituted(command, folder, folder) if command else None
+    if not words:
+        raise HotfoldError(f"A wheel needs a command with {{}} for its unpacked folder, as in {WITH_A_FOLDER}.")
+    if re.match(r"\w+=", words[0]):
+        raise HotfoldError(f"No shell runs the command, so put `env` before its variables, as in {WITH_A_FOLDER}.")
+    command_words(command)
+    return words
