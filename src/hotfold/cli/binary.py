@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import hotfold
 from hotfold.binary.settings import Settings, Split, TailDuplication, Tune
+from hotfold.cli import wheel_summary
 from hotfold.cli.output import JsonFlag, print_json, warn
 from hotfold.cli.progress import terminal_progress
 from hotfold.report import summary
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _DEFAULT = Settings()
 _COMMAND_HELP = "After --. {} stands for the program; without it, the command alone sees ours at the program's path."
+_INPUT_HELP = "An x86-64 Linux program or shared library; or a wheel, whose unpacked folder {} then stands for."
 
 Binary = Annotated[Path, Argument(help="An x86-64 Linux program or shared library.", readable=False)]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.", readable=False)]
@@ -45,7 +47,7 @@ def _switch(text: str) -> Any:
 
 def optimize(
     context: typer.Context,
-    binary: Binary,
+    binary: Annotated[Path, Argument(help=_INPUT_HELP, readable=False)],
     output: Output,
     command: Annotated[list[str] | None, Argument(help=_COMMAND_HELP)] = None,
     profile: Annotated[
@@ -111,7 +113,10 @@ def optimize(
             stdout=sys.stderr if json else None,
             progress=progress,
         )
-    show(result, json, summary.optimized(result, binary, output, command or []))
+    if isinstance(result, hotfold.WheelOptimized):
+        show(result, json, wheel_summary.optimized(result, binary, command or []))
+    else:
+        show(result, json, summary.optimized(result, binary, output, command or []))
 
 
 def record(

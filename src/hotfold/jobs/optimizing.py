@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
+from hotfold.application.wheel import is_wheel
 from hotfold.binary.coverage import Coverage
 from hotfold.binary.fit import Fitted, fit_profiles
 from hotfold.binary.program import Program
@@ -15,6 +16,7 @@ from hotfold.binary.selection import Functions, Selection
 from hotfold.binary.settings import Settings
 from hotfold.errors import HotfoldError
 from hotfold.files import Paths, StrPath, check_output, path_list
+from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
 from hotfold.jobs.outputs import write_program
@@ -56,8 +58,17 @@ def optimize(
     The counts come from `profiles` or, without any, from running `command` as `record` does. `autotune` times a few
     settings on `command` and keeps the fastest. `check` compares the result with the original on `command`, and leaves
     in place the functions that make a difference. `check_files` are compared too, and imply `check`.
+
+    For a wheel, `{}` is a folder that holds it unpacked. The result is always checked, and is a `WheelOptimized`.
     """
     profiles, check_files, command = path_list(profiles), path_list(check_files), path_list(command or ())
+    if is_wheel(binary):
+        from hotfold.jobs.wheels import optimize_wheel, refuse_options  # It builds on this module.
+
+        unfit = {"--profile": profiles, "--skip": skip, "--only": only, "--debug-file": debug_file}
+        refuse_options(binary, {**unfit, "--autotune": autotune})
+        options = Options(settings or Settings(), exact, ignore_failure)
+        return optimize_wheel(binary, output, command, options, check_files, stdout, progress)
     check = check or bool(check_files)
     if autotune or check or not profiles:
         if not command:
