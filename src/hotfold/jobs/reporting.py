@@ -1,5 +1,6 @@
 """`report`."""
 
+from hotfold.binary.concentration import concentration
 from hotfold.binary.fit import fit_profiles
 from hotfold.binary.program import Program
 from hotfold.binary.results import Optimized
@@ -29,5 +30,6 @@ def write_report(
     fitted = fit_profiles(profiles, program, progress)
     rewritten = rewrite(program, fitted.profile, settings or Settings(), Selection(), progress, with_debug_data=False)
     result = summarize(program, fitted, rewritten)
-    write_output(output, binary_page(str(binary), result, survey(rewritten)).encode())
+    page = binary_page(str(binary), result, survey(rewritten), concentration(program, rewritten.functions))
+    write_output(output, page.encode())
     return result

@@ -1,14 +1,20 @@
 """The page that `hotfold report` writes. It needs no other file."""
 
+from pathlib import Path
+
+from hotfold.binary.concentration import Concentration
 from hotfold.binary.results import Optimized
 from hotfold.binary.survey import BlockRow, Survey
 from hotfold.demangle import demangle
+from hotfold.report.code_shape import prospects
 from hotfold.report.text import page_with, printable
 
 _LISTED_DECLINES = 500
+# Below this share of matched counts, the work that is missing could overturn a conclusion.
+_WELL_MATCHED = 0.9
 
 
-def binary_page(title: str, result: Optimized, survey: Survey) -> str:
+def binary_page(title: str, result: Optimized, survey: Survey, spread: Concentration) -> str:
     functions = [
         vars(each) | {"name": _name(each.name), "before": _rows(each.before), "after": _rows(each.after)}
         for each in survey.functions
@@ -16,7 +22,8 @@ def binary_page(title: str, result: Optimized, survey: Survey) -> str:
     declined = [(_name(each.name), each.address, printable(each.reason)) for each in result.declined[:_LISTED_DECLINES]]
     summary = vars(result) | {"declined": declined, "declined_count": len(result.declined)}
     data = vars(survey) | {"title": printable(title), "functions": functions, "summary": summary}
-    return page_with("binary.html", data)
+    conclusions = prospects(Path(title).name, result, *spread) if result.profile_matched >= _WELL_MATCHED else []
+    return page_with("binary.html", data | {"conclusions": conclusions})
 
 
 def _name(symbol: str) -> str:

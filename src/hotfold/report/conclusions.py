@@ -1,23 +1,77 @@
-"""What an application's measured shares say about its gain. These are bounds and reasons, never timings."""
+"""What an application's shares and counts say about its gain. These are bounds and reasons, never timings."""
 
-from hotfold.application.manifest import Manifest
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
-_NOTABLE = 0.1
+from hotfold.application.manifest import Entry, Manifest
+from hotfold.report.code_shape import prospects
+from hotfold.report.figures import counted, most_speedup, percent
+from hotfold.report.file_groups import Groups, groups, share_of
+from hotfold.report.text import printable
+
+# Of the command's time: what is worth a sentence where nothing can be done, and where something might.
+_NOTABLE_FIXED, _NOTABLE_SKIPPED = 0.1, 0.05
+_NEARLY_ALL, _SMALL_PART = 0.85, 0.2
+# Of the optimized files' time, so that at most three are described.
+_LEADING_FILE = 0.3
 
 
 def sentences(manifest: Manifest) -> list[str]:
-    optimized = sum(entry.share for entry in manifest.files if entry.rewrite)
-    refused = sum(entry.share for entry in manifest.files if entry.refused)
-    found = [
-        f"The optimized files took {optimized:.0%} of the CPU time, and only that part can get faster."
-        if any(entry.rewrite for entry in manifest.files)
-        else "No file was optimized, so nothing gets faster."
-    ]
-    for share, place in (
-        (manifest.kernel_share, "the kernel"),
-        (manifest.generated_share, "generated code"),
-        (refused, "files that were refused"),
-    ):
-        if share >= _NOTABLE:
-            found.append(f"{share:.0%} is spent in {place}, which hotfold cannot change.")
+    """Safe to print on a terminal."""
+    files = groups(manifest)
+    found = [_reach(manifest, files.optimized), *_out_of_reach(manifest, files)]
+    least = _LEADING_FILE * share_of(files.optimized)
+    for entry in files.optimized:
+        if (rewrite := entry.rewrite) and entry.share > least:
+            found += prospects(_name(manifest, entry), rewrite, rewrite.busiest, rewrite.hot_bytes)
     return found
+
+
+def _reach(manifest: Manifest, optimized: Sequence[Entry]) -> str:
+    if not optimized:
+        return "No file was optimized, so nothing gets faster."
+    share, is_one = share_of(optimized), len(optimized) == 1
+    subject = (
+        f"The optimized file, {_name(manifest, optimized[0])}," if is_one else f"The {len(optimized):,} optimized files"
+    )
+    if not share:
+        return f"{subject} took no measurable part of this command's CPU time, so it does not get faster."
+    start = f"{subject} took {percent(share)} of the CPU time"
+    if share >= _NEARLY_ALL:
+        return f"{start}."
+    if share < _SMALL_PART:
+        return f"{start}, so the speed-up cannot exceed {most_speedup(share)}."
+    return f"{start}, so saving 10% there saves {percent(share / 10, 1)} of the whole."
+
+
+def _out_of_reach(manifest: Manifest, files: Groups) -> Iterator[str]:
+    """The largest first."""
+    refused, unchosen = share_of(files.refused), share_of(files.unchosen)
+    causes = [
+        (manifest.kernel_share, _NOTABLE_FIXED, "the kernel, which hotfold cannot change"),
+        (manifest.generated_share, _NOTABLE_FIXED, "generated code, such as a JIT's, which is in no file to rewrite"),
+        (refused, _NOTABLE_SKIPPED, f"{_names(manifest, files.refused)}, which could not be optimized"),
+        (
+            unchosen,
+            _NOTABLE_SKIPPED,
+            f"{_names(manifest, files.unchosen)}, which this job did not choose; see --include",
+        ),
+    ]
+    for share, least, place in sorted(causes, key=lambda cause: -cause[0]):
+        if share >= least:
+            yield f"{percent(share)} of the CPU time went to {place}."
+
+
+def _names(manifest: Manifest, entries: Sequence[Entry]) -> str:
+    ran = [entry for entry in entries if entry.share]
+    if not ran or 2 * ran[0].share < share_of(ran):
+        return counted(len(ran), "file")
+    first = _name(manifest, ran[0])
+    return f"{first} and {counted(len(ran) - 1, 'other file')}" if ran[1:] else first
+
+
+def _name(manifest: Manifest, entry: Entry) -> str:
+    """The whole path only where the name would not say which."""
+    name = PurePosixPath(entry.path).name
+    is_shared = sum(other.path.endswith(f"/{name}") for other in manifest.files) > 1
+    return printable(entry.path if is_shared else name)

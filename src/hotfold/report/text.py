@@ -1,6 +1,8 @@
 """Show text from users' files as text."""
 
 import json
+import os
+import shlex
 from importlib.resources import files
 
 _DATA_PLACE, _STYLE_PLACE = "/*DATA*/", "/*STYLE*/"
@@ -21,3 +23,11 @@ def styled(template: str) -> str:
     """The template, with the styles that the pages share."""
     page, style = (files("hotfold.report").joinpath(name).read_text("utf-8") for name in (template, "page.css"))
     return page.replace(_STYLE_PLACE, style)
+
+
+def shell_word(word: str) -> str:
+    """A word that can be shown, copied and typed, whatever bytes it holds."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'!" else f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f"$'{''.join(escaped)}'"

@@ -1,0 +1,67 @@
+"""What one file's counts say about how much a better layout can give it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from hotfold.demangle import demangle
+from hotfold.report.figures import percent, size
+from hotfold.report.text import printable
+
+# The first-level instruction cache of most x86-64 CPUs, and the smallest second-level one.
+_FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 32 << 10, 256 << 10
+_LOW_COVERAGE, _DOMINANT_SHARE, _FEW_BRANCHES_SAVED = 0.8, 0.4, 0.1
+_LONGEST_NAME = 60
+
+
+class Moved(Protocol):
+    @property
+    def executed_covered(self) -> float: ...
+    @property
+    def taken_branches_before(self) -> int: ...
+    @property
+    def taken_branches_after(self) -> int: ...
+
+
+def prospects(name: str, moved: Moved, busiest: Mapping[str, float], hot_bytes: int) -> list[str]:
+    """Nothing, where the counts point neither way. `busiest` and `hot_bytes` are those of `binary.concentration`."""
+    name = printable(name)
+    if moved.executed_covered < _LOW_COVERAGE:
+        # The rest may have had no counters, so the other figures could mislead.
+        return [
+            f"Only {percent(moved.executed_covered)} of the instructions of {name} run in moved code; "
+            "the rest are in functions that stay in place, and gain nothing."
+        ]
+    if not busiest:
+        return []
+    is_laid_out = 0 < (1 - _FEW_BRANCHES_SAVED) * moved.taken_branches_before < moved.taken_branches_after
+    found = _spread(name, busiest, hot_bytes, is_laid_out)
+    if is_laid_out:
+        found.append(
+            f"The new layout of {name} saves under a tenth of its taken branches, so the old one left little to gain."
+        )
+    return found
+
+
+def function_name(label: str) -> str:
+    """A label is a symbol, with its address if another function has the same one."""
+    symbol, separator, address = label.partition(" at 0x")
+    return printable(demangle(symbol) + separator + address)
+
+
+def _spread(name: str, busiest: Mapping[str, float], hot_bytes: int, is_laid_out: bool) -> list[str]:
+    label, share = max(busiest.items(), key=lambda item: item[1])
+    function = function_name(label)
+    function = function if len(function) <= _LONGEST_NAME else f"{function[:_LONGEST_NAME]}..."
+    one_function = f"{name} runs {percent(share)} of its instructions in one function, {function}"
+    if hot_bytes <= _FIRST_CACHE_BYTES:
+        start = f"{one_function}, and 90%" if _DOMINANT_SHARE <= share < 0.9 else f"{name} runs 90% of its instructions"
+        place = f"{one_function}, of {size(hot_bytes)}" if share >= 0.9 else f"{start} in {size(hot_bytes)} of code"
+        return [f"{place}. That already fits the instruction cache, which leaves a better layout less to gain."]
+    if share >= _DOMINANT_SHARE:
+        return [f"{one_function}. The gain rests on that function's own branches, more than on how the rest is packed."]
+    if hot_bytes > _SECOND_CACHE_BYTES and not is_laid_out:
+        return [
+            f"{name} spreads 90% of its instructions over {size(hot_bytes)} of code, far more than the instruction "
+            "cache holds. Such code gains the most from a better layout."
+        ]
+    return []
