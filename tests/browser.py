@@ -23,3 +23,16 @@ def open_page(path):
         yield driver
         assert [entry["message"] for entry in driver.get_log("browser") if entry["level"] == "SEVERE"] == []
         assert driver.execute_script("return performance.getEntriesByType('resource').map(e => e.name)") == []
+
+
+def overflow(driver, width):
+    """By how many pixels the page is wider than a window of this width."""
+    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    try:
+        assert driver.execute_script("return innerWidth") == width
+        return driver.execute_script(
+            "const page = document.documentElement; return page.scrollWidth - page.clientWidth"
+        )
+    finally:
+        driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

@@ -3,9 +3,14 @@
 import json
 
 import pytest
-from browser import open_page
+from browser import open_page, overflow
 from fit import tools
 from selenium.webdriver.common.by import By
+
+from hotfold.binary.concentration import Concentration
+from hotfold.binary.results import Optimized
+from hotfold.binary.survey import Survey
+from hotfold.report.binary_page import binary_page
 
 HOSTILE = {
     "checksum": "</script><script>document.title='hacked'</script>",
@@ -52,6 +57,16 @@ def test_it_says_where_execution_goes(report):
     assert next(row[1] for row in rows if row[-1] == "execute") == "100,000"
 
 
+def test_it_concludes_that_a_small_program_fits_the_cache(report):
+    page, _ = report
+    conclusion = page.find_element(By.CSS_SELECTOR, "#conclusions li").text
+    assert conclusion.startswith("<i>machine runs ") and "already fits the instruction cache" in conclusion
+
+
+def test_it_fits_a_narrow_window(report):
+    assert overflow(report[0], 320) == 0
+
+
 def test_names_are_only_text(report):
     page, _ = report
     names = {row[-1] for row in table(page, "functions")}
@@ -90,3 +105,11 @@ def test_choosing_a_function_shows_its_blocks_and_what_was_done(report):
     assert [row[-1] for row in table(page, "functions")] == [HOSTILE["checksum"]]
     assert any(runs == "0" and place == "cold" for _, _, runs, place, _ in table(page, "blocks"))
     page.refresh()
+
+
+def test_a_profile_that_fits_badly_gives_no_conclusion():
+    def page(matched):
+        result = Optimized(1, 0, 0, 0, 0, [], matched, 1.0, 100, 50, {}, 1, 1, [])
+        return binary_page("app", result, Survey(1, [], 16, [], []), Concentration({"loop": 1.0}, 64))
+
+    assert "in one function, loop" in page(1.0) and "in one function" not in page(0.6)

@@ -155,8 +155,8 @@ def _bounds(files: Groups) -> Iterator[str]:
     for part in parts:
         yield f'<tr><td class="text">{part.name}<td>{_share(part.share)}<td>{most_speedup(part.share) or "no bound"}'
     yield "</tbody></table>"
-    if files.optimized:
-        left = _share(share_of([*files.unchosen, *files.refused]))
+    if files.optimized and (skipped := share_of([*files.unchosen, *files.refused])):
+        left = _share(skipped)
         yield f'<p id="left">Optimizing every skipped file too could save at most {left} more of the CPU time.</p>'
 
 

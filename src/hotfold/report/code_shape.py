@@ -9,7 +9,7 @@ from hotfold.report.text import printable
 
 # The first-level instruction cache of most x86-64 CPUs, and the smallest second-level one.
 _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 32 << 10, 256 << 10
-_LOW_COVERAGE, _DOMINANT_SHARE, _FEW_BRANCHES_SAVED = 0.8, 0.4, 0.1
+_LOW_COVERAGE, _DOMINANT_SHARE, _HOT_SHARE, _FEW_BRANCHES_SAVED = 0.8, 0.4, 0.9, 0.1
 _LONGEST_NAME = 60
 
 
@@ -42,6 +42,10 @@ def prospects(name: str, moved: Moved, busiest: Mapping[str, float], hot_bytes: 
     return found
 
 
+def fits_cache(hot_bytes: int) -> bool:
+    return 0 < hot_bytes <= _FIRST_CACHE_BYTES
+
+
 def function_name(label: str) -> str:
     """A label is a symbol, with its address if another function has the same one."""
     symbol, separator, address = label.partition(" at 0x")
@@ -53,9 +57,13 @@ def _spread(name: str, busiest: Mapping[str, float], hot_bytes: int, is_laid_out
     function = function_name(label)
     function = function if len(function) <= _LONGEST_NAME else f"{function[:_LONGEST_NAME]}..."
     one_function = f"{name} runs {percent(share)} of its instructions in one function, {function}"
-    if hot_bytes <= _FIRST_CACHE_BYTES:
-        start = f"{one_function}, and 90%" if _DOMINANT_SHARE <= share < 0.9 else f"{name} runs 90% of its instructions"
-        place = f"{one_function}, of {size(hot_bytes)}" if share >= 0.9 else f"{start} in {size(hot_bytes)} of code"
+    if fits_cache(hot_bytes):
+        if share >= _HOT_SHARE:
+            place = f"{one_function}, which has {size(hot_bytes)}"
+        elif share >= _DOMINANT_SHARE:
+            place = f"{one_function}, and 90% in {size(hot_bytes)} of code"
+        else:
+            place = f"{name} runs 90% of its instructions in {size(hot_bytes)} of code"
         return [f"{place}. That already fits the instruction cache, which leaves a better layout less to gain."]
     if share >= _DOMINANT_SHARE:
         return [f"{one_function}. The gain rests on that function's own branches, more than on how the rest is packed."]

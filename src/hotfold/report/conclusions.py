@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from hotfold.application.manifest import Entry, Manifest
-from hotfold.report.code_shape import prospects
+from hotfold.report.code_shape import fits_cache, prospects
 from hotfold.report.figures import counted, most_speedup, percent
 from hotfold.report.file_groups import Groups, groups, share_of
 from hotfold.report.text import printable
 
 # Of the command's time: what is worth a sentence where nothing can be done, and where something might.
 _NOTABLE_FIXED, _NOTABLE_SKIPPED = 0.1, 0.05
-_NEARLY_ALL, _SMALL_PART = 0.85, 0.2
+_NEARLY_ALL, _MOST, _SMALL_PART = 0.85, 0.7, 0.3
 # Of the optimized files' time, so that at most three are described.
 _LEADING_FILE = 0.3
 
@@ -20,10 +20,14 @@ def sentences(manifest: Manifest) -> list[str]:
     """Safe to print on a terminal."""
     files = groups(manifest)
     found = [_reach(manifest, files.optimized), *_out_of_reach(manifest, files)]
-    least = _LEADING_FILE * share_of(files.optimized)
-    for entry in files.optimized:
-        if (rewrite := entry.rewrite) and entry.share > least:
-            found += prospects(_name(manifest, entry), rewrite, rewrite.busiest, rewrite.hot_bytes)
+    share, skipped = share_of(files.optimized), share_of([*files.refused, *files.unchosen])
+    leading = [(each, each.rewrite) for each in files.optimized if each.rewrite and each.share > _LEADING_FILE * share]
+    for entry, rewrite in leading:
+        found += prospects(_name(manifest, entry), rewrite, rewrite.busiest, rewrite.hot_bytes)
+    if leading and share < _MOST and all(fits_cache(rewrite.hot_bytes) for _, rewrite in leading):
+        found.append("Together, these point to a small gain.")
+    if share and 0 < skipped < _NOTABLE_SKIPPED:
+        found.append(f"Little is left to gain from the skipped files, which took {percent(skipped)} of the CPU time.")
     return found
 
 
@@ -41,7 +45,7 @@ def _reach(manifest: Manifest, optimized: Sequence[Entry]) -> str:
         return f"{start}."
     if share < _SMALL_PART:
         return f"{start}, so the speed-up cannot exceed {most_speedup(share)}."
-    return f"{start}, so saving 10% there saves {percent(share / 10, 1)} of the whole."
+    return f"{start}, and only that part can get faster."
 
 
 def _out_of_reach(manifest: Manifest, files: Groups) -> Iterator[str]:
