@@ -79,8 +79,8 @@ def test_timed_copies_keep_what_they_write_beside_themselves(app, monkeypatch):
     command = ["sh", "-c", '"$0"; cd "${0%/*}"; mktemp result.XXXXXX >>log', "{}"]
     hotfold.record(app, "counts", ["{}"])
     for runs, job in (
-        (6 + 2 * 7, lambda: hotfold.optimize(app, "fast", command, profiles="counts", autotune=True)),
-        (2 + 2 * 3, lambda: hotfold.bench(app, "fast", command, rounds=2)),
+        (7 + 2 * 7, lambda: hotfold.optimize(app, "fast", command, profiles="counts", autotune=True)),
+        (3 + 2 * 3, lambda: hotfold.bench(app, "fast", command, rounds=2)),
     ):
         job()
         written = Path("log").read_text().split()

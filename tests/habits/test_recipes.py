@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from application.deployed import make_folder
 from fit import tools
 
 import hotfold
@@ -104,21 +105,39 @@ def test_running_server(project):
     assert "execute" in tools.moved_functions(project / "server.fast")
 
 
-def test_container_image(project, tmp_path):
+@pytest.fixture
+def in_buildah(project, tmp_path):
+    """Runs a script where the image localhost/app has the file `original` as /app."""
     storage = tmp_path / "storage.conf"
     storage.write_text(f'[storage]\ndriver = "vfs"\ngraphroot = "{tmp_path}/images"\nrunroot = "{tmp_path}/run"\n')
     environment = {**tools.ENVIRONMENT, "CONTAINERS_STORAGE_CONF": str(storage), "BUILDAH_ISOLATION": "chroot"}
-    original = tools.compiled(tmp_path / "original", "-static")
 
-    def in_buildah(script):
+    def run(script):
         return tools.run(
             *["buildah", "unshare"] * bool(os.geteuid()), "bash", "-ec", script, cwd=project, env=environment
         ).stdout
 
-    in_buildah("c=$(buildah from scratch); buildah copy $c ../original /app; buildah commit --rm $c localhost/app")
-    in_buildah(recipe("A container image"))
+    tools.compiled(tmp_path / "original", "-static")
+    run("c=$(buildah from scratch); buildah copy $c ../original /app; buildah commit --rm $c localhost/app")
+    return run
+
+
+def check_image(in_buildah, project):
     script = (
         "c=$(buildah from --pull=never localhost/app:fast); cp $(buildah mount $c)/app shipped; buildah run $c /app 9"
     )
-    assert in_buildah(script) == tools.run(original, 9).stdout
-    check(original, project / "shipped")
+    assert in_buildah(script) == tools.run(project.parent / "original", 9).stdout
+    check(project.parent / "original", project / "shipped")
+
+
+def test_container_image(project, in_buildah):
+    in_buildah(recipe("A container image"))
+    check_image(in_buildah, project)
+
+
+def test_application_in_a_container_image(project, in_buildah, tmp_path):
+    original = shutil.copy(tmp_path / "original", project / "app")
+    hotfold.optimize(original, project / "optimized", ["{}", "1000"])
+    make_folder(project / "app.fast", {"/app": (project / "optimized").read_bytes()}, project)
+    in_buildah(recipe("An application in a container image"))
+    check_image(in_buildah, project)

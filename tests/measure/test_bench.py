@@ -2,28 +2,18 @@
 
 import json
 import math
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hotfold
-from hotfold.measure import compare
+from hotfold.measure.compare import comparison_of
 from hotfold.measure.launch import Launch
-from hotfold.measure.ratio import ratio
+from hotfold.measure.ratio import paced_ratio, ratio
+from hotfold.measure.rounds import Timings
 from hotfold.measure.timing import Run, interleaved, rounds_of
-from hotfold.report import summary
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(name, text):
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-        return tmp_path / name
-
-    return write
+from hotfold.report.comparison import compared
 
 
 def test_the_interval_is_students():
@@ -38,21 +28,43 @@ def test_swapping_the_programs_inverts_the_ratio(pairs):
     assert ratio(first, second).low == pytest.approx(1 / ratio(second, first).high)
 
 
+def timed(second, again, min_speedup=None):
+    rounds = [[Run(each, each, 0, 0, b"", "") for each in (1, *times)] for times in zip(second, again, strict=True)]
+    return comparison_of(Timings("interleaved", rounds, digests=[[], [], []]), [], min_speedup)
+
+
 @pytest.mark.parametrize(
-    ("second", "again", "verdict"),
+    ("second", "again", "verdict", "reason"),
     [
-        ([0.90, 0.91, 0.90], [1, 1, 1], "is faster than"),
-        ([1.20, 1.21, 1.20], [1, 1, 1], "is slower than"),
-        ([0.95, 1.04, 0.99], [1, 1, 1], "no measurable difference"),
-        ([0.98, 0.98, 0.98], [0.98, 0.98, 0.98], "no measurable difference"),
+        ([0.90, 0.91, 0.90], [1, 1, 1], "is faster than", "3 rounds"),
+        ([1.20, 1.21, 1.20], [1, 1, 1], "is slower than", "3 rounds"),
+        ([0.95, 1.04, 0.99], [1, 1, 1], "no measurable difference", "The interval holds 1"),
+        ([0.94, 0.94, 0.94], [0.96, 0.96, 0.96], "no measurable difference", "by 4.2% from a copy of itself"),
     ],
 )
-def test_verdicts(second, again, verdict, monkeypatch):
-    rounds = [[Run(each, each, 0, 0, b"", "") for each in (1, *times)] for times in zip(second, again, strict=True)]
-    monkeypatch.setattr(
-        compare, "time_programs", lambda runs, *_: Path(runs[2].own_path).read_bytes() and (rounds, "interleaved")
-    )
-    assert verdict in summary.compared(compare.bench(__file__, __file__, ["{}"]), "A", "B")[0]
+def test_verdicts(second, again, verdict, reason):
+    lines = compared(timed(second, again), "A", "B")
+    assert verdict in lines[0] and reason in lines[1]
+
+
+@pytest.mark.parametrize(
+    ("second", "again", "least", "is_reached"),
+    [
+        ([0.90, 0.91, 0.90], [1, 1, 1], 1.05, True),
+        ([0.90, 0.91, 0.90], [1, 1, 1], 1.10, False),  # The estimate is above it, and the low end is not.
+        ([0.90, 0.91, 0.90], [0.9, 0.9, 0.9], 1.05, False),
+        ([1.10, 1.11, 1.10], [1, 1, 1], 0.5, False),
+    ],
+)
+def test_min_speedup_needs_a_measurable_gain_whose_low_end_reaches_it(second, again, least, is_reached):
+    assert timed(second, again, least).reached is is_reached
+
+
+def test_the_pace_takes_a_change_of_the_machines_speed_out():
+    paces = [1.3, 1.1, 1.4, 0.9, 1.2, 1.25, 1.0, 1.35]
+    times = [1.1 * pace**0.8 for pace in paces]
+    assert paced_ratio(times, [1] * 8, paces) == pytest.approx([1.1] * 3)
+    assert paced_ratio(times, [1] * 8, [1] * 8) == ratio(times, [1] * 8)
 
 
 @pytest.mark.parametrize("mode", ["interleaved", "elapsed"])

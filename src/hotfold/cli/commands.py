@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from hotfold.cli import application, bench, binary, context, gpu, ir, profile
+from hotfold.cli.dashes import DashedCommand
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (*binary.COMMANDS, bench.bench):
-    app.command()(command)
+    app.command(cls=DashedCommand)(command)
 app.add_typer(application.app, name="app")
 app.add_typer(profile.app, name="profile")
 app.command()(ir.ir)

@@ -11,10 +11,12 @@ from hotfold.binary.settings import Settings
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.jobs.checked import Checker
-from hotfold.measure.compare import compare_outputs, time_programs
+from hotfold.measure.patience import Patience
 from hotfold.measure.ratio import ratio
-from hotfold.measure.stage import stage_for
+from hotfold.measure.rounds import Rounds
+from hotfold.measure.sides import Build, Programs
 from hotfold.measure.trials import OUTPUT
+from hotfold.measure.verdict import compare_outputs
 from hotfold.progress import Progress
 
 _ROUNDS = 8
@@ -43,22 +45,16 @@ def fastest(
     others = {name: build(replace(given.context.settings, **change)) for name, change in _CANDIDATES.items()}
     failed = [name for name, copy in others.items() if checker and checker.difference(copy)]
     copies = {"the given settings": given} | {name: copy for name, copy in others.items() if name not in failed}
+    builds = [Build(binary, binary, original_data, original_data)]
+    builds += [Build(f"the copy with {name}", binary, original_data, copy.data) for name, copy in copies.items()]
+    files = checker.trials.files if checker and checker.trials.files.names else None
+    stdin = checker.trials.launch.stdin if checker else None
     with ExitStack() as stack:
-        launches, stages = [], []
-        for data in (original_data, *(copy.data for copy in copies.values()), original_data):
-            stage = stack.enter_context(stage_for(binary, original_data))
-            stack.enter_context(stage.holding(data))
-            stages.append(stage)
-            launches.append(replace(stage.launch(command), stdin=checker.trials.launch.stdin if checker else None))
-        names = [binary, *(f"the copy with {name}" for name in copies), binary]
-        files = checker.trials.files if checker else None
-        results, _ = time_programs(launches, names, stages, _ROUNDS, "auto", files, ignore_failure, progress)
-    if not stage.was_opened:
-        raise HotfoldError(f"The command never ran {binary}; put {{}} where it names the program.")
+        rounds = Rounds(Programs(builds, command, stack), files, Patience(), progress)
+        results = rounds.of_command(_ROUNDS, "auto", stdin, may_give_up=False, ignore_failure=ignore_failure).rounds
     original, *times, _ = ([run.seconds for run in column] for column in zip(*results, strict=True))
     if (not checker or OUTPUT in checker.trials.compared) and any(
-        compare_outputs([[runs[0], runs[number], runs[-1]] for runs in results]) == "differ"
-        for number in range(1, len(copies) + 1)
+        compare_outputs(results, number) == "differ" for number in range(1, len(copies) + 1)
     ):
         advice = "" if checker else "; pass --check to find the functions to blame"
         raise HotfoldError(

@@ -1,164 +1,145 @@
 """`bench`: whether one build of a program is faster than another."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, TypedDict, Unpack, get_args
 
 from hotfold.errors import HotfoldError
-from hotfold.files import Paths, StrPath, path_list, read_input
-from hotfold.measure.check_files import CheckFiles, check_files_at, not_written
-from hotfold.measure.launch import Launch, standing_in
+from hotfold.files import Paths, StrPath, path_list
+from hotfold.measure.check_files import check_files_at
+from hotfold.measure.digest import NOTHING
+from hotfold.measure.launch import Launch
+from hotfold.measure.patience import Patience, Warn
 from hotfold.measure.placeholder import command_words
-from hotfold.measure.ratio import ratio
-from hotfold.measure.stage import Stage, stage_for, synchronize
-from hotfold.measure.timing import Method, Run, interleaved, one_by_one, rounds_of
+from hotfold.measure.rounds import Mode, Rounds, Timings
+from hotfold.measure.server import READY_SECONDS, Service, shell_words
+from hotfold.measure.shared_input import shared_input
+from hotfold.measure.sides import Sides, two_programs
+from hotfold.measure.trials import OUTPUT, STATUS
+from hotfold.measure.verdict import Match, Speedup, compare_outputs, match_of, speedup_of
 from hotfold.progress import Progress, silent
 
-Mode = Literal["auto", "interleaved", "elapsed"]
-Match = Literal["same", "differ", "vary"]
-# CPU time over elapsed time of a program that keeps just one core busy.
-_ONE_BUSY_CORE = (0.6, 1.2)
-_MAX_PROGRAM_BYTES = 8 << 30
+ROUNDS = 10
+
+
+class BenchOptions(TypedDict, total=False):
+    rounds: int
+    mode: Mode
+    check_files: Paths
+    """Files that the command writes. They are compared, as standard output is."""
+    min_speedup: float | None
+    stdin: StrPath | None
+    """What each run reads. By default that is our own standard input."""
+    server: str | None
+    """A shell command line. The command is then the load on it."""
+    ready: str | None
+    """A shell command line that succeeds once the server answers."""
+    ready_timeout: float
+    timeout: float | None
+    progress: Progress
+    warn: Warn | None
 
 
 @dataclass(frozen=True)
-class Comparison:
-    speedup: float
-    """The first program's time over the second's. `low` and `high` bound it with 95 % confidence."""
-    low: float
-    high: float
-    noise: float
-    """The same ratio for the first program against itself."""
-    measurable: bool
-    outputs: Match
-    """Whether standard output matched. It is `vary` if the first program does not even match itself."""
+class Comparison(Speedup):
+    """With a server, the speed-up is that of its CPU time."""
+
+    outputs: Match | Literal["none"]
+    """Whether standard output matched. It is `vary` if the first program does not even match itself, and `none` if
+    nothing was printed and there is no check file."""
     mode: Mode
     rounds: int
-    files: dict[str, Match] = field(default_factory=dict)
+    files: dict[str, Match]
     """The same for each check file."""
+    compared: list[str]
+    shared_files: list[str]
+    """Files that the runs were seen to write, and would have written over each other."""
+    min_speedup: float | None
+    reached: bool | None
+    """Whether there is a measurable gain whose interval starts at `min_speedup` or above."""
+    server_cpu: Speedup | None
+    load_elapsed: Speedup | None
+    notes: list[str]
 
 
-def bench(
-    first: StrPath,
-    second: StrPath,
-    command: Sequence[StrPath],
-    *,
-    rounds: int = 10,
-    mode: Mode = "auto",
-    check_files: Paths = (),
-    progress: Progress = silent,
-) -> Comparison:
-    """Time `command` with each program in the place of `{}`, or else bound over the path of `first`.
-
-    `check_files` are files that it writes. They are compared, as standard output is.
-    """
-    if rounds < 2:
-        raise HotfoldError("An interval needs at least two rounds.")
+def bench(first: StrPath, second: StrPath, command: Sequence[StrPath], **options: Unpack[BenchOptions]) -> Comparison:
+    """Time `command` with each program in the place of `{}`, or else bound over the path of `first`."""
     for program in (first, second):
         if not os.path.isfile(program):
             raise HotfoldError(f"Cannot read {program}: no such file.")
-    command, names, data = command_words(command), [first, second, first], read_input(first, _MAX_PROGRAM_BYTES)
+    return compare(lambda words, stack: two_programs(first, second, words, stack), command, options)
+
+
+def compare(
+    sides_for: Callable[[Sequence[StrPath], ExitStack], Sides], command: Sequence[StrPath], options: BenchOptions
+) -> Comparison:
+    _require_sense(options)
+    command, server, source = command_words(command), options.get("server"), options.get("stdin")
+    rounds, mode = options.get("rounds", ROUNDS), options.get("mode", "auto")
+    patience = Patience(options.get("timeout"), options.get("warn"))
     with ExitStack() as stack:
-        files = stack.enter_context(check_files_at(path_list(check_files), names))
-        stages: list[Stage] = []
-
-        def staged(contents: bytes) -> Stage:
-            stage = stack.enter_context(stage_for(first, data))
-            stack.enter_context(stage.holding(contents))
-            stages.append(stage)
-            return stage
-
-        launches = [standing_in(program, first, command) for program in (first, second)]
-        if launches[0].overlay:  # The command may write to that path, or compare its time with other files'.
-            launches = [staged(each).launch(command) for each in (data, read_input(second, _MAX_PROGRAM_BYTES))]
-        matches = _compare_files(launches, names, files) if files.names else {}
-        again = staged(data)  # A copy, since two runs of one file would warm the caches for each other.
-        launches.append(again.launch(command))
-        results, mode = time_programs(launches, names, stages, rounds, mode, files, False, progress)
-    if not again.was_opened:
-        raise HotfoldError(f"The command never ran {first}; put {{}} where it names the program.")
-    times = [[run.seconds for run in column] for column in zip(*results, strict=True)]
-    speedup, noise = ratio(times[0], times[1]), ratio(times[0], times[2]).value
-    # A difference that the program also shows against itself is no difference.
-    measurable = not speedup.low <= 1 <= speedup.high and abs(speedup.value - 1) > 2 * abs(noise - 1)
-    return Comparison(*speedup, noise, measurable, compare_outputs(results), mode, rounds, matches)
+        stdin = stack.enter_context(shared_input(source))
+        sides = sides_for(shell_words(server) if server else command, stack)
+        inputs = [*sides.paths, *([source] if source else [])]
+        files = stack.enter_context(check_files_at(path_list(options.get("check_files", ())), inputs))
+        runs = Rounds(sides, files if files.names else None, patience, options.get("progress", silent))
+        if server:
+            ready = Launch(shell_words(options.get("ready") or ""))
+            load = Launch([os.fspath(word) for word in command], stdin=stdin)
+            service = Service(ready, load, options.get("ready_timeout", READY_SECONDS), patience)
+            timings = runs.of_server(rounds, mode, service)
+        else:
+            timings = runs.of_command(rounds, mode, stdin, may_give_up=source is None)
+    return comparison_of(timings, files.names, options.get("min_speedup"))
 
 
-def _compare_files(launches: Sequence[Launch], names: Sequence[StrPath], files: CheckFiles) -> dict[str, Match]:
-    """In runs of their own: the first program, the second, and the first again."""
-    found = []
-    for launch, name in zip([*launches, launches[0]], names, strict=True):
-        files.reset()
-        runs = one_by_one([launch])
-        found.append(files.digests(launch.own_path))
-        _check_statuses([name], runs, 0, "check the command")
-    first, second, again = found
-    for name in files.names:
-        if first[name] is None or again[name] is None:
-            raise not_written(name, names[0])
-    return {
-        name: "vary"
-        if second[name] and first[name] != again[name]
-        else "same"
-        if first[name] == second[name]
-        else "differ"
-        for name in files.names
+def _require_sense(options: BenchOptions) -> None:
+    if unknown := options.keys() - BenchOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if options.get("rounds", ROUNDS) < 2:
+        raise HotfoldError("An interval needs at least two rounds.")
+    if options.get("mode", "auto") not in get_args(Mode):
+        raise HotfoldError(f"The mode must be one of {', '.join(get_args(Mode))}.")
+    if problem := usage_problem(options):
+        raise HotfoldError(problem)
+
+
+def usage_problem(options: BenchOptions) -> str | None:
+    lines = options.get("server"), options.get("ready")
+    if lines != (None, None) and not all(line and line.strip() for line in lines):
+        return "--server and --ready go together, and each needs a command line."
+    numbers = {
+        "--min-speedup": options.get("min_speedup"),
+        "--timeout": options.get("timeout"),
+        "--ready-timeout": options.get("ready_timeout"),
     }
+    wrong = [name for name, number in numbers.items() if number is not None and not 0 < number < math.inf]
+    return f"{wrong[0]} must be a number above 0." if wrong else None
 
 
-def time_programs(
-    launches: Sequence[Launch],
-    names: Sequence[StrPath],
-    stages: Sequence[Stage],
-    rounds: int,
-    mode: Mode,
-    files: CheckFiles | None,
-    ignore_failure: bool,
-    progress: Progress,
-) -> tuple[list[list[Run]], Mode]:
-    """Each round's runs, and the mode that was used. The last launch is of the first program again, to show the noise.
-
-    With `ignore_failure`, runs may fail as the first one does.
-    """
-
-    def run(method: Method, batch: Sequence[Launch]) -> list[Run]:
-        if files:
-            files.reset()
-        runs = method(batch)
-        synchronize(stages)
-        return runs
-
-    def in_turn(batch: Sequence[Launch]) -> list[Run]:
-        return [run(one_by_one, [launch])[0] for launch in batch]
-
-    progress("Warming up", 0, 1)
-    warm_up = in_turn(launches[:-1])
-    status = warm_up[0].status if ignore_failure else 0
-    _check_statuses(names, warm_up, status, "check the command")
-    if mode == "auto":
-        busy_cores = max(each.cpu_seconds / each.seconds for each in warm_up)
-        may_overlap = not (files and files.names)  # They would write the same files.
-        mode = "interleaved" if may_overlap and _ONE_BUSY_CORE[0] <= busy_cores <= _ONE_BUSY_CORE[1] else "elapsed"
-    results = []
-    for runs in rounds_of(launches, rounds, partial(run, interleaved) if mode == "interleaved" else in_turn):
-        _check_statuses(names, runs, status, "if runs cannot overlap, use --mode elapsed")
-        results.append(runs)
-        progress("Timing", len(results), rounds)
-    return results, mode
-
-
-def _check_statuses(programs: Sequence[StrPath], runs: Sequence[Run], expected: int, advice: str) -> None:
-    for program, run in zip(programs, runs, strict=False):
-        if run.status != expected:
-            said = f" ({run.last_error_line!r})" if run.last_error_line else ""
-            raise HotfoldError(f"The run with {program} failed with status {run.status}{said}; {advice}.")
-
-
-def compare_outputs(results: list[list[Run]]) -> Match:
-    expected = {run.output_digest for first, _, again in results for run in (first, again)}
-    if len(expected) > 1:
-        return "vary"
-    return "same" if {second.output_digest for _, second, _ in results} == expected else "differ"
+def comparison_of(timings: Timings, check_files: Sequence[str], min_speedup: float | None) -> Comparison:
+    gain, outputs = speedup_of(timings.rounds), compare_outputs(timings.rounds)
+    is_silent = all(run.output_digest == NOTHING for runs in timings.rounds for run in runs)
+    first, second, again = timings.digests
+    files = {
+        name: match_of([each[name] for each in (*first, *again)], [each[name] for each in second])
+        for name in check_files
+    }
+    compared = [STATUS, *([] if is_silent or outputs == "vary" else [OUTPUT])]
+    return Comparison(
+        **vars(gain),
+        outputs="none" if is_silent and not files else outputs,
+        mode=timings.mode,
+        rounds=len(timings.rounds),
+        files=files,
+        compared=compared + [f"file {name}" for name, match in files.items() if match != "vary"],
+        shared_files=timings.shared_files,
+        min_speedup=min_speedup,
+        reached=None if min_speedup is None else gain.measurable and gain.low >= max(min_speedup, 1),
+        server_cpu=gain if timings.loads else None,
+        load_elapsed=speedup_of(timings.loads) if timings.loads else None,
+        notes=timings.notes,
+    )

@@ -78,6 +78,11 @@ class Kept:
             raise
         self._process = started
 
+    @property
+    def keeper(self) -> int:
+        """The process from which all of the command's descend."""
+        return self._keeper
+
     def __enter__(self) -> Self:
         return self
 

@@ -8,8 +8,11 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
+
+from hotfold.errors import HotfoldError
+from hotfold.files import StrPath
 
 _STDIN = 0
 _CHUNK_BYTES = 1 << 16
@@ -19,17 +22,37 @@ class SharedInput:
     """A file is opened again for each run. A pipe is read only as far as some run asks, since it may never end, and
     what came from it is kept for the other runs. A terminal gives nothing."""
 
-    def __init__(self, kept: IO[bytes]) -> None:
+    def __init__(self, kept: IO[bytes], source: int = _STDIN) -> None:
         self._kept, self._kept_bytes, self._lock = kept, 0, threading.Lock()
         self._failure: OSError | None = None
-        self._is_file = stat.S_ISREG(os.fstat(_STDIN).st_mode)
-        self._start = os.lseek(_STDIN, 0, os.SEEK_CUR) if self._is_file else 0
+        self._source, self._has_ended, self._was_given_up = source, False, False
+        status = os.fstat(source)
+        self._is_file = stat.S_ISREG(status.st_mode)
+        self._start = os.lseek(source, 0, os.SEEK_CUR) if self._is_file else 0
+        self._is_empty = os.isatty(source) or os.path.samestat(status, os.stat(os.devnull))
+
+    def give_up(self) -> bool:
+        """Take a pipe that is open, but has nothing to read, to have ended. Returns whether it was such a pipe."""
+        with self._lock:
+            if self._is_file or self._is_empty or self._has_ended or self._is_readable():
+                return False
+            self._has_ended = self._was_given_up = True
+            return True
+
+    def went_on(self) -> bool:
+        """Whether more came after `give_up`."""
+        return self._was_given_up and self._is_readable() and bool(self._read_source())
+
+    @property
+    def gave_nothing(self) -> bool:
+        """Of a pipe that has ended."""
+        return self._has_ended and not self._kept_bytes
 
     @contextmanager
     def opened(self) -> Iterator[int]:
-        if os.isatty(_STDIN):
+        if self._is_empty:
             yield subprocess.DEVNULL
-        elif self._is_file and os.access(path := f"/proc/self/fd/{_STDIN}", os.R_OK):
+        elif self._is_file and os.access(path := f"/proc/self/fd/{self._source}", os.R_OK):
             with open(path, "rb", buffering=0) as stream:
                 stream.seek(self._start)
                 yield stream.fileno()
@@ -54,15 +77,16 @@ class SharedInput:
 
     def _read(self, offset: int, writer: int) -> bytes:
         waiting = select.poll()
-        waiting.register(_STDIN, select.POLLIN)
+        waiting.register(self._source, select.POLLIN)
         waiting.register(writer, 0)  # Reported only once it has no reader.
         try:
             while offset == self._kept_bytes:
-                if writer in dict(waiting.poll(50)):
+                if (self._has_ended and offset == self._kept_bytes) or writer in dict(waiting.poll(50)):
                     return b""
                 with self._lock:
-                    if offset == self._kept_bytes and select.select([_STDIN], [], [], 0)[0]:
-                        if not (data := _read_stdin()):
+                    if offset == self._kept_bytes and not self._has_ended and self._is_readable():
+                        if not (data := self._read_source()):
+                            self._has_ended = True
                             return b""
                         self._kept.write(data)
                         self._kept.flush()
@@ -72,15 +96,24 @@ class SharedInput:
             self._failure = error if isinstance(error, OSError) else None  # Otherwise the job is over.
             return b""
 
+    def _is_readable(self) -> bool:
+        return bool(select.select([self._source], [], [], 0)[0])
 
-def _read_stdin() -> bytes:
-    try:
-        return os.read(_STDIN, _CHUNK_BYTES)
-    except OSError:  # `nohup` leaves it open for writing only.
-        return b""
+    def _read_source(self) -> bytes:
+        try:
+            return os.read(self._source, _CHUNK_BYTES)
+        except OSError:  # `nohup` leaves it open for writing only.
+            return b""
 
 
 @contextmanager
-def shared_input() -> Iterator[SharedInput]:
-    with tempfile.TemporaryFile() as kept:
-        yield SharedInput(kept)
+def shared_input(path: StrPath | None = None) -> Iterator[SharedInput]:
+    """Our own standard input, unless a file is named. `-` names it too."""
+    with ExitStack() as stack:
+        source = _STDIN
+        if path is not None and os.fspath(path) != "-":
+            try:
+                source = stack.enter_context(open(path, "rb", buffering=0)).fileno()
+            except OSError as error:
+                raise HotfoldError(f"Cannot read {path}: {error.strerror}.") from error
+        yield SharedInput(stack.enter_context(tempfile.TemporaryFile()), source)

@@ -1,5 +1,6 @@
 """What all ways of putting a copy in a program's place share."""
 
+import mmap
 import os
 import secrets
 import signal
@@ -54,12 +55,20 @@ def write_stand_in(path: Path, data: bytes, like: StrPath) -> None:
     """With the times and owner of the file `like`, and its permission to read and run."""
     status = os.stat(like)
     try:
-        write_output(path, data, stat.S_IMODE(status.st_mode) & 0o055 | 0o700)
+        write_output(path, b"", stat.S_IMODE(status.st_mode) & 0o055 | 0o700, lambda new: _write_pages(new, data))
     except HotfoldError as error:
         raise error.__cause__ or error from None  # The temporary folder's own message says what to do.
     with suppress(OSError):
         os.chown(path, status.st_uid, status.st_gid)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # Or `make` would take it for a new build.
+
+
+def _write_pages(path: Path, data: bytes) -> None:
+    """One large write would get large folios in the page cache, and so run faster than an installed file."""
+    with path.open("wb", buffering=0) as stream:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[stream.write(rest[: mmap.PAGESIZE]) :]
 
 
 @contextmanager

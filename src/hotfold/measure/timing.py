@@ -10,17 +10,23 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, TypeVar
 
 from hotfold.measure.digest import digest_of
 from hotfold.measure.keeper import Kept
 from hotfold.measure.launch import Launch
 
 _TURN_SECONDS = 0.03
-_SHORTEST_SECONDS = 1e-6
+SHORTEST_SECONDS = 1e-6
+_Result = TypeVar("_Result")
+
+Waiting = Callable[[Launch, float], None]
+"""Called now and then with a run that has not ended, and the seconds that it has had."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Run:
     status: int
     output_digest: bytes
     last_error_line: str
+    pace: float = 1.0
+    """What some fixed work took meanwhile, where that was measured."""
 
 
 class Captured:
@@ -48,14 +56,18 @@ class Captured:
         if not os.fstatvfs(self.output.fileno()).f_bavail and os.fstatvfs(self.output.fileno()).f_blocks:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # Outputs that were cut short might match.
         self.output.seek(0)
-        self.errors.seek(max(self.errors.seek(0, os.SEEK_END) - 300, 0))
-        last_line = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        cpu, digest = max(ended.cpu_seconds, _SHORTEST_SECONDS), digest_of(self.output, self._own_path)
-        return Run(cpu if by_cpu_time else ended.seconds, cpu, ended.peak_bytes, ended.status, digest, last_line)
+        cpu, digest = max(ended.cpu_seconds, SHORTEST_SECONDS), digest_of(self.output, self._own_path)
+        seconds = cpu if by_cpu_time else ended.seconds
+        return Run(seconds, cpu, ended.peak_bytes, ended.status, digest, last_line(self.errors))
+
+
+def last_line(stream: IO[bytes]) -> str:
+    start = max(os.fstat(stream.fileno()).st_size - 300, 0)
+    return os.pread(stream.fileno(), 300, start).decode(errors="replace").strip().rpartition("\n")[2]
 
 
 @contextmanager
-def _on_one_core() -> Iterator[None]:
+def on_one_core() -> Iterator[None]:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:
@@ -64,31 +76,37 @@ def _on_one_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def interleaved(launches: Sequence[Launch]) -> list[Run]:
+def interleaved(launches: Sequence[Launch], waiting: Waiting | None = None) -> list[Run]:
     """Run all to their ends, taking short turns on one core."""
     with ExitStack() as stack:
         running = {}
-        with _on_one_core():
+        with on_one_core():
             for index, launch in enumerate(launches):
                 running[index] = Captured(launch, stack)
                 running[index].child.signal(signal.SIGSTOP)
-        runs = {}
+        runs, seconds = {}, 0.0
         while running:
+            seconds += _TURN_SECONDS
             for index, process in list(running.items()):
                 process.child.signal(signal.SIGCONT)
                 if process.child.ends_within(_TURN_SECONDS):
                     runs[index] = running.pop(index).result(by_cpu_time=True)
                 else:
                     process.child.signal(signal.SIGSTOP)
+                    if waiting:
+                        waiting(launches[index], seconds)
         return [runs[index] for index in range(len(launches))]
 
 
-def one_by_one(launches: Sequence[Launch]) -> list[Run]:
+def one_by_one(launches: Sequence[Launch], waiting: Waiting | None = None) -> list[Run]:
     """Run each alone, on all cores."""
     runs = []
     for launch in launches:
         with ExitStack() as stack:
-            runs.append(Captured(launch, stack).result())
+            process, started = Captured(launch, stack), time.monotonic()
+            while waiting and not process.child.ends_within(0.5):
+                waiting(launch, time.monotonic() - started)
+            runs.append(process.result())
     return runs
 
 
@@ -96,11 +114,19 @@ Method = Callable[[Sequence[Launch]], list[Run]]
 
 
 def rounds_of(launches: Sequence[Launch], rounds: int, method: Method = interleaved) -> Iterator[list[Run]]:
-    """Each round's runs, in the order of `launches`. The order in which they start rotates."""
+    """Each round's runs, in the order of `launches`."""
     for number in range(rounds):
-        first = number % len(launches)
-        runs = method([*launches[first:], *launches[:first]])
-        yield runs[len(runs) - first :] + runs[: len(runs) - first]
+        yield in_order_of_round(number, launches, method)
+
+
+def in_order_of_round(
+    number: int, launches: Sequence[Launch], method: Callable[[Sequence[Launch]], list[_Result]]
+) -> list[_Result]:
+    """The order in which they start rotates, and then turns round, so that none always follows the same other."""
+    cycle, first = divmod(number, len(launches))
+    order = [(first + step * (-1) ** cycle) % len(launches) for step in range(len(launches))]
+    results = dict(zip(order, method([launches[index] for index in order]), strict=True))
+    return [results[index] for index in range(len(launches))]
 
 
 def cpu_name() -> str:

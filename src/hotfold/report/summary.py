@@ -11,7 +11,6 @@ from hotfold.report.text import printable
 
 if TYPE_CHECKING:
     from hotfold.binary import results
-    from hotfold.measure.compare import Comparison
 
 _EXAMPLES = 3
 
@@ -80,19 +79,6 @@ def instrumented(result: "results.Instrumented", binary: Path, output: Path) -> 
         *(f"  Note:     {note}" for note in result.notes),
         "Run it as often as you like, and then:",
         f"  {shlex.join(then)}",
-    ]
-
-
-def compared(result: "Comparison", first: Path, second: Path) -> list[str]:
-    interval = f"{result.speedup:.3f} (95% interval {result.low:.3f} to {result.high:.3f})"
-    verdict = f"{second} is {'faster' if result.speedup > 1 else 'slower'} than {first}"
-    clock = "CPU time, in turns on one core" if result.mode == "interleaved" else "elapsed time, one run after another"
-    outputs = {"same": "were the same", "differ": "DIFFER", "vary": f"vary even with {first}, and were not compared"}
-    return [
-        f"{verdict if result.measurable else 'There is no measurable difference'}: speed-up {interval}.",
-        f"  {result.rounds} rounds of {clock}. {first} against itself: {result.noise:.3f}.",
-        f"  The outputs {outputs[result.outputs]}.",
-        *(f"  The contents of {name} {outputs[match]}." for name, match in result.files.items()),
     ]
 
 

@@ -1,0 +1,44 @@
+"""Whether a command keeps just one core busy, however busy the machine is.
+
+CPU time over elapsed time cannot tell: a job that waits for a core looks like one that sleeps, and four threads on one
+free core look like one. The states of its threads can, since a thread in the run queue counts as runnable.
+"""
+
+import time
+from dataclasses import dataclass, field
+
+_LEAST_AWAKE = 0.6
+_MOST_CORES = 1.2
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
+_FEW_SAMPLES = 3  # A process that is being started or reaped may be caught asleep, or beside its parent.
+
+
+@dataclass
+class Demand:
+    asleep_seconds: float = 0.0
+    """While no thread could run."""
+    awake_seconds: float = 0.0
+    thread_seconds: float = 0.0
+    samples: int = 0
+    _last: float = field(default_factory=time.monotonic)
+
+    def add(self, runnable: int | None) -> None:
+        now = time.monotonic()
+        seconds, self._last = now - self._last, now
+        if runnable is not None:
+            self.samples += 1
+            self.asleep_seconds += 0 if runnable else seconds
+            self.awake_seconds += seconds if runnable else 0
+            self.thread_seconds += runnable * seconds
+
+    @property
+    def pause(self) -> float:
+        """Until the next sample."""
+        return min(max((self.asleep_seconds + self.awake_seconds) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+    def waits(self, cpu_seconds: float) -> bool:
+        return self.samples > _FEW_SAMPLES and cpu_seconds < _LEAST_AWAKE * (cpu_seconds + self.asleep_seconds)
+
+    def uses_several_cores(self, cpu_seconds: float, seconds: float) -> bool:
+        wants_several = self.samples > _FEW_SAMPLES and self.thread_seconds > _MOST_CORES * self.awake_seconds
+        return wants_several or cpu_seconds > _MOST_CORES * seconds
