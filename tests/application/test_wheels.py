@@ -82,8 +82,7 @@ def test_a_program_of_a_signed_wheel_with_settings_and_check_files(cli, files, t
     wheel = pack(tmp_path / "DEMO.WHL", {**files, f"{INFO}/RECORD.jws": b"{}"})
     options = ["--exact", "--ignore-failure", "--check-file", "status", "--split", "all"]
     command = ["sh", "-c", "{}/bin/tool; echo $? > status; exit 3"]
-    (tmp_path / "out").mkdir()
-    text = cli("optimize", wheel, "-o", "out", *options, "--", *command, cwd=tmp_path).stdout
+    text = cli("optimize", wheel, "-o", "out/", *options, "--", *command, cwd=tmp_path).stdout
     assert f"{TOOL}: optimized" in text and "3 native files that the command did not load" in text
     assert "RECORD.jws was left out" in text and "file status" in text and "functions split" in text
     assert contents(tmp_path / "out" / NAME).keys() == files.keys()
@@ -103,7 +102,7 @@ def test_a_file_that_cannot_be_rewritten_stays_and_does_not_stop_the_rest(files,
         ([], {}, "needs a command with {}"),
         (TRAIN[2:], {}, "needs a command with {}"),
         (TRAIN[1:], {}, "put `env` before"),
-        (["ls", "{}"], {}, "loaded no native file"),
+        (["ls", "{}", "{}/demo"], {}, "loaded no native file"),
         (["sh", "-c", "{}/bin/tool; exit 3"], {}, "failed with status 3"),
         (["sh", "-c", "{}/bin/tool; touch {}/bin/tool"], {}, f"{TOOL}: the command writes it"),
         (TRAIN, {"profiles": "counts"}, "--profile is for a single program"),
@@ -121,6 +120,13 @@ def test_a_refusal_leaves_the_output_as_it_was(wheel, tmp_path, monkeypatch, com
         hotfold.optimize(wheel, output, command, **options)
     assert cause in str(refusal.value)
     assert output.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [output]
+
+
+def test_advice_names_only_options_that_wheels_have(wheel, tmp_path):
+    second_run_writes = f"{{}}/bin/tool; mkdir {tmp_path}/ran || echo >> {{}}/bin/tool"
+    with pytest.raises(hotfold.HotfoldError, match=r"tried to write \{\}/demo-1.0.data/.*nothing was written\.$"):
+        hotfold.optimize(wheel, tmp_path / "new", ["sh", "-c", second_run_writes])
+    assert not (tmp_path / "new").exists()
 
 
 def test_an_installed_copy_that_hides_the_wheel_is_named(wheel, tmp_path):

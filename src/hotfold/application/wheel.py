@@ -2,6 +2,7 @@
 
 import copy
 import email
+import os
 import re
 import shutil
 import stat
@@ -126,7 +127,7 @@ class Wheel:
             place.chmod(0o755 if _mode(entry) & 0o111 or ".data/scripts/" in entry.filename else 0o644)
             if named != place:
                 named.parent.mkdir(parents=True, exist_ok=True)
-                named.symlink_to(place.absolute())
+                named.symlink_to(os.path.relpath(place, named.parent))
         if not (folder / "bin").exists() and (scripts := min(folder.glob("*.data/scripts"), default=None)):
             (folder / "bin").symlink_to(scripts.relative_to(folder))
 

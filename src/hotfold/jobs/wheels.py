@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, Any
@@ -69,8 +70,10 @@ def optimize_wheel(
     progress("Reading the wheel", 0, 1)
     with open_wheel(path) as wheel, staging_folder() as scratch:
         folder, native = scratch / "wheel", wheel.native_files()
-        words, output = with_folder(command, folder), _output_path(wheel, output)
-        check_output(output, [path])
+        words, given = with_folder(command, folder), Path(output)
+        is_new_folder = not given.suffix and not os.path.lexists(given)
+        output = given / wheel.file_name(Path(path).name) if is_new_folder or os.path.isdir(given) else given
+        check_output(given if is_new_folder else output, [path])
         with check_files_at(check_files, [path, output]):  # Only to refuse those that are one of the wheels.
             wheel.unpack(folder)
         _wait_for_the_file_clock()
@@ -82,6 +85,9 @@ def optimize_wheel(
         files, copies = _files(improved, names), _installed_copies(improved, names)
         _require_a_result(path, files, copies)
         progress("Writing", 0, 1)
+        if is_new_folder:
+            with suppress(OSError):  # Writing then says what is wrong.
+                given.mkdir()
         wheel.write(output, {names[each]: subject.output for each, subject in improved.subjects.items()})
         built = {names[each]: result for each, result in improved.built.items()}
         notes = [*_wheel_notes(wheel, output, files, copies), *improved.notes]
@@ -106,10 +112,6 @@ def refuse_options(wheel: StrPath, given: Mapping[str, object]) -> None:
         )
 
 
-def _output_path(wheel: Wheel, output: StrPath) -> StrPath:
-    return Path(output, wheel.file_name(Path(wheel.path).name)) if os.path.isdir(output) else output
-
-
 def _wait_for_the_file_clock() -> None:
     """Files' times can be a tick ahead of it, and the engine would take those files for the command's own work."""
     now = time.time_ns()
@@ -118,8 +120,8 @@ def _wait_for_the_file_clock() -> None:
 
 
 def _in_wheel_terms(sentence: str, folder: Path) -> str:
-    """The folder will be gone, and `--exclude` is not an option here."""
-    return re.sub(r"; [^;]* --exclude\.$", ".", sentence.replace(os.fspath(folder), "{}"))
+    """The folder will be gone, and advice to use an option that wheels lack would not help."""
+    return re.sub(r"; [^;]* --(exclude|debug-file)\b[^;]*$", ".", sentence.replace(os.fspath(folder), "{}"))
 
 
 def _files(improved: Improved, names: Mapping[str, str]) -> list[AppFile]:

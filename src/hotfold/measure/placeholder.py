@@ -52,4 +52,4 @@ def with_folder(command: Sequence[StrPath], folder: StrPath) -> list[str]:
     if re.match(r"\w+=", words[0]):
         raise HotfoldError(f"No shell runs the command, so put `env` before its variables, as in {WITH_A_FOLDER}.")
     command_words(command)
-    return words
+    return [f"{folder}{word[2:]}" if word.startswith("{}/") else word for word in words]
