@@ -1,7 +1,8 @@
-"""`optimize` and `verify` on wheels."""
+"""`optimize`, `verify` and `bench` on wheels."""
 
 import json
 import sys
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 
@@ -146,6 +147,16 @@ def test_inputs_that_are_no_originals(cli, wheel, optimized, tmp_path):
         with pytest.raises(hotfold.HotfoldError, match=cause):
             hotfold.optimize(source, output, TRAIN)
     assert list(tmp_path.iterdir()) == [text]
+
+
+def test_bench_runs_each_wheel_from_its_own_folder(wheel, files, optimized, tmp_path):
+    options = {"rounds": 2, "mode": "elapsed", "stdin": "/dev/null"}
+    script = f"{{}}/bin/tool; echo {{}}; wc -c < {{}}/demo/core.so >> {tmp_path}/sizes"
+    assert hotfold.bench(wheel, optimized[0], ["sh", "-c", script], **options).outputs == "same"
+    sizes = Counter(map(int, (tmp_path / "sizes").read_text().split()))
+    assert [size for size, _ in sizes.most_common()] == [len(files[CORE]), len(contents(optimized[0])[CORE])]
+    with pytest.raises(hotfold.HotfoldError, match="loaded no native file"):
+        hotfold.bench(wheel, optimized[0], ["ls", "{}"], **options)
 
 
 def test_verify_finds_other_changes(wheel, optimized, tmp_path):

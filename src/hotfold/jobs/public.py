@@ -19,7 +19,7 @@ from hotfold.jobs.reporting import write_report as write_report
 from hotfold.jobs.surveying import survey_app as survey_app
 from hotfold.jobs.training import instrument as instrument
 from hotfold.jobs.training import record as record
+from hotfold.jobs.wheel_bench import bench as bench
 from hotfold.jobs.wheels import WheelOptimized as WheelOptimized
 from hotfold.measure.compare import Comparison as Comparison
-from hotfold.measure.compare import bench as bench
 from hotfold.profile.storage import reset_profile as reset_profile
