@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from hotfold.application.manifest import Contents, Entry, Manifest, Rewrite
 
-# Its counts point neither way.
 MIDDLING = Rewrite(
     original=Contents(1 << 20, "0" * 64),
     output=Contents(3 << 19, "1" * 64),

@@ -26,13 +26,17 @@ def test_a_low_gain_is_put_down_to_the_kernel_and_to_one_function():
 
 def test_no_cause_is_named_that_does_not_hold():
     found = sentences(manifest(optimized("/bin/app", 0.95), kernel=0.03, generated=0.02))
-    assert found == ["The optimized file, app, took 95% of the CPU time."]
+    assert found == [
+        "The optimized file, app, took 95% of the CPU time.",
+        "app spreads 90% of its instructions over 100 KiB of code, more than the instruction cache holds. "
+        "Such code tends to gain from a better layout.",
+    ]
 
 
 @pytest.mark.parametrize(
     ("figures", "expected"),
     [
-        ({"hot_bytes": 3 << 20}, "app spreads 90% of its instructions over 3.0 MiB of code"),
+        ({"hot_bytes": 3 << 20}, "3.0 MiB of code, more than the instruction cache holds. Such code gains the most"),
         ({"hot_bytes": 20 << 10}, "app runs 90% of its instructions in 20 KiB of code. That already fits"),
         ({"hot_bytes": 90, "busiest": {"f": 0.97}}, "97% of its instructions in one function, f, which has 90 bytes."),
         ({"busiest": {"_ZN2vm3runEv at 0x10": 0.6}}, "in one function, vm::run() at 0x10. The gain rests on"),

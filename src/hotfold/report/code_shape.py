@@ -23,7 +23,7 @@ class Moved(Protocol):
 
 
 def prospects(name: str, moved: Moved, busiest: Mapping[str, float], hot_bytes: int) -> list[str]:
-    """Nothing, where the counts point neither way. `busiest` and `hot_bytes` are those of `binary.concentration`."""
+    """Sentences. `busiest` and `hot_bytes` are those of `binary.concentration`."""
     name = printable(name)
     if moved.executed_covered < _LOW_COVERAGE:
         # The rest may have had no counters, so the other figures could mislead.
@@ -67,9 +67,10 @@ def _spread(name: str, busiest: Mapping[str, float], hot_bytes: int, is_laid_out
         return [f"{place}. That already fits the instruction cache, which leaves a better layout less to gain."]
     if share >= _DOMINANT_SHARE:
         return [f"{one_function}. The gain rests on that function's own branches, more than on how the rest is packed."]
-    if hot_bytes > _SECOND_CACHE_BYTES and not is_laid_out:
-        return [
-            f"{name} spreads 90% of its instructions over {size(hot_bytes)} of code, far more than the instruction "
-            "cache holds. Such code gains the most from a better layout."
-        ]
-    return []
+    if is_laid_out:
+        return []
+    outlook = "Such code gains the most from" if hot_bytes > _SECOND_CACHE_BYTES else "Such code tends to gain from"
+    return [
+        f"{name} spreads 90% of its instructions over {size(hot_bytes)} of code, more than the instruction cache "
+        f"holds. {outlook} a better layout."
+    ]

@@ -22,9 +22,10 @@ def sentences(manifest: Manifest) -> list[str]:
     found = [_reach(manifest, files.optimized), *_out_of_reach(manifest, files)]
     share, skipped = share_of(files.optimized), share_of([*files.refused, *files.unchosen])
     leading = [(each, each.rewrite) for each in files.optimized if each.rewrite and each.share > _LEADING_FILE * share]
-    for entry, rewrite in leading:
+    # A small part bounds the gain, whatever its code is like.
+    for entry, rewrite in leading if share >= _SMALL_PART else ():
         found += prospects(_name(manifest, entry), rewrite, rewrite.busiest, rewrite.hot_bytes)
-    if leading and share < _MOST and all(fits_cache(rewrite.hot_bytes) for _, rewrite in leading):
+    if leading and _SMALL_PART <= share < _MOST and all(fits_cache(rewrite.hot_bytes) for _, rewrite in leading):
         found.append("Together, these point to a small gain.")
     if share and 0 < skipped < _NOTABLE_SKIPPED:
         found.append(f"Little is left to gain from the skipped files, which took {percent(skipped)} of the CPU time.")
