@@ -108,6 +108,7 @@ def test_of_300_files_the_busiest_show_and_all_can_be_reached(show):
     page = show(crowd())
     assert len(texts(page, ".place")) == 12 and texts(page, ".place")[:2] == ["The kernel", "Generated code"]
     assert texts(page, "#rest > summary") == ["290 more files, with 60.0% of the time; 10 optimized"]
+    assert texts(page, "#next pre")[-1] == "hotfold app optimize -o fast --include '*' -- COMMAND"
     page.find_element(By.CSS_SELECTOR, "#rest > summary").click()
     assert sorted(texts(page, ".place code")) == sorted(entry.path for entry in crowd().files)
 

@@ -40,7 +40,7 @@ def test_no_cause_is_named_that_does_not_hold():
         ({"hot_bytes": 20 << 10}, "app runs 90% of its instructions in 20 KiB of code. That already fits"),
         ({"hot_bytes": 90, "busiest": {"f": 0.97}}, "97% of its instructions in one function, f, which has 90 bytes."),
         ({"busiest": {"_ZN2vm3runEv at 0x10": 0.6}}, "in one function, vm::run() at 0x10. The gain rests on"),
-        ({"busiest": {"f" * 5000: 0.6}}, f"in one function, {'f' * 60}..."),
+        ({"busiest": {"f" * 5000: 0.6}}, f"in one function, {'f' * 60}[...]"),
         ({"hot_bytes": 3 << 20, "taken_branches_after": 95 * 10**6}, "saves under a tenth of its taken branches"),
         ({"hot_bytes": 90, "executed_covered": 0.4}, "Only 40% of the instructions of app run in moved code"),
     ],
@@ -58,7 +58,7 @@ def test_time_out_of_reach_is_named_largest_first():
         "50% of the CPU time went to generated code, such as a JIT's, which is in no file to rewrite.",
         "20% of the CPU time went to /a/tool and 1 other file, which could not be optimized.",
         "12% of the CPU time went to the kernel, which hotfold cannot change.",
-        "8% of the CPU time went to z.so, which this job did not choose; see --include.",
+        "8% of the CPU time went to z.so, which this job did not choose; see --include and --exclude.",
     ]
 
 
@@ -66,11 +66,15 @@ def test_without_an_optimized_file_that_ran_no_gain_is_promised():
     many = [unchosen(f"/bin/{number}", 1 / 300) for number in range(300)]
     assert sentences(manifest(*many)) == [
         "No file was optimized, so nothing gets faster.",
-        "100% of the CPU time went to 300 files, which this job did not choose; see --include.",
+        "100% of the CPU time went to 300 files, which this job did not choose; see --include and --exclude.",
     ]
     first, _ = sentences(manifest(optimized("/bin/earlier", 0, hot_bytes=90), *many))
     assert first.endswith("took no measurable part of this command's CPU time, so it does not get faster.")
     assert sentences(manifest()) == ["No file was optimized, so nothing gets faster."]
+
+
+def test_the_shares_of_a_short_command_are_called_rough():
+    assert "these shares are rough" in sentences(manifest(kernel=1.0, cpu_seconds=0.004))[-1]
 
 
 def test_names_cannot_steer_the_terminal():

@@ -16,6 +16,7 @@ from hotfold.report.file_groups import Groups, groups, share_of
 from hotfold.report.text import printable, shell_word, styled
 
 _OPEN_FILES, _LEAST_OPEN_SHARE = 10, 0.005
+_LONGEST_NAME = 300
 _SUGGESTED_FILES, _WORTH_INCLUDING = 3, 0.02
 
 
@@ -130,7 +131,7 @@ def _rewrite(entry: Entry, rewrite: Rewrite) -> Iterator[str]:
     if rewrite.busiest:
         yield '<table><thead><tr><th>Share<th class="text">Busiest functions, by instructions</thead><tbody>'
         for label, share in sorted(rewrite.busiest.items(), key=lambda item: -item[1]):
-            yield f'<tr><td>{_share(share)}<td class="text"><code>{_text(function_name(label))}</code>'
+            yield f'<tr><td>{_share(share)}<td class="text"><code>{_text(function_name(label, _LONGEST_NAME))}</code>'
         yield "</tbody></table>"
     if rewrite.declined:
         yield '<table><thead><tr><th>Count<th class="text">Why a function stays in place</thead><tbody>'
@@ -197,11 +198,12 @@ def _next_commands(files: Groups, folder: str) -> Iterator[str]:
             ("After an upgrade, see which are stale.", f"hotfold app status {name}"),
         ]
     if share_of(files.unchosen) >= _WORTH_INCLUDING:
-        paths = [entry.path for entry in files.unchosen[:_SUGGESTED_FILES] if entry.share]
-        flags = " ".join(f"--include {shell_word(glob.escape(path))}" for path in paths)
-        steps.append(
-            ("Add the busiest files that were not chosen.", f"hotfold app optimize -o {name} {flags} -- COMMAND")
-        )
+        busiest = [entry for entry in files.unchosen[:_SUGGESTED_FILES] if entry.share]
+        are_most = 2 * share_of(busiest) >= share_of(files.unchosen)
+        patterns = [glob.escape(entry.path) for entry in busiest] if are_most else ["*"]
+        flags = " ".join(f"--include {shell_word(pattern)}" for pattern in patterns)
+        purpose = f"Add {'the busiest' if are_most else 'all'} files that were not chosen."
+        steps.append((purpose, f"hotfold app optimize -o {name} {flags} -- COMMAND"))
     if not files.optimized:
         steps.append(("See where another command spends its time.", "hotfold app survey -- COMMAND"))
     yield '<h2>What to do next</h2><div id="next">'

@@ -46,16 +46,16 @@ def fits_cache(hot_bytes: int) -> bool:
     return 0 < hot_bytes <= _FIRST_CACHE_BYTES
 
 
-def function_name(label: str) -> str:
+def function_name(label: str, longest: int) -> str:
     """A label is a symbol, with its address if another function has the same one."""
     symbol, separator, address = label.partition(" at 0x")
-    return printable(demangle(symbol) + separator + address)
+    name = demangle(symbol)
+    return printable((name if len(name) <= longest else f"{name[:longest]}[...]") + separator + address)
 
 
 def _spread(name: str, busiest: Mapping[str, float], hot_bytes: int, is_laid_out: bool) -> list[str]:
     label, share = max(busiest.items(), key=lambda item: item[1])
-    function = function_name(label)
-    function = function if len(function) <= _LONGEST_NAME else f"{function[:_LONGEST_NAME]}..."
+    function = function_name(label, _LONGEST_NAME)
     one_function = f"{name} runs {percent(share)} of its instructions in one function, {function}"
     if fits_cache(hot_bytes):
         if share >= _HOT_SHARE:

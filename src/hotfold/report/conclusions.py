@@ -14,6 +14,8 @@ _NOTABLE_FIXED, _NOTABLE_SKIPPED = 0.1, 0.05
 _NEARLY_ALL, _MOST, _SMALL_PART = 0.85, 0.7, 0.3
 # Of the optimized files' time, so that at most three are described.
 _LEADING_FILE = 0.3
+# The kernel tells its own time from the command's only at each tick of its clock, which may take 10 ms.
+_ENOUGH_SECONDS = 0.5
 
 
 def sentences(manifest: Manifest) -> list[str]:
@@ -29,6 +31,11 @@ def sentences(manifest: Manifest) -> list[str]:
         found.append("Together, these point to a small gain.")
     if share and 0 < skipped < _NOTABLE_SKIPPED:
         found.append(f"Little is left to gain from the skipped files, which took {percent(skipped)} of the CPU time.")
+    if manifest.cpu_seconds < _ENOUGH_SECONDS:
+        found.append(
+            f"The command used under {_ENOUGH_SECONDS} s of CPU time, so these shares are rough; "
+            "give it a few seconds of typical work."
+        )
     return found
 
 
@@ -59,7 +66,7 @@ def _out_of_reach(manifest: Manifest, files: Groups) -> Iterator[str]:
         (
             unchosen,
             _NOTABLE_SKIPPED,
-            f"{_names(manifest, files.unchosen)}, which this job did not choose; see --include",
+            f"{_names(manifest, files.unchosen)}, which this job did not choose; see --include and --exclude",
         ),
     ]
     for share, least, place in sorted(causes, key=lambda cause: -cause[0]):
