@@ -117,6 +117,20 @@ def test_ctrl_c_shows_what_was_found():
     assert process.returncode == 128 + signal.SIGINT
 
 
+def test_ctrl_c_shows_it_too_before_the_keeper_has_told_of_the_start():
+    """On a busy machine the command runs first. The keeper's last call before it tells is `setpgid`."""
+    script = """if True:
+        import os, signal, time
+        from hotfold.cli.main import main
+        leave_group = os.setpgid
+        os.setpgid = lambda *ids: (os.kill(os.getppid(), signal.SIGINT), time.sleep(0.3), leave_group(*ids))
+        main()
+    """
+    command = [sys.executable, "-c", script, "app", "survey", "--", "sleep", "600"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "of CPU time" in result.stdout and result.returncode == 128 + signal.SIGINT
+
+
 def test_where_both_ways_are_denied_it_says_so(cli):
     result = cli("app", "survey", "--", "true", status=1, preexec_fn=denying(PERF | PTRACE))
     assert "denies both perf_event_open and ptrace" in result.stderr

@@ -159,20 +159,26 @@ def _keep(
     steps: tuple[tuple[int, float], ...] = _ON_REQUEST
     try:
         os.setpgid(0, 0)  # So as to outlive a signal to our parent's whole group.
-        connection.send(child)
+        _tell(connection, child)
         orders = select.poll()
         for descriptor in (parent, connection.fileno()):
             orders.register(descriptor, select.POLLIN)
         if ending := family.wait(orders):
             status, usage = ending
             seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-            connection.send(Ended(os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss << 10))
+            _tell(connection, Ended(os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss << 10))
             steps = _AFTER_THE_COMMAND
     finally:
         _end_descendants(family, steps)
     if findings:
         findings.write(pickle.dumps(watching[0].findings()))
         findings.flush()
+
+
+def _tell(connection: Connection, news: int | Ended) -> None:
+    """An interrupted parent has stopped listening, but still wants the findings."""
+    with suppress(ConnectionError):
+        connection.send(news)
 
 
 def _put_in_place(launch: Launch, hooks: list[Hook]) -> tuple[Launch, list[Hook]]:
