@@ -13,6 +13,7 @@ from hotfold.measure.launch import Launch
 from hotfold.measure.ratio import paced_ratio, ratio
 from hotfold.measure.rounds import Timings
 from hotfold.measure.timing import Run, interleaved, rounds_of
+from hotfold.measure.verdict import batches_of
 from hotfold.report.comparison import compared
 
 
@@ -58,6 +59,12 @@ def test_verdicts(second, again, verdict, reason):
 )
 def test_min_speedup_needs_a_measurable_gain_whose_low_end_reaches_it(second, again, least, is_reached):
     assert timed(second, again, least).reached is is_reached
+
+
+def test_rounds_on_the_same_copies_count_as_one_measurement():
+    """Each set of copies is lucky or unlucky. Taken as 150 measurements, this would be a gain."""
+    second = [(0.96, 1.025)[number % 2] for number, batch in enumerate(batches_of(150)) for _ in batch]
+    assert len(second) == 150 and ratio([1] * 150, second).low > 1 and not timed(second, [1] * 150).measurable
 
 
 def test_the_pace_takes_a_change_of_the_machines_speed_out():

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -18,11 +18,11 @@ from hotfold.measure.server import Served, Service
 from hotfold.measure.shared_input import SharedInput
 from hotfold.measure.sides import Sides, listed
 from hotfold.measure.timing import Captured, Run, in_order_of_round, interleaved, one_by_one
+from hotfold.measure.verdict import batches_of
 from hotfold.measure.written_files import WrittenFiles, watching_writes
 from hotfold.progress import Progress
 
 Mode = Literal["auto", "interleaved", "elapsed"]
-_COPYING_SHARE = 0.2  # Of the time between two renewals of the copies.
 _INPUT_SECONDS = 3
 _IDLE_CPU_SHARE = 0.02
 _SHORT_SERVER_SECONDS = 0.05
@@ -71,8 +71,11 @@ class Rounds:
             self._timings.shared_files = self._shared_files(warm_ups, writes)
         self._timings.mode = self._choose(mode, warm_ups)
         method = self._together if self._timings.mode == "interleaved" else self._in_turn
-        for number in self._numbers(rounds, stdin):
+
+        def run_round(number: int) -> None:
             self._timings.rounds.append(in_order_of_round(number, self._launches, method))
+
+        self._run_rounds(rounds, stdin, run_round)
         return self._finished()
 
     def of_server(self, rounds: int, mode: Mode, service: Service) -> Timings:
@@ -93,10 +96,13 @@ class Rounds:
         if mode == "auto":
             mode = "elapsed" if any(each.uses_several_cores for each in warm_ups) else "interleaved"
         self._timings.mode = mode
-        for number in self._numbers(rounds, None):
+
+        def run_round(number: int) -> None:
             served = in_order_of_round(number, self._launches, lambda batch: serve(batch, mode == "interleaved"))
             self._timings.rounds.append([each.server for each in served])
             self._timings.loads.append([each.load for each in served])
+
+        self._run_rounds(rounds, None, run_round)
         if any(each.is_incomplete for each in warm_ups):
             self._timings.notes.append("The server ignores SIGCHLD, so the time of its children that ended is missing.")
         if (seconds := warm_ups[0].server.seconds) < _SHORT_SERVER_SECONDS:
@@ -107,24 +113,17 @@ class Rounds:
         self._timings.notes += self._sides.notes()
         return self._timings
 
-    def _numbers(self, rounds: int, stdin: SharedInput | None) -> Iterator[int]:
-        """Those of the rounds. Between them the copies are renewed, as often as is cheap."""
-        number = 0
-        started = time.monotonic()
-        while number < rounds:
+    def _run_rounds(self, rounds: int, stdin: SharedInput | None, run: Callable[[int], None]) -> None:
+        for batch in batches_of(rounds):
             with self._sides.fresh_copies():
-                renewal = time.monotonic() + (time.monotonic() - started) / _COPYING_SHARE
-                while True:
+                for number in batch:
                     self._progress("Timing", number, rounds)
-                    yield number
-                    number += 1
+                    run(number)
                     if stdin and stdin.went_on():
                         raise HotfoldError(
                             f"Standard input went on after a pause of {_INPUT_SECONDS} s, so the runs got only a part "
                             "of it; pass --stdin - to wait for all of it."
                         )
-                    if (started := time.monotonic()) > renewal or number == rounds:
-                        break
 
     def _give(self, stdin: SharedInput | None) -> None:
         self._launches = [replace(launch, stdin=stdin) for launch in self._launches]

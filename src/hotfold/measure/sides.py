@@ -1,17 +1,18 @@
 """The things to time, each on copies that are made in the same way and in the same place.
 
-How a file lies in the page cache changes its speed: by a tenth for a short run, between a file that was installed and
-one that was just copied. So no side runs in place. Each copy also has its own luck with physical pages, which more
-rounds would not average out, so the copies are made anew between rounds.
+How a file lies in the page cache changes its speed: by several percent for a short run, between a file that was
+installed and one that was just copied. So no side runs in place.
+Each copy also has its own luck with physical pages, which more rounds would not average out, so they are made anew.
 """
 
 import os
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
@@ -23,6 +24,7 @@ from hotfold.measure.staging import staging_folder, watching_opens, write_stand_
 from hotfold.measure.stand_ins import file_clock_ns
 
 MAX_PROGRAM_BYTES = 8 << 30
+_Copy = TypeVar("_Copy")
 
 
 class Sides(ABC):
@@ -77,8 +79,9 @@ class Programs(Sides):
     @contextmanager
     def fresh_copies(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for stage, build in zip(self._stages, self._builds, strict=True):
-                stage.path.unlink(missing_ok=True)  # ext4 sends a file that replaces another to the disk at once.
+            for stage in self._stages:
+                stage.path.unlink(missing_ok=True)
+            for stage, build in _shuffled(zip(self._stages, self._builds, strict=True)):
                 stack.enter_context(stage.holding(build.data))
             yield
         if not self._stages[0].was_opened:
@@ -124,12 +127,13 @@ class CoveredFiles(Sides):
 
     @contextmanager
     def fresh_copies(self) -> Iterator[None]:
-        for copy, (source, path) in self._sources.items():
+        for copy in self._sources:
+            copy.unlink(missing_ok=True)
+        for copy, (source, path) in _shuffled(self._sources.items()):
             for folder in reversed(copy.parents):
                 if not folder.exists():
                     folder.mkdir()
                     folder.chmod(0o711)  # Whatever the umask: the command may switch users.
-            copy.unlink(missing_ok=True)
             write_stand_in(copy, read_input(source, MAX_PROGRAM_BYTES), path)
         with watching_opens(self._first) as opened:
             yield
@@ -146,6 +150,11 @@ class CoveredFiles(Sides):
     def notes(self) -> list[str]:
         unused = sorted(path for copy, path in self._first.items() if copy not in self._used)
         return [f"The command never used {listed(unused)}."] if unused else []
+
+
+def _shuffled(copies: Iterable[_Copy]) -> list[_Copy]:
+    """A new file gets the pages that were just freed, so a fixed order would hand each side its old luck."""
+    return sorted(copies, key=lambda _: random.random())
 
 
 def listed(names: Sequence[str]) -> str:

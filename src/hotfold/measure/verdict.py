@@ -9,6 +9,7 @@ from hotfold.measure.ratio import Ratio, paced_ratio
 from hotfold.measure.timing import Run
 
 Match = Literal["same", "differ", "vary"]
+_LEAST_BATCHES, _ROUNDS_PER_BATCH = 20, 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def speedup_of(rounds: Sequence[Sequence[Run]]) -> Speedup:
     if gain.low <= 1 <= gain.high:
         reason = (
             f"The interval holds 1: the truth may be anything from {gain.low - 1:+.1%} to {gain.high - 1:+.1%}. "
-            f"--rounds {4 * len(rounds)} would halve that range."
+            f"--rounds {4 * len(rounds)} would about halve that range."
         )
     elif abs(gain.value - 1) <= 2 * abs(noise - 1):
         reason = (
@@ -47,7 +48,17 @@ def speedup_of(rounds: Sequence[Sequence[Run]]) -> Speedup:
 
 def _ratio(above: Sequence[Run], below: Sequence[Run]) -> Ratio:
     paces = [one.pace / other.pace for one, other in zip(above, below, strict=True)]
-    return paced_ratio([run.seconds for run in above], [run.seconds for run in below], paces)
+    return paced_ratio(*map(_by_batch, ([run.seconds for run in above], [run.seconds for run in below], paces)))
+
+
+def _by_batch(values: Sequence[float]) -> list[float]:
+    return [statistics.geometric_mean(values[number] for number in batch) for batch in batches_of(len(values))]
+
+
+def batches_of(rounds: int) -> list[range]:
+    """The rounds of a batch run the same copies and share their luck, so together they count as one measurement."""
+    count = min(rounds, max(_LEAST_BATCHES, rounds // _ROUNDS_PER_BATCH))
+    return [range(number * rounds // count, (number + 1) * rounds // count) for number in range(count)]
 
 
 def match_of(expected: Collection[bytes | None], found: Collection[bytes | None]) -> Match:
