@@ -1,8 +1,10 @@
 """Run each recipe from the text of docs/recipes.md, in a project of the kind that it speaks of."""
 
+import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -103,6 +105,18 @@ def test_running_server(project):
     tools.run("bash", "-ec", "trap 'kill $! || true' EXIT\n" + recipe("A running server"), cwd=project)
     assert tools.entries(project / "server.prof", server)["execute"] == 20000
     assert "execute" in tools.moved_functions(project / "server.fast")
+
+
+def test_speed_gate(project):
+    """The verdict depends on the machine, so the test is that the job follows it."""
+    original, shipped = tools.compiled(project / "app"), project / "dist/app"
+    shipped.parent.mkdir()
+    script = recipe("A speed gate in CI")
+    job = subprocess.run(["bash", "-ec", script], cwd=project, env=tools.ENVIRONMENT, capture_output=True, text=True)
+    result = json.loads((project / "bench.json").read_text())
+    assert result["outputs"] == "same" and result["reached"] == (result["measurable"] and result["low"] >= 1.02)
+    assert (job.returncode, shipped.exists()) == ((0, True) if result["reached"] else (1, False)), job.stderr
+    check(original, project / "app.fast")
 
 
 @pytest.fixture
