@@ -74,6 +74,8 @@ class Optimized:
     size_after: int
     notes: list[str]
     check: Check | None = None
+    saw_server: bool = False
+    """Whether the command at some point did nothing but wait for connections."""
 
 
 @dataclass(frozen=True)

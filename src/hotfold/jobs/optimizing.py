@@ -19,8 +19,10 @@ from hotfold.files import Paths, StrPath, check_output, path_list
 from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
+from hotfold.jobs.elsewhere import time_elsewhere
 from hotfold.jobs.outputs import write_program
 from hotfold.jobs.training import MAY_BE_OUR_FAULT, Training, train
+from hotfold.measure.observer import Observer
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.progress import Progress, silent
@@ -79,14 +81,18 @@ def optimize(
     program = Program.open(binary, debug_file)
     selection, notes = Selection.named(program, skip, only), []
     fitted = fit_profiles(profiles, program, progress) if profiles else None
+    observer = Observer()
     checking = checker_for(program, selection, command, check_files, [*inputs, output], progress)
     with checking if check else nullcontext() as checker:
         if checker:
+            launch = checker.trials.launch
+            checker.trials.launch = replace(launch, watcher=observer)
             checker.learn_original(ignore_failure, stdout)
+            checker.trials.launch = launch
             fitted = fitted or Fitted(checker.train(exact), 1.0)
             selection = checker.selection
         elif not fitted:
-            training = train(program, command, selection, exact, stdout, progress)
+            training = train(program, command, selection, exact, stdout, progress, observer)
             notes += _judge(training, ignore_failure, output)
             fitted = Fitted(training.profile, 1.0)
         build = partial(rewrite, program, fitted.profile, progress=progress)
@@ -102,7 +108,9 @@ def optimize(
             rewritten, verdict = fastest(program, rewritten, build_other, command, checker, ignore_failure, progress)
             notes = [verdict, *notes]
     result = replace(summarize(program, fitted, rewritten), check=checker.report() if checker else None)
-    return replace(result, notes=[*notes, *result.notes, *write_program(output, rewritten.data, binary)])
+    notes = [*notes, *result.notes, *write_program(output, rewritten.data, binary)]
+    notes += time_elsewhere(observer.shares, binary) if observer.shares else []
+    return replace(result, notes=notes, saw_server=observer.saw_server)
 
 
 def _judge(training: Training, ignore_failure: bool, output: StrPath) -> list[str]:
@@ -127,6 +135,7 @@ def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimiz
         size_before=len(program.file.data),
         size_after=len(rewritten.data),
         check=None,
+        saw_server=False,
         notes=[*fitted.notes, *rewritten.notes],
         **{name: stats[name] for name in _NAMED_COUNTS},
     )

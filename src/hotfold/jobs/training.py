@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -15,6 +16,7 @@ from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.jobs.counting_runs import CountingRun, training_launch
 from hotfold.jobs.outputs import write_program
 from hotfold.measure.foreground import run_in_foreground
+from hotfold.measure.observer import Observer
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.stage import stage_for
 from hotfold.measure.trials import ending, fatal_signal
@@ -109,9 +111,10 @@ def train(
     exact: bool,
     stdout: IO[Any] | None,
     progress: Progress,
+    observer: Observer | None = None,
 ) -> Training:
     with stage_for(program.file.path, program.file.data) as stage:
-        launch = training_launch(stage, command)
+        launch = replace(training_launch(stage, command), watcher=observer)
         run = CountingRun(program, stage, selection, exact, progress)
         with stage.holding(run.copy.data, run.mark):
             progress(TRAINING, 0, 1)

@@ -19,8 +19,6 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
     changes = {"functions_split": result.functions_split, "tails_duplicated": result.tails_duplicated, **result.changes}
     changed = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in changes.items() if count)
     before, after = result.taken_branches_before, result.taken_branches_after
-    words = ["INPUT" if _is_inline_data(word) else word for word in command or ["{}"]]
-    bench = shlex.join(["hotfold", "bench", str(binary), str(output), "--", *words]).replace("'{}'", "{}")
     return [
         f"Wrote and verified {output} ({result.size_after / result.size_before:.2f} times the size).",
         f"  Moved:    {_functions(result.functions_rewritten)}, {result.executed_covered:.1%} of executed instructions",
@@ -31,8 +29,18 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
         *declined(result.declined),
         *(f"  Note:     {note}" for note in result.notes),
         "Time it, best on input that it was not trained on:",
-        f"  {bench}",
+        *_bench_lines(binary, output, command, result.saw_server),
     ]
+
+
+def _bench_lines(binary: Path, output: Path, command: Sequence[str], is_server: bool) -> list[str]:
+    """Only a command that is known to end by itself is offered as the one to time."""
+    start = shlex.join(["hotfold", "bench", str(binary), str(output)])
+    line = shlex.join("INPUT" if _is_inline_data(word) else word for word in command).replace("'{}'", "{}")
+    served = f"  {start} --server {shlex.quote(line or '{} ARGUMENTS')} --ready 'CHECK' -- LOAD"
+    if not command:
+        return [f"  {start} -- COMMAND", "or, if it is a server:", served]
+    return [served if is_server else f"  {start} -- {line}"]
 
 
 def _is_inline_data(word: str) -> bool:

@@ -1,0 +1,30 @@
+"""Tell the user of `optimize` when the command spends most of its time outside the file."""
+
+import os
+
+from hotfold.files import StrPath
+from hotfold.measure.sampling import TimeShares
+
+_MOST = 0.5
+_LEAST_SAMPLES = 100
+_WORTH_NAMING = 0.05
+_MOST_NAMED = 3
+
+
+def time_elsewhere(shares: TimeShares, binary: StrPath) -> list[str]:
+    """A note, or none. A counting copy is slower than its original, which only errs toward silence."""
+    names = {os.path.basename(binary), os.path.basename(os.path.realpath(binary))}  # Its copy lies in another folder.
+    others = [each for each in shares.files if os.path.basename(each.path) not in names]
+    places = [(each.share, each.path) for each in others]
+    places += [(shares.kernel_share, "the kernel"), (shares.generated_share, "generated code")]
+    outside = sum(share for share, _ in places)
+    if outside <= _MOST or shares.samples < _LEAST_SAMPLES:
+        return []
+    largest = sorted(places, reverse=True)[:_MOST_NAMED]
+    where = ", ".join(f"{share:.0%} in {name}" for share, name in largest if share >= _WORTH_NAMING)
+    advice = (
+        "`hotfold app optimize -o DIR -- COMMAND` rewrites every file that matters."
+        if sum(each.share for each in others) >= _WORTH_NAMING
+        else "No rewrite speeds that up; `hotfold app survey -- COMMAND` shows the shares."
+    )
+    return [f"Most of the command's time is spent outside {binary}{f': {where}' if where else ''}. {advice}"]
