@@ -41,7 +41,8 @@ def test_no_cause_is_named_that_does_not_hold():
         ({"hot_bytes": 90, "busiest": {"f": 0.97}}, "97% of its instructions in one function, f, which has 90 bytes."),
         ({"busiest": {"_ZN2vm3runEv at 0x10": 0.6}}, "in one function, vm::run() at 0x10. The gain rests on"),
         ({"busiest": {"f" * 5000: 0.6}}, f"in one function, {'f' * 60}[...]"),
-        ({"hot_bytes": 3 << 20, "taken_branches_after": 95 * 10**6}, "saves under a tenth of its taken branches"),
+        ({"hot_bytes": 3 << 20, "taken_branches_after": 79 * 10**6}, "saves only 21% of its taken branches"),
+        ({"taken_branches_after": 101 * 10**6}, "saves none of its taken branches"),
         ({"hot_bytes": 90, "executed_covered": 0.4}, "Only 40% of the instructions of app run in moved code"),
     ],
 )

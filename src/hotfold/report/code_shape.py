@@ -9,7 +9,9 @@ from hotfold.report.text import printable
 
 # The first-level instruction cache of most x86-64 CPUs, and the smallest second-level one.
 _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 32 << 10, 256 << 10
-_LOW_COVERAGE, _DOMINANT_SHARE, _HOT_SHARE, _FEW_BRANCHES_SAVED = 0.8, 0.4, 0.9, 0.1
+_LOW_COVERAGE, _DOMINANT_SHARE, _HOT_SHARE = 0.8, 0.4, 0.9
+# Debian's python3.11, built with a profile, gains nothing and saves a fifth. Ruby, perl and GCC save about half.
+_FEW_BRANCHES_SAVED = 0.3
 _LONGEST_NAME = 60
 
 
@@ -33,11 +35,12 @@ def prospects(name: str, moved: Moved, busiest: Mapping[str, float], hot_bytes: 
         ]
     if not busiest:
         return []
-    is_laid_out = 0 < (1 - _FEW_BRANCHES_SAVED) * moved.taken_branches_before < moved.taken_branches_after
-    found = _spread(name, busiest, hot_bytes, is_laid_out)
-    if is_laid_out:
+    saved = 1 - moved.taken_branches_after / max(moved.taken_branches_before, 1)
+    found = _spread(name, busiest, hot_bytes, saved < _FEW_BRANCHES_SAVED)
+    if saved < _FEW_BRANCHES_SAVED:
         found.append(
-            f"The new layout of {name} saves under a tenth of its taken branches, so the old one left little to gain."
+            f"The new layout of {name} saves {f'only {percent(saved)}' if saved > 0 else 'none'} of its taken "
+            "branches. The old one was good already, as after a build with a profile, which leaves little to gain."
         )
     return found
 
