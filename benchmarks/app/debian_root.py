@@ -21,7 +21,7 @@ TRAINING = ("tinyxml2", "libyaml", "liburi-perl")
 JUDGING = ("libjsoncpp", "jansson", "libyaml-tiny-perl")
 ENTER = """
     mount --bind "$0" "$0" && cd "$0" && mount --rbind /dev dev && mount --rbind /sys sys && mount -t proc proc proc
-    pivot_root . mnt && umount --lazy /mnt && cd /
+    pivot_root . mnt && cd / && umount --lazy /mnt
     exec env -i HOME=/root PATH=/usr/sbin:/usr/bin PYTHONPATH=/opt/hotfold DEBIAN_FRONTEND=noninteractive "$@"
 """
 
@@ -36,7 +36,8 @@ def make_root():
         return
     shutil.rmtree(ROOT, ignore_errors=True)
     WORK.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["debootstrap", "--variant=buildd", "bookworm", ROOT], check=True, stdout=subprocess.DEVNULL)
+    bootstrap = ["debootstrap", "--variant=buildd", "--merged-usr", "bookworm", ROOT]
+    subprocess.run(bootstrap, check=True, stdout=subprocess.DEVNULL)
     sources = ROOT / "etc/apt/sources.list"
     sources.write_text(sources.read_text() + sources.read_text().replace("deb ", "deb-src "))
     packages, apt = " ".join((*TRAINING, *JUDGING)), "apt-get -qq --no-install-recommends"
