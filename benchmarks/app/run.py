@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import debian_root
+import lxml_wheel
 from debian_root import PROJECT, WORK
 
 from hotfold.measure.timing import cpu_name
@@ -113,17 +115,16 @@ def measure(name, application, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(APPLICATIONS)} or debian")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(APPLICATIONS)}, lxml or debian")
     parser.add_argument("--rounds", type=int, default=10)
     arguments = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
     print(
         f"{cpu_name()}\n| application | speed-up | against itself | the job | a refresh | files | targets |", flush=True
     )
-    met = [
-        debian_root.main() if name == "debian" else measure(name, APPLICATIONS[name], arguments.rounds)
-        for name in arguments.names or [*APPLICATIONS, "debian"]
-    ]
+    benchmarks = {name: partial(measure, name, each, arguments.rounds) for name, each in APPLICATIONS.items()}
+    benchmarks |= {"lxml": partial(lxml_wheel.main, arguments.rounds), "debian": debian_root.main}
+    met = [benchmarks[name]() for name in arguments.names or benchmarks]
     return all(met)
 
 

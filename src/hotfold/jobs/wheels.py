@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +21,6 @@ from hotfold.measure.check_files import check_files_at
 from hotfold.measure.placeholder import WITH_A_FOLDER, with_folder
 from hotfold.measure.sampling import FileTime
 from hotfold.measure.staging import staging_folder
-from hotfold.measure.stand_ins import file_clock_ns
 from hotfold.progress import Progress
 
 NOT_LOADED = "the command did not load it"
@@ -76,7 +74,6 @@ def optimize_wheel(
         check_output(given if is_new_folder else output, [path])
         with check_files_at(check_files, [path, output]):  # Only to refuse those that are one of the wheels.
             wheel.unpack(folder)
-        _wait_for_the_file_clock()
         names = {os.fspath(folder / installed_name(name)): name for name in native}
         try:
             improved = improve(words, _NativeFiles(names), options, check_files, scratch, stdout, progress)
@@ -110,13 +107,6 @@ def refuse_options(wheel: StrPath, given: Mapping[str, object]) -> None:
         raise HotfoldError(
             f"{option} is for a single program, and {wheel} is a wheel; leave it out, or optimize one unpacked file."
         )
-
-
-def _wait_for_the_file_clock() -> None:
-    """Files' times can be a tick ahead of it, and the engine would take those files for the command's own work."""
-    now = time.time_ns()
-    while file_clock_ns() < now:
-        time.sleep(0.001)
 
 
 def _in_wheel_terms(sentence: str, folder: Path) -> str:

@@ -16,7 +16,7 @@ def running(workload):
     return ["env", "PYTHONPATH={}", sys.executable, HERE / "workloads" / workload]
 
 
-def main(rounds=10) -> bool:
+def main(rounds):
     """Whether there is a measurable gain, with the same output."""
     folder = WORK / "lxml"
     shutil.rmtree(folder, ignore_errors=True)
@@ -33,7 +33,3 @@ def main(rounds=10) -> bool:
         flush=True,
     )
     return timed.measurable and timed.speedup > 1 and timed.outputs == "same"
-
-
-if __name__ == "__main__":
-    sys.exit(not main())
