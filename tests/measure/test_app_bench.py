@@ -8,6 +8,7 @@ from application.deployed import make_folder, put
 from confinement import CONTAINER, denying
 
 import hotfold
+from hotfold.jobs.app import benching
 
 
 @pytest.fixture
@@ -39,6 +40,17 @@ def test_input_check_files_and_min_speedup(cli, tmp_path):
         folder = make_folder(tmp_path / "app", {tool: b"#!/bin/sh\n%s > out\n" % line})
         assert error in cli("app", "bench", folder, *words, status=1).stderr
         assert (tmp_path / "out").read_text() == "a\n"
+
+
+def test_an_installed_file_is_compared_with_its_saved_original(tmp_path, monkeypatch):
+    tool = put(tmp_path / "tool", b"#!/bin/sh\necho slow >> log\n")
+    folder = make_folder(tmp_path / "app", {tool: b"#!/bin/sh\necho fast >> log\n"})
+    saved = tool.rename(tmp_path / "saved")
+    saved.chmod(0o600)
+    put(tool, b"#!/bin/sh\necho fast >> log\n")
+    monkeypatch.setattr(benching, "saved_original", {str(tool): saved}.get)
+    hotfold.bench_app(folder, [tool], rounds=2)
+    assert sorted((tmp_path / "log").read_text().split()[-3:]) == ["fast", "slow", "slow"]
 
 
 def test_stale_and_unused_files_are_named(tmp_path):

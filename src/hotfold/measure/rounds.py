@@ -19,7 +19,7 @@ from hotfold.measure.shared_input import SharedInput
 from hotfold.measure.sides import Sides, listed
 from hotfold.measure.timing import Captured, Run, in_order_of_round, interleaved, one_by_one
 from hotfold.measure.verdict import batches_of
-from hotfold.measure.written_files import WrittenFiles, watching_writes
+from hotfold.measure.written_files import WrittenFiles, is_temporary, watching_writes
 from hotfold.progress import Progress
 
 Mode = Literal["auto", "interleaved", "elapsed"]
@@ -169,14 +169,15 @@ class Rounds:
         first, second = warm_ups[0].written, warm_ups[1].written
         if not (first & second or any(map(os.path.exists, first))):
             return []
-        return sorted(first & self._warm_up(self._launches[-1], writes, None).written)
+        twice = first & self._warm_up(self._launches[-1], writes, None).written
+        return sorted(path for path in twice if path in second or not is_temporary(path))
 
     def _choose(self, mode: Mode, warm_ups: list[_WarmUp]) -> Mode:
         checked = self._files.names if self._files else []
         unchecked = sorted(set(self._timings.shared_files) - set(map(os.path.realpath, checked)))
         if unchecked or (checked and mode == "interleaved"):
             overlaps = mode == "interleaved" and not checked
-            effect = "and with --mode interleaved they do so at once" if overlaps else "so the runs did not overlap"
+            effect = "and with --mode interleaved they do so at once" if overlaps else "so they ran one after another"
             advice = " Only what --check-file names is compared." * any(map(os.path.exists, unchecked))
             self._timings.notes.append(f"The runs all write {listed(unchecked or checked)}, {effect}.{advice}")
         if checked or (unchecked and mode == "auto"):

@@ -78,13 +78,22 @@ def watching_writes(words: Iterable[str]) -> Iterator[WrittenFiles]:
     named |= {path for each in named for path in _paths_in(each)}
     places = {os.path.realpath(path) for path in named}
     folders = {*places, *map(os.path.dirname, places), *_below(os.getcwd())}
-    folders |= set(map(os.path.realpath, (tempfile.gettempdir(), "/tmp", os.path.expanduser("~"))))
+    folders |= {*_temporary_folders(), os.path.realpath(os.path.expanduser("~"))}
     folders = {each for each in folders if os.path.isdir(each) and not each.startswith(_NO_FILES)}
     watcher = LIBC.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
     try:
         yield WrittenFiles(watcher, folders)
     finally:
         LIBC.close(watcher)
+
+
+def is_temporary(path: str) -> bool:
+    """Other programs write there all the time, and inotify does not say who wrote."""
+    return os.path.dirname(path) in _temporary_folders()
+
+
+def _temporary_folders() -> set[str]:
+    return set(map(os.path.realpath, (tempfile.gettempdir(), "/tmp")))
 
 
 def _paths_in(path: str) -> list[str]:
