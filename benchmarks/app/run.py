@@ -34,13 +34,12 @@ class Application(NamedTuple):
 
 
 def compiler(name, **targets):
-    def on(source):
-        output = WORK / f"{name}.o"
-        return ["--check-file", output, "--", name, "-w", "-O2", "-c", PROJECT / "examples" / source, "-o", output]
-
-    # One file cannot be written by runs that take turns, so the timed ones print their assembly.
-    judge = ["--", name, "-w", "-O2", "-S", PROJECT / "examples" / "judge.cpp", "-o", "-"]
-    return Application(on("train.cpp"), judge, **targets)
+    output, examples = WORK / f"{name}.o", PROJECT / "examples"
+    train = ["--check-file", output, "--", name, "-w", "-O2", "-c", examples / "train.cpp", "-o", output]
+    # Runs that take turns cannot share a file, so each writes one of its own and prints it.
+    printing = 'object=$(mktemp) && "$@" -o "$object" && cat "$object" && rm "$object"'
+    judge = ["--", "sh", "-c", printing, "sh", name, "-w", "-O2", "-c", examples / "judge.cpp"]
+    return Application(train, judge, **targets)
 
 
 APPLICATIONS = {
