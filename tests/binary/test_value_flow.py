@@ -2,9 +2,12 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from iced_x86 import Mnemonic, OpKind
 
+from hotfold.binary.sorted_addresses import distinct
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.assembler import assemble
 from hotfold.binary.x86.columns import Columns
@@ -74,3 +77,23 @@ def test_the_quick_search_misses_no_read_of_the_flags(pieces):
     columns = Columns(SimpleNamespace(read=code.read), [(START, START + len(code.data))])
     for address, may_read in zip(columns.addresses.tolist(), columns.may_read_flags(), strict=True):
         assert may_read or not plainly_reads_flags(code, address)
+
+
+@given(st.randoms(use_true_random=True))
+def test_columns_skip_no_instruction_that_has_the_operand(random):
+    data = random.randbytes(20_000)
+    columns, instructions = Columns(Code(data), [(START, START + len(data))]), x86.decode(data, START)
+    assert columns.branch_targets.view(np.uint64).tolist() == [each.near_branch_target for each in instructions]
+    for row, each in enumerate(instructions):
+        kinds = set(map(each.op_kind, range(each.op_count)))
+        if OpKind.MEMORY in kinds:
+            assert columns.displacements[row] == x86.signed(each.memory_displacement)
+        if kinds & x86.IMMEDIATES:
+            assert columns.constants[row] == each.immediate32
+    accesses = [each for each in instructions if each.is_ip_rel_memory_operand and each.mnemonic != Mnemonic.LEA]
+    assert accesses and {x86.signed(each.memory_displacement) for each in accesses} <= set(columns.accessed.tolist())
+
+
+@given(st.lists(st.lists(st.integers(-5, 5)), min_size=1))
+def test_distinct_addresses_are_the_sorted_union(parts):
+    assert distinct(*(np.array(part, np.int64) for part in parts)).tolist() == sorted(set().union(*parts))

@@ -6,7 +6,8 @@ which the emitter derives all tables. Direct jumps are no pieces: the emitter ma
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from hotfold.binary.fixups import Fixup
@@ -103,7 +104,10 @@ class Block:
     @property
     def size(self) -> int:
         """Without its jumps."""
-        return sum([len(piece.data) for piece in self.pieces])
+        size = 0
+        for piece in self.pieces:  # Most blocks have one or two, for which `sum` takes three times as long.
+            size += len(piece.data)
+        return size
 
     @property
     def is_code(self) -> bool:
@@ -114,7 +118,9 @@ class Block:
         return sum([piece.instructions for piece in self.pieces]) + bool(self.jump_bytes)
 
     def copy(self) -> "Block":
-        return replace(self, pieces=[*self.pieces], successors=[*self.successors], counts=[*self.counts])
+        copy = Block(*_BLOCK_FIELDS(self))  # `dataclasses.replace` takes five times as long.
+        copy.pieces, copy.successors, copy.counts = [*self.pieces], [*self.successors], [*self.counts]
+        return copy
 
     def go_to(self, successor: "Block", count: int = 0) -> "Block":
         self.exit, self.successors, self.counts = GOTO, [successor], [count]
@@ -148,9 +154,12 @@ class Block:
     def lead_in(self, pieces: list[Piece], count: int = 0, like: Piece | None = None) -> "Block":
         """A new block that runs `pieces` and then goes to this one."""
         like = like or self.start()
-        block = Block(like.origin, GOTO, like.state, like.handler, pieces, site=like.origin, count=count)
-        block.fragment, block.inlined_at = self.fragment, like.inlined_at
-        return block.go_to(self, count)
+        block = Block(like.origin, GOTO, like.state, like.handler, pieces, [self], [count], like.origin)
+        block.count, block.fragment, block.inlined_at = count, self.fragment, like.inlined_at
+        return block
+
+
+_BLOCK_FIELDS = attrgetter(*(each.name for each in fields(Block)))
 
 
 @dataclass(eq=False)
@@ -195,6 +204,11 @@ class Function:
             for successor in block.successors:
                 found.setdefault(successor, []).append(block)
         return found
+
+    def dissolve(self) -> None:
+        """Cut its loops, so that it is freed at once. The cycle collector takes much longer."""
+        for block in (*self.blocks, *self.tables):
+            block.successors.clear()
 
     def drop_unreachable(self) -> None:
         reached = set(reachable(self.roots()))

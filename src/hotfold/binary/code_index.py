@@ -10,15 +10,16 @@ from iced_x86 import Instruction
 
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.relocations import Addresses, Relocations
+from hotfold.binary.elf.relocations import Relocations
 from hotfold.binary.elf.symbols import function_symbols, symbol_addresses
 from hotfold.binary.refusals import check_supported, embeds_an_engine
+from hotfold.binary.sorted_addresses import Addresses, holds
 from hotfold.binary.unwind import rules
 from hotfold.binary.unwind.eh_frame import EhFrame, Frame, read_frames
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.reader import CodeReader
-from hotfold.binary.x86.references import References, holds
+from hotfold.binary.x86.references import References
 
 _NEVER_RETURNS = frozenset(
     """abort exit _exit _Exit quick_exit err errx verr verrx longjmp _longjmp siglongjmp __longjmp_chk pthread_exit

@@ -96,6 +96,7 @@ def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
     mark_indirect_targets(function, program)
     function.align = 16
     unit = emit(function)
+    function.dissolve()
     unit.counters = len(counting.counted) // 4
     return _Counted(unit, counting.counted, counting.derived, shape)
 

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.relocations import Addresses
 from hotfold.binary.program import Program
+from hotfold.binary.sorted_addresses import Addresses, holds
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.references import holds, wide_constants
+from hotfold.binary.x86.references import wide_constants
 
 _TAG_BYTES = 8  # A pointer may carry a tag in its low bits.
 _MAX_GAP_BYTES = 4096

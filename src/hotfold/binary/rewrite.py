@@ -132,7 +132,9 @@ def _compile(context: Context, passes: list[Pass], part: Part) -> Compiled:
         step(function, context)
     function.stats["taken_branches_after"] = estimates.taken_branches(function)
     function.avoids_boundaries = context.avoids_boundaries
-    return result._replace(unit=emit(function), calls=estimates.departures(function, context.counts))
+    result = result._replace(unit=emit(function), calls=estimates.departures(function, context.counts))
+    function.dissolve()
+    return result
 
 
 def _hot_sizes(moved: list[Compiled]) -> list[int]:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from hotfold.binary.elf import format as elf
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.symbols import needed_versions
+from hotfold.binary.sorted_addresses import Addresses
 
-Addresses = NDArray[np.int64]
 _SYMBOL_ADDRESS_TYPES = (1, 6)  # R_X86_64_64 and R_X86_64_GLOB_DAT.
 _RUNTIME_VERSIONS = ("GLIBC", "CXXABI_", "GCC_")
 

@@ -28,7 +28,7 @@ def emit(function: Function, constants: Sequence[bytes] = ()) -> Unit:
 class _Emitter:
     def __init__(self, function: Function, constants: Sequence[bytes]) -> None:
         self._function = function
-        self._fixups = array("i")
+        self._fixups: list[int] = []
         fragments = [list(blocks) for _, blocks in groupby(function.blocks, attrgetter("fragment"))]
         placements = [self._place(blocks) for blocks in fragments]
         self._places: dict[Block, Place] = {
@@ -50,7 +50,7 @@ class _Emitter:
             function.address,
             function.name,
             self._chunks,
-            self._fixups,
+            array("i", self._fixups),
             {address: self._places[block] for address, block in entries.items()},
             {address: self._places[block] for address, block in function.patches.items()},
             function.table_jumps,
@@ -69,7 +69,7 @@ class _Emitter:
 
     def _encode(self, number: int, placement: Placement) -> tuple[Chunk, list[tuple[int, Handler | None]]]:
         """The chunk, and the offsets at which its handler changes."""
-        code, unwind, origins = bytearray(), bytearray(), array("I")
+        code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
         inlined: list[tuple[int, int, int]] = []
         state, state_offset = rules.ENTRY, 0
@@ -78,7 +78,9 @@ class _Emitter:
         for (block, start), jumps in zip(placement.offsets.items(), placement.jumps, strict=True):
             pieces = block.pieces
             if jumps:
-                pieces = pieces + [self._jump(block, jump, placement, jump is jumps[0]) for jump in jumps]
+                pieces = [*pieces, self._jump(block, jumps[0], placement, True)]
+                if len(jumps) > 1:
+                    pieces.append(self._jump(block, jumps[1], placement, False))
             if start > len(code):
                 pieces = [_padding(block, start - len(code)), *pieces]
             for piece in pieces:
@@ -87,7 +89,7 @@ class _Emitter:
                     if piece.state is not rules.UNDESCRIBED:
                         unwind += rules.advance(offset - state_offset) + rules.transition(state, piece.state)
                     state, state_offset = piece.state, offset
-                if piece.handler != handler:
+                if piece.handler is not handler and piece.handler != handler:
                     handler = piece.handler
                     handlers.append((offset, handler))
                 if piece.is_added:
@@ -106,13 +108,12 @@ class _Emitter:
         align = max(self._function.align if fragment == cfg.HOT else 1, *(block.align for block in placement.offsets))
         align = max(align, BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
         rows = None if state is rules.UNDESCRIBED else bytes(unwind)
-        return Chunk(min(fragment, unit.COLD), bytes(code), align, rows, None, origins, inlined), handlers
+        return Chunk(min(fragment, unit.COLD), bytes(code), align, rows, None, array("I", origins), inlined), handlers
 
     def _jump(self, block: Block, jump: Jump, placement: Placement, is_first: bool) -> Piece:
         data, fixup = snippets.jump(jump.condition, jump.is_short), None
-        if jump.target in placement.offsets:
-            distance = placement.offsets[jump.target] - jump.end
-            data += distance.to_bytes(jump.size - len(data), "little", signed=True)
+        if (target := placement.offsets.get(jump.target)) is not None:
+            data += (target - jump.end).to_bytes(jump.size - len(data), "little", signed=True)
         else:
             data, fixup = data + bytes(4), Fixup(len(data), *self._target(jump.target, fixups.CODE))
         # A jump that replaces an old one continues its row of the address map.

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.relocations import Addresses
 from hotfold.binary.observers.scan import Mention, Operands, Scan
+from hotfold.binary.sorted_addresses import Addresses, distinct, is_among
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.references import is_among
 from hotfold.binary.x86.value_flow import AS_BOUND
 
 # How likely a number is to land on the start of an instruction, and on one that follows a call.
@@ -26,6 +25,7 @@ _CHANCE_OF_SAME_FUNCTION = 1 / 64  # For neighbours, which are often close in va
 # among the rest. Each leaves a function in place for nothing.
 _TOLERATED_IF_REACHED, _TOLERATED_OTHERWISE = 1, 0.05
 _MAX_HEADER_BYTES = 16
+_INSTRUCTION, _AFTER_CALL, _PART_END = 1, 2, 4
 _MOST_NUMBERS_IN_TABLE = 0.1  # A share: the other fields of its rows may hold some.
 TABLE_GAP_BYTES = 256
 """Words that lie further apart belong to different tables."""
@@ -49,11 +49,26 @@ class _Words(NamedTuple):
         return _Words(self.slots[mask], self.targets[mask])
 
 
+class _Landings:
+    """What starts at each address of code: a byte for each, and an empty one on either side for all other addresses."""
+
+    def __init__(self, code: CodeIndex, scan: Scan) -> None:
+        self._origin = code.file.code_sections[0].address - 1
+        self._kinds = np.zeros(max(each.end for each in code.file.code_sections) + 2 - self._origin, np.uint8)
+        lists = {_INSTRUCTION: scan.instruction_starts, _AFTER_CALL: scan.return_addresses, _PART_END: [code.part_ends]}
+        for kind, batches in lists.items():
+            for addresses in batches:
+                self._kinds[addresses - self._origin] |= kind
+
+    def at(self, addresses: Addresses) -> NDArray[np.uint8]:
+        return self._kinds.take(addresses - self._origin, mode="clip")
+
+
 class Marks:
     def __init__(self, code: CodeIndex, scan: Scan, operands: Operands) -> None:
         self._code = code
-        self._starts, self._returns = np.concatenate(scan.instruction_starts), np.concatenate(scan.return_addresses)
-        self._data_starts = np.unique(np.concatenate([[0], operands.addresses, code.relocations.entries["addend"]]))
+        self._landings = _Landings(code, scan)
+        self._data_starts = distinct(np.zeros(1, np.int64), operands.addresses, code.relocations.entries["addend"])
         found = [*self._in_data(), self._in_code([each for each in scan.mentions if not each.row]), self._exported()]
         sources, targets = (np.concatenate(column) for column in zip(*found, strict=True))
         order = np.lexsort((sources, targets))
@@ -61,7 +76,7 @@ class Marks:
         self.compared_at = frozenset(each.site for each in scan.mentions if each.uses.kinds & AS_BOUND)
         """The instructions that name an address of code in order to compare it."""
         self._tables = self._table_starts(self._sources)
-        del self._starts, self._returns, self._data_starts
+        del self._landings, self._data_starts
 
     def within(self, start: int, end: int) -> list[Mark]:
         rows = slice(*self._targets.searchsorted([start, end]))
@@ -73,7 +88,8 @@ class Marks:
 
     def _chances(self, targets: Addresses) -> NDArray[np.float64]:
         """That a number lands as well as each of these did: 1 inside an instruction."""
-        hits = [is_among(targets, self._returns), is_among(targets, self._starts)]
+        kinds = self._landings.at(targets)
+        hits = [kinds & _AFTER_CALL != 0, kinds & _INSTRUCTION != 0]
         return np.select(hits, [_CHANCE_OF_RETURN, _CHANCE_OF_START], 1.0)
 
     def _in_data(self) -> Iterator[_Words]:
@@ -129,7 +145,7 @@ class Marks:
             values = words[offsets].astype(np.int64)
             is_distance = (low - section.end <= values) & (values < high - section.address)
             found.append(offsets[(values != 0) & (is_distance | ((low <= values) & (values < high)))])
-        offsets = np.union1d(*found)
+        offsets = distinct(*found)
         return section.address + offsets, words[offsets].astype(np.int64)
 
     def _table_starts(self, slots: Addresses) -> Addresses:
@@ -139,7 +155,7 @@ class Marks:
     def _leading_hits(self, words: _Words, tables: Addresses) -> Addresses:
         """For each word: how many at the start of its table land on instructions, one after the other."""
         _, firsts, numbers = np.unique(tables, return_index=True, return_inverse=True)
-        is_hit = is_among(words.targets, self._starts) | is_among(words.targets, self._code.part_ends)
+        is_hit = self._landings.at(words.targets) & (_INSTRUCTION | _PART_END) != 0
         hits_before = is_hit.cumsum() - is_hit
         is_leading = is_hit & (4 * (hits_before - hits_before[firsts][numbers]) == words.slots - tables)
         return np.bincount(numbers, is_leading, len(firsts)).astype(np.int64)[numbers]
@@ -153,8 +169,8 @@ class Marks:
         gaps, owners = np.diff(words.slots), self._code.parts_holding(words.targets)
         is_same_table = (np.diff(starts) == 0) | ((gaps == 8) & (np.diff(owners) == 0))
         tables = np.append(0, ~is_same_table | (gaps > TABLE_GAP_BYTES)).cumsum()
-        _, distinct = np.unique(tables << 32 | words.targets, return_index=True)
-        table_chances = np.exp(np.bincount(tables[distinct], np.log(chances[distinct])))[tables]
+        _, firsts = np.unique(tables << 32 | words.targets, return_index=True)
+        table_chances = np.exp(np.bincount(tables[firsts], np.log(chances[firsts])))[tables]
         is_clean = (np.bincount(tables, is_number) <= _MOST_NUMBERS_IN_TABLE * np.bincount(tables))[tables]
         is_reached = words.slots - starts <= _MAX_HEADER_BYTES
         is_unlikely = is_number.sum() * table_chances <= _TOLERATED_OTHERWISE

@@ -8,8 +8,8 @@ from iced_x86 import Instruction, Mnemonic
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
 from hotfold.binary.observers.scan import Operands, Scan, value_flow
+from hotfold.binary.sorted_addresses import holds
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.references import holds
 from hotfold.binary.x86.value_flow import Use
 
 # An import, a name to look up, or the file through which a process can write to its own read-only memory.

@@ -7,8 +7,8 @@ from itertools import islice
 
 from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.observers.scan import Scan, value_flow
+from hotfold.binary.sorted_addresses import holds
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.references import holds
 from hotfold.binary.x86.value_flow import AS_BOUND, RETURN_ADDRESS, Place, Use, Uses
 
 # gprof's hooks file each return address under the bounds of the old code.

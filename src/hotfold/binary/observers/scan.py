@@ -9,17 +9,17 @@ import numpy as np
 from iced_x86 import Instruction, MemorySizeExt, Mnemonic, OpKind
 
 from hotfold.binary.code_index import CodeIndex
-from hotfold.binary.elf.relocations import Addresses
+from hotfold.binary.sorted_addresses import Addresses, is_among
 from hotfold.binary.unwind import rules
 from hotfold.binary.unwind.encoding import UnwindError
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.columns import Columns
 from hotfold.binary.x86.liveness import plainly_reads_flags
-from hotfold.binary.x86.references import is_among
 from hotfold.binary.x86.value_flow import BYTE_ARGUMENTS, Place, Uses, ValueFlow
 from hotfold.parallel import map_in_parallel
 from hotfold.progress import silent
 
+WIDEST_ACCESS = 512
 _BATCH_BYTES = 256 << 10
 _PROTECTING_SYSTEM_CALLS = (10, 329)  # mprotect and pkey_mprotect.
 _MAX_PROLOGUE_BYTES = 256
@@ -68,6 +68,10 @@ class Scan:
     """The callees and slots that get the number of a system call that changes permissions; 0 for the kernel itself."""
     system_call_wrappers: list[int] = field(default_factory=list)
     saved_and_written: list[tuple[int, int, int]] = field(default_factory=list)
+    accessed: list[Addresses] = field(default_factory=list)
+    """The addresses in or just before code that relative operands read or write."""
+    unsure_ranges: list[Addresses] = field(default_factory=list)
+    """The starts of those in which the decoder may have been out of step."""
 
 
 def scan_code(code: CodeIndex) -> Scan:
@@ -115,7 +119,7 @@ class _Scanner:
         columns, code = Columns(self._code.file, ranges), self._code
         transfers = columns.transfers_after_loading(_PROTECTING_SYSTEM_CALLS)
         may_read_flags = columns.may_read_flags()
-        operands = self._data_operands(columns)
+        operands, accessed = self._data_operands(columns), columns.accessed
         return Scan(
             [*self._mentions(columns), *self._table_mentions(operands)],
             [columns.addresses],
@@ -135,6 +139,8 @@ class _Scanner:
             [destination for each in transfers if (destination := _destination(each)) is not None],
             [part.start for part in map(code.part_at, columns.unnumbered_system_calls()) if part],
             columns.saved_and_written(),
+            [accessed[(self._low - WIDEST_ACCESS <= accessed) & (accessed < self._high)]],
+            [columns.unsure_starts],
         )
 
     def _is_code(self, addresses: Any) -> Any:

@@ -11,8 +11,8 @@ from hotfold.binary.code_index import CodeIndex
 from hotfold.binary.elf import format as elf
 from hotfold.binary.observers.return_addresses import ReturnAddresses, Sight
 from hotfold.binary.observers.scan import Mention
+from hotfold.binary.sorted_addresses import holds
 from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.references import holds
 from hotfold.binary.x86.value_flow import Use
 
 _READ = "the program reads or writes its bytes"

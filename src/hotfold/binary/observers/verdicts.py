@@ -10,9 +10,9 @@ from hotfold.binary.observers.marks import Marks
 from hotfold.binary.observers.patching import Patching
 from hotfold.binary.observers.registers import unkept_registers
 from hotfold.binary.observers.return_addresses import ReturnAddresses
-from hotfold.binary.observers.scan import Operands, Scan
+from hotfold.binary.observers.scan import WIDEST_ACCESS, Operands, Scan
 from hotfold.binary.observers.spans import Span, observed_spans
-from hotfold.binary.x86.references import holds
+from hotfold.binary.sorted_addresses import distinct, holds
 
 # It stands before an abort handler. Code that only registers it moves it into a register.
 _RSEQ_SIGNATURE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
@@ -34,6 +34,7 @@ class Observers:
         self.patching = Patching(code, scan, operands)
         self.unkept_registers = unkept_registers(code, scan)
         self.hookable = self.patching.hookable
+        self._accessed = distinct(*scan.accessed, code.references.possibly_read_from(distinct(*scan.unsure_ranges)))
         self._reasons: dict[int, str] = {}
         starts, ends = [part.start for part in code.parts], [part.end for part in code.parts]
         mentions = [*scan.mentions, *indirect_mentions(code, scan.mentions, operands)]
@@ -59,6 +60,11 @@ class Observers:
         if self.patching.has_patchable_entry(part.start) and self._code.is_function(part):
             return "it starts with no-operations that the program may patch"
         return self._reasons.get(part.start)
+
+    def is_read_by_others(self, part: Part) -> bool:
+        """The scan rules out nearly all parts, which saves decoding their neighbours."""
+        is_near_access = holds(self._accessed, part.start - WIDEST_ACCESS, part.end)
+        return is_near_access and self._code.references.is_read_within(part.start, part.end)
 
     def _reason_against_pointer(self, target: int) -> str | None:
         """Code that takes a function's address may well call it."""

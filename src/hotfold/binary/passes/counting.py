@@ -62,12 +62,13 @@ class Counting:
     def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
         number = len(self.counted) // 4
         self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)) * self._copies)
-        increment = runtime.count(number, is_locked=self._exact)
+        increment, are_flags_live = runtime.count(number, is_locked=self._exact), self._are_flags_live(target.origin)
         steps = [increment] if self._exact else [runtime.test_first_process(), increment]
-        pieces = added(runtime.keeping_flags(steps) if self._are_flags_live(target.origin) else steps, like)
+        pieces = added(runtime.keeping_flags(steps) if are_flags_live else steps, like)
         if not self._exact:
-            own = next(piece for piece in pieces if piece.fixup == increment.fixup)
-            self._shared[own] = added([runtime.count(number + 1, is_locked=True)], own)[0]
+            own = next(piece for piece in pieces if piece.fixup == increment.fixup) if are_flags_live else pieces[-1]
+            data, fixup, _ = runtime.count(number + 1, is_locked=True)
+            self._shared[own] = own.standing_for(data, fixup)
         return pieces
 
     def _divert_children(self) -> None:
@@ -78,7 +79,8 @@ class Counting:
             for position in reversed([index for index, piece in enumerate(block.pieces) if piece in self._shared]):
                 rest = block.split_after(position)
                 increment = block.pieces.pop()
-                own, shared = (rest.lead_in([piece], like=piece) for piece in (increment, self._shared[increment]))
+                own = rest.lead_in([increment], 0, increment)
+                shared = rest.lead_in([self._shared[increment]], 0, increment)
                 block.branch(x86.EQUAL, shared, 0, own, 0)
                 tails[:0] = own, rest
                 diverted.append(shared)

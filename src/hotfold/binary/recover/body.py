@@ -7,12 +7,12 @@ from iced_x86 import Mnemonic, Register
 from hotfold.binary.cfg import Declined
 from hotfold.binary.observers.personalities import TableUse, table_use
 from hotfold.binary.program import Part, Program
+from hotfold.binary.sorted_addresses import holds
 from hotfold.binary.unwind import rules
 from hotfold.binary.unwind.eh_frame import Personality
 from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.listing import Listing
-from hotfold.binary.x86.references import holds
 
 MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
@@ -146,7 +146,7 @@ class Body:
         program = self.program
         if holds(program.object_addresses, part.start, part.end) or self.listing.has_zeroes(indices):
             raise Declined("it has data among its instructions")
-        if program.references.is_read_within(part.start, part.end):
+        if program.observers.is_read_by_others(part):
             raise Declined("other code reads its bytes")
 
     def _add_unwind_rows(self, part: Part, first: int) -> None:

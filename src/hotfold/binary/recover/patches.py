@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
+from hotfold.binary.sorted_addresses import holds
 from hotfold.binary.unwind import rules
 from hotfold.binary.x86 import instructions as x86
 from hotfold.binary.x86.dispatch import is_sum
-from hotfold.binary.x86.references import holds
 
 _MAX_GUESSED_ENTRIES, _MAX_RARE_ENTRIES = 4096, 512
 _MAX_ANCHORS = 8

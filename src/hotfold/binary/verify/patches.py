@@ -9,17 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 from iced_x86 import Decoder, Mnemonic
-from numpy.typing import NDArray
 
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.elf.symbols import symbol_addresses
 from hotfold.binary.verify.failure import Mismatch
-from hotfold.binary.verify.files import Files
+from hotfold.binary.verify.files import Addresses, Files
 from hotfold.binary.x86.instructions import ENDBR64, JUMP, JUMP_BYTES, KIND, register_operand
 from hotfold.parallel import map_in_parallel
 from hotfold.progress import Progress
 
-Addresses = NDArray[np.int64]
 _RANGES_PER_ITEM = 8
 _MAX_POINTER_ALIGN = 64
 _MAX_TABLE_JUMP_BYTES = 128
@@ -27,7 +25,7 @@ _ADD_BYTES = 3
 
 
 class References(NamedTuple):
-    """What the old instructions name."""
+    """What the old instructions name: sorted, with repeats."""
 
     branches: Addresses
     addressed: Addresses
@@ -42,7 +40,7 @@ def sweep(files: Files, progress: Progress) -> References:
     ranges = [(start, end) for start, end in pairwise(cuts) if files.old_code.is_code(start)]
     items = [ranges[start : start + _RANGES_PER_ITEM] for start in range(0, len(ranges), _RANGES_PER_ITEM)]
     found = map_in_parallel(partial(_references_in, file), items, "Reading the original", progress)
-    return References(*(np.unique(np.concatenate(column)) for column in zip(*found, strict=True)))
+    return References(*(np.sort(np.concatenate(column)) for column in zip(*found, strict=True)))
 
 
 def _references_in(file: ElfFile, ranges: list[tuple[int, int]]) -> tuple[Addresses, ...]:

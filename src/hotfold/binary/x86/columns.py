@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
+from typing import cast
 
 import numpy as np
 from iced_x86 import Code, Instruction, Mnemonic, Register
@@ -16,6 +18,8 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 _KINDS, _FLAG_USES = np.frombuffer(x86.KIND, np.uint8), np.frombuffer(x86.FLAG_USE, np.uint8)
 _WRITES_FIRST_OPERAND = np.frombuffer(x86.WRITES_FIRST_OPERAND, np.bool_)
+_MAY_ADDRESS_MEMORY = np.array(x86.with_operand("MEM", "SEG_", "ES_"))
+_HAS_IMMEDIATE = np.array(x86.with_operand("IMM"))
 _CALLEE_SAVED_BITS = (
     np.array([1 << x86.NUMBER.get(each, x86.RSP) for each in range(256)]) & x86.CALLEE_SAVED & ~(1 << x86.RSP)
 )
@@ -32,26 +36,55 @@ class Columns:
     def __init__(self, file: ElfFile, ranges: Sequence[tuple[int, int]]) -> None:
         self._file = file
         self._starts, self._ends = np.array(ranges, np.int64).T
-        self.instructions = [each for start, end in ranges for each in x86.decode(file.read(start, end - start), start)]
-        self.addresses, self._codes = self._column("ip"), self._column("code")
+        decoded = chain.from_iterable(x86.decode(file.read(start, end - start), start) for start, end in ranges)
+        self._objects = np.fromiter(decoded, object)
+        self.addresses, self._codes = _column(self._objects, "ip"), _column(self._objects, "code")
         self.kinds = _KINDS[self._codes]
-        self.displacements, self._bases = self._column("memory_displacement"), self._column("memory_base")
+        self._bases = self._column_where("memory_base", _MAY_ADDRESS_MEMORY[self._codes])
         self.is_relative: Mask = self._bases == Register.RIP
+        self.displacements = self._column_where("memory_displacement", _MAY_ADDRESS_MEMORY[self._codes])
 
-    def _column(self, name: str) -> Integers:
-        return np.fromiter(map(attrgetter(name), self.instructions), np.uint64, len(self.instructions)).view(np.int64)
+    def _column_where(self, name: str, mask: Mask) -> Integers:
+        """Zero elsewhere. Asking the instructions is most of what a column costs."""
+        column = np.zeros(len(mask), np.int64)
+        column[mask] = _column(self._objects[mask], name)
+        return column
 
-    def picked(self, mask: Mask) -> list[Instruction]:
-        return list(map(self.instructions.__getitem__, np.flatnonzero(mask).tolist()))
+    def picked(self, rows: Mask | slice) -> list[Instruction]:
+        return cast(list[Instruction], self._objects[rows].tolist())
 
     @cached_property
     def constants(self) -> Integers:
         """The low half of each instruction's immediate, if it has one. Otherwise it means nothing."""
-        return self._column("immediate32")
+        return self._column_where("immediate32", _HAS_IMMEDIATE[self._codes])
 
     @cached_property
     def branch_targets(self) -> Integers:
-        return self._column("near_branch_target")
+        return self._column_where("near_branch_target", self.kinds > x86.NOP)
+
+    @cached_property
+    def _owners(self) -> Integers:
+        """The number of each one's range."""
+        return np.asarray(self._starts.searchsorted(self.addresses, side="right") - 1)
+
+    @cached_property
+    def _unsure(self) -> Integers:
+        """The numbers of the ranges in which data among the code may have put the decoder out of step."""
+        owners, targets = self._owners, self.branch_targets
+        stays_inside = (self._starts[owners] <= targets) & (targets < self._ends[owners])
+        is_suspect = self.kinds == x86.INVALID
+        is_suspect[stays_inside] |= self.rows_at(targets[stays_inside]) < 0
+        return np.unique(owners[is_suspect])
+
+    @property
+    def unsure_starts(self) -> Integers:
+        return np.asarray(self._starts[self._unsure])
+
+    @property
+    def accessed(self) -> Integers:
+        """The addresses that relative operands read or write."""
+        is_relative = self.is_relative | (self._bases == Register.EIP)
+        return self.displacements.compress(is_relative & (self._codes != Code.LEA_R64_M))
 
     @cached_property
     def is_call(self) -> Mask:
@@ -65,7 +98,7 @@ class Columns:
 
     @property
     def return_addresses(self) -> Integers:
-        return np.array([each.next_ip for each in self.picked(self.is_call)], np.int64)
+        return _column(self._objects[self.is_call], "next_ip")
 
     def rows_at(self, addresses: Integers) -> Integers:
         """-1 where no instruction starts."""
@@ -80,10 +113,10 @@ class Columns:
 
     def saved_and_written(self) -> list[tuple[int, int, int]]:
         """The start of each range with any, the callee-saved registers that it pushes, and those that it writes."""
-        bits = _CALLEE_SAVED_BITS[self._column("op0_register")]
-        is_push, owners = self._codes == Code.PUSH_R64, self._starts.searchsorted(self.addresses, side="right") - 1
+        is_push, is_write = self._codes == Code.PUSH_R64, _WRITES_FIRST_OPERAND[self._codes]
+        bits, owners = _CALLEE_SAVED_BITS[self._column_where("op0_register", is_push | is_write)], self._owners
         saved, written = np.zeros((2, len(self._starts)), np.int64)
-        for masks, is_chosen in ((saved, is_push), (written, _WRITES_FIRST_OPERAND[self._codes])):
+        for masks, is_chosen in ((saved, is_push), (written, is_write)):
             rows = np.flatnonzero(is_chosen & (bits != 0))
             np.bitwise_or.at(masks, owners[rows], bits[rows])
         return [
@@ -106,7 +139,7 @@ class Columns:
         is_load = np.isin(self._codes, (Code.MOV_R32_IMM32, Code.MOV_RM64_IMM32, Code.PUSHQ_IMM32))
         small = (self._codes == Code.PUSHQ_IMM8) & np.isin(self.constants & 0xFF, list(numbers))
         for row in np.flatnonzero(small | (is_load & np.isin(self.constants, list(numbers)))).tolist():
-            following = self.instructions[row : row + _MAX_STEPS_TO_CALL]
+            following = self.picked(slice(row, row + _MAX_STEPS_TO_CALL))
             if x86.NUMBER.get(following[0].op0_register, x86.RAX) not in (x86.RAX, x86.RDI):
                 continue
             transfers = (each for each in following if x86.NOP < x86.KIND[each.code] != x86.BRANCH)
@@ -116,21 +149,21 @@ class Columns:
     def unnumbered_system_calls(self) -> Iterator[int]:
         """Those whose number comes from a register, as in a wrapper."""
         for row in np.flatnonzero(self._codes == Code.SYSCALL).tolist():
-            before = reversed(self.instructions[max(row - _MAX_STEPS_TO_CALL, 0) : row])
+            before = reversed(self.picked(slice(max(row - _MAX_STEPS_TO_CALL, 0), row)))
             writer = next((each for each in before if x86.effects(each).writes >> x86.RAX & 1), None)
             if writer and writer.mnemonic == Mnemonic.MOV and x86.register_operand(writer, 1):
                 yield int(self.addresses[row])
 
     def hidden_instructions(self) -> Iterator[Instruction]:
-        """Where data among the code may have put the decoder out of step: all else that could take an address."""
-        owners = self._starts.searchsorted(self.addresses, side="right") - 1
-        targets = self.branch_targets
-        stays_inside = (self._starts[owners] <= targets) & (targets < self._ends[owners])
-        is_suspect = (self.kinds == x86.INVALID) | (stays_inside & (self.rows_at(targets) < 0))
+        """All else that could take an address, where the decoder may be out of step."""
         patterns = [_RELATIVE_OPERAND, *([] if self._file.is_position_independent else [_CONSTANT_OPERAND])]
-        for number in np.unique(owners[is_suspect]).tolist():
+        for number in self._unsure.tolist():
             start = int(self._starts[number])
             data = self._file.read(start, int(self._ends[number]) - start)
             offsets = np.array([match.start() for pattern in patterns for match in pattern.finditer(data)], np.int64)
             for offset in offsets[self.rows_at(start + offsets) < 0].tolist():
                 yield x86.decode(data[offset : offset + x86.LONGEST_BYTES], start + offset)[0]
+
+
+def _column(instructions: NDArray[np.object_], name: str) -> Integers:
+    return np.fromiter(map(attrgetter(name), instructions.tolist()), np.uint64, len(instructions)).view(np.int64)

@@ -16,6 +16,7 @@ from iced_x86 import (
     Mnemonic,
     OpAccess,
     OpCodeInfo,
+    OpCodeOperandKind,
     OpKind,
     Register,
     RegisterExt,
@@ -87,6 +88,12 @@ KIND = bytes(_kind(code) for code in _CODES)
 _ONLY_READ = (Mnemonic.CMP, Mnemonic.TEST, Mnemonic.BT, Mnemonic.PUSH, Mnemonic.MUL, Mnemonic.DIV, Mnemonic.IDIV)
 WRITES_FIRST_OPERAND = bytes(KIND[code] == PLAIN and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)  # type: ignore[arg-type]
 """By `Instruction.code`. It errs towards a write."""
+
+
+def with_operand(*words: str) -> list[bool]:
+    """By `Instruction.code`: whether the name of an operand's kind holds one of these words."""
+    kinds = {kind for name, kind in vars(OpCodeOperandKind).items() if any(word in name for word in words)}
+    return [not kinds.isdisjoint(OpCodeInfo(code).op_kinds()) for code in _CODES]  # type: ignore[arg-type]
 
 
 def kinds_of(instructions: Iterable[Instruction]) -> bytes:

@@ -16,9 +16,9 @@ from iced_x86 import Instruction, MemorySizeExt, Mnemonic
 from numpy.typing import NDArray
 
 from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.sorted_addresses import Addresses, distinct
 from hotfold.binary.x86 import instructions as x86
 
-Addresses = NDArray[np.int64]
 _STEP_BYTES = 4 << 20
 _WIDEST_IMMEDIATE = 4
 _WIDEST_READ = 64
@@ -57,9 +57,9 @@ class References:
                 size = min(_STEP_BYTES, section.size - offset)
                 for kind, values in self._scan(data, offset + 1, size, section.address + offset):
                     found.setdefault(kind, []).append(values)
-        self.called: Addresses = np.unique(np.concatenate(found["called"]))
-        self.jumped_to: Addresses = np.unique(np.concatenate(found["jumped"]))
-        self.taken: Addresses = np.unique(np.concatenate(found["taken"]))
+        self.called: Addresses = distinct(*found["called"])
+        self.jumped_to: Addresses = distinct(*found["jumped"])
+        self.taken: Addresses = distinct(*found["taken"])
         """Addresses of code or data that an instruction may load into a register. Like `called`, it holds too many."""
         self._branches, self._operands, self._reads = (
             _sorted_by_target(found[kind]) for kind in ("branches", "operands", "reads")
@@ -90,6 +90,11 @@ class References:
             and start - MemorySizeExt.size(instruction.memory_size) < instruction.memory_displacement < end
             for _, instruction in self._confirmed(self._reads, start - _WIDEST_READ, end)
         )
+
+    def possibly_read_from(self, starts: Addresses) -> Addresses:
+        """What the ranges that start there may read of other code, however they are decoded."""
+        owners = self._cut_array[self._cut_array.searchsorted(self._reads.sources, side="right") - 1]
+        return self._reads.targets[np.isin(owners, starts)]
 
     def is_addressed_within(self, start: int, end: int) -> bool:
         """Whether other code has an operand that names an address in this span."""
@@ -158,12 +163,6 @@ def _sorted_by_target(parts: list[NDArray[np.int64]]) -> _Candidates:
     return _Candidates(targets[order], sources[order])
 
 
-def holds(sorted_addresses: Addresses, start: int, end: int) -> bool:
-    """Whether any of the addresses lies in the span."""
-    position = sorted_addresses.searchsorted(start)
-    return bool(position < len(sorted_addresses) and sorted_addresses[position] < end)
-
-
 def wide_constants(file: ElfFile) -> Addresses:
     """Whatever could be the 64-bit operand of a `movabs`."""
     found = []
@@ -173,10 +172,3 @@ def wide_constants(file: ElfFile) -> Addresses:
         operands: NDArray[np.int64] = np.ndarray((section.size,), "<i8", data, 2, (1,))
         found.append(operands[(first & 0xFE == 0x48) & (second & 0xF8 == 0xB8)])
     return np.concatenate(found)
-
-
-def is_among(addresses: Addresses, sorted_addresses: Addresses) -> NDArray[np.bool_]:
-    """Unlike `np.isin`, this takes no time for the addresses that are searched."""
-    if not len(sorted_addresses):
-        return np.zeros(len(addresses), np.bool_)
-    return np.asarray(sorted_addresses.take(sorted_addresses.searchsorted(addresses), mode="clip") == addresses)

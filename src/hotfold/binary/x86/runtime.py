@@ -7,7 +7,7 @@ descendants share the second under a lock. An exact copy has one counter, and al
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from hotfold.binary import fixups
 from hotfold.binary.x86 import instructions as x86
@@ -101,6 +101,7 @@ def counters_per_edge(exact: bool) -> int:
     return 1 if exact else 2
 
 
+@lru_cache(maxsize=1 << 12)
 def count(counter: int, is_locked: bool) -> Snippet:
     return snippet("lock inc qword [rel N]" if is_locked else "inc qword [rel N]", fixups.COUNTER, counter)
 

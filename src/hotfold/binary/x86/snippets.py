@@ -40,6 +40,7 @@ def below_red_zone(inner: Sequence[Snippet]) -> list[Snippet]:
     ]
 
 
+@cache
 def jump(condition: int | None, is_short: bool) -> bytes:
     """The opcode, without its distance."""
     if condition is None:
