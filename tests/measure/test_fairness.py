@@ -53,6 +53,14 @@ def test_a_pipe_that_stays_silent_is_not_waited_for(script, open_pipe):
     assert "taken to have ended" in hotfold.bench(program, program, ["{}"], rounds=2).notes[0]
 
 
+def test_a_pipe_that_no_run_reads_is_left_for_the_callers_loop(script, open_pipe):
+    open_pipe.write(b"next name\n")
+    open_pipe.close()
+    program = script("a", "sleep 0.05")
+    hotfold.bench(program, program, ["{}"], rounds=2)
+    assert os.read(0, 100) == b"next name\n"
+
+
 def test_a_pipe_that_goes_on_after_that_is_an_error(script, open_pipe):
     def write_late(step, *_):
         if step == "Timing":

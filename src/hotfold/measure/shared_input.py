@@ -1,11 +1,14 @@
 """Give many runs of a command the same standard input."""
 
+import fcntl
 import os
 import select
 import signal
 import stat
 import subprocess
+import sys
 import tempfile
+import termios
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +16,7 @@ from typing import IO
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
+from hotfold.measure.namespace import LIBC
 
 _STDIN = 0
 _CHUNK_BYTES = 1 << 16
@@ -20,11 +24,15 @@ _CHUNK_BYTES = 1 << 16
 
 class SharedInput:
     """A file is opened again for each run. A pipe is read only as far as some run asks, since it may never end, and
-    what came from it is kept for the other runs. A terminal gives nothing."""
+    what came from it is kept for the other runs. A terminal gives nothing.
+
+    The start of a pipe stays in it until a run reads. It may be meant for another, as in `ls | while read name`.
+    """
 
     def __init__(self, kept: IO[bytes], source: int = _STDIN) -> None:
         self._kept, self._kept_bytes, self._lock = kept, 0, threading.Lock()
         self._failure: OSError | None = None
+        self._untaken_bytes = 0
         self._source, self._has_ended, self._was_given_up = source, False, False
         status = os.fstat(source)
         self._is_file = stat.S_ISREG(status.st_mode)
@@ -76,16 +84,23 @@ class SharedInput:
                 offset += pipe.write(data)
 
     def _read(self, offset: int, writer: int) -> bytes:
-        waiting = select.poll()
+        waiting, abandoned = select.poll(), select.poll()
         waiting.register(self._source, select.POLLIN)
-        waiting.register(writer, 0)  # Reported only once it has no reader.
+        for each in (waiting, abandoned):
+            each.register(writer, 0)  # Reported only once it has no reader.
         try:
+            while offset == self._untaken_bytes == _unread_bytes(writer) > 0:
+                if writer in dict(abandoned.poll(50)):
+                    return b""
             while offset == self._kept_bytes:
                 if (self._has_ended and offset == self._kept_bytes) or writer in dict(waiting.poll(50)):
                     return b""
                 with self._lock:
                     if offset == self._kept_bytes and not self._has_ended and self._is_readable():
-                        if not (data := self._read_source()):
+                        if self._untaken_bytes:
+                            self._untaken_bytes -= len(os.read(self._source, self._untaken_bytes))
+                            continue
+                        if not (data := self._peek() or self._read_source()):
                             self._has_ended = True
                             return b""
                         self._kept.write(data)
@@ -99,11 +114,25 @@ class SharedInput:
     def _is_readable(self) -> bool:
         return bool(select.select([self._source], [], [], 0)[0])
 
+    def _peek(self) -> bytes:
+        """The start of a pipe, once. Of anything else, nothing."""
+        if self._kept_bytes:
+            return b""
+        reader, writer = os.pipe()
+        with open(reader, "rb") as copy:
+            self._untaken_bytes = max(LIBC.tee(self._source, writer, _CHUNK_BYTES, os.SPLICE_F_NONBLOCK), 0)
+            os.close(writer)
+            return copy.read(self._untaken_bytes)
+
     def _read_source(self) -> bytes:
         try:
             return os.read(self._source, _CHUNK_BYTES)
         except OSError:  # `nohup` leaves it open for writing only.
             return b""
+
+
+def _unread_bytes(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 @contextmanager
