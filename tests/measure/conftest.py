@@ -1,7 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
 from fit import tools
+
+from hotfold.measure import rounds
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +31,16 @@ def burners(tmp_path_factory):
         tools.compiled(tmp_path_factory.mktemp("burner") / "burner", f"-DMILLISECONDS={each}", source=source)
         for each in (60, 20)
     ]
+
+
+@pytest.fixture
+def open_pipe(monkeypatch):
+    """Our standard input, and its writer."""
+    monkeypatch.setattr(rounds, "_INPUT_SECONDS", 0.4)
+    saved, (reader, writer) = os.dup(0), os.pipe()
+    os.dup2(reader, 0)
+    with open(writer, "wb", buffering=0) as stream:
+        yield stream
+    os.dup2(saved, 0)
+    os.close(saved)
+    os.close(reader)

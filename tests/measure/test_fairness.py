@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import hotfold
-from hotfold.measure import rounds
 from hotfold.measure.timing import on_one_core
 from hotfold.report.comparison import compared
 
@@ -33,19 +32,6 @@ def test_every_run_gets_the_input(readers, how, cli):
 def test_a_missing_input_is_named(readers):
     with pytest.raises(hotfold.HotfoldError, match="Cannot read absent"):
         hotfold.bench(*readers, ["{}"], stdin="absent")
-
-
-@pytest.fixture
-def open_pipe(monkeypatch):
-    """Our standard input, and its writer."""
-    monkeypatch.setattr(rounds, "_INPUT_SECONDS", 0.4)
-    saved, (reader, writer) = os.dup(0), os.pipe()
-    os.dup2(reader, 0)
-    with open(writer, "wb", buffering=0) as stream:
-        yield stream
-    os.dup2(saved, 0)
-    os.close(saved)
-    os.close(reader)
 
 
 def test_a_pipe_that_stays_silent_is_not_waited_for(script, open_pipe):

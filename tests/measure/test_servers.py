@@ -32,12 +32,23 @@ def test_the_time_of_children_that_ended_counts_and_no_placeholder_is_needed(bur
     result = bench_server(burners, f"{burners[0]} fork")
     assert result.seconds == pytest.approx([0.06, 0.02], abs=0.021) and result.seconds[0] > result.seconds[1]
     assert "The load's elapsed time" in "".join(compared(result, "A", "B"))
+    assert "in steps of 10 ms" in result.notes[0]
 
 
 def test_the_load_gets_the_input_and_its_files_are_compared(burners, tmp_path):
     (tmp_path / "requests").write_text("one\n")
     result = bench_server(burners, load=["sh", "-c", "cat > got"], stdin="requests", check_files="got")
     assert result.files == {"got": "same"} and (tmp_path / "got").read_text() == "one\n"
+
+
+def test_a_load_does_not_wait_for_a_silent_pipe(burners, open_pipe):
+    assert "taken to have ended" in bench_server(burners, load=["cat"], timeout=30).notes[0]
+
+
+def test_a_check_that_passes_on_what_a_server_left_behind_is_named(burners):
+    assert "still passes" in bench_server(burners, ready="test -S socket", load=["true"]).notes[0]
+    with pytest.raises(hotfold.HotfoldError, match=r"status 1.*still passes"):
+        bench_server(burners, "{}; touch up; sleep 60", ready="test -e up", load=["mkdir", "once"])
 
 
 @pytest.mark.parametrize(
@@ -48,6 +59,8 @@ def test_the_load_gets_the_input_and_its_files_are_compared(burners, tmp_path):
         ({"ready": "false", "ready_timeout": 0.2}, "not ready within 0.2 s"),
         ({"ready": "true"}, "passes before the server is started"),
         ({"ready": "no-such-check"}, "Cannot run the --ready check"),
+        ({"ready": "{} ready"}, "Only --server takes"),
+        ({"load": ["{}", "ask"]}, "Only --server takes"),
         ({"ready": None}, "go together"),
         ({"load": ["false"]}, "The load on .* failed with status 1"),
         ({"load": ["sleep", "60"], "timeout": 0.2}, "did not end within 0.2 s"),

@@ -13,7 +13,7 @@ from hotfold.measure.check_files import check_files_at
 from hotfold.measure.digest import NOTHING
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience, Warn
-from hotfold.measure.placeholder import command_words
+from hotfold.measure.placeholder import PLACEHOLDER, command_words
 from hotfold.measure.rounds import Mode, Rounds, Timings
 from hotfold.measure.server import READY_SECONDS, Service, shell_words
 from hotfold.measure.shared_input import shared_input
@@ -78,6 +78,8 @@ def compare(
 ) -> Comparison:
     _require_sense(options)
     command, server, source = command_words(command), options.get("server"), options.get("stdin")
+    if server and PLACEHOLDER in (command[0], *(options.get("ready") or "").split()[:1]):
+        raise HotfoldError("Only --server takes {}; in --ready and the load, name the one client for all sides.")
     rounds, mode = options.get("rounds", ROUNDS), options.get("mode", "auto")
     patience = Patience(options.get("timeout"), options.get("warn"))
     with ExitStack() as stack:
@@ -90,7 +92,7 @@ def compare(
             ready = Launch(shell_words(options.get("ready") or ""))
             load = Launch([os.fspath(word) for word in command], stdin=stdin)
             service = Service(ready, load, options.get("ready_timeout", READY_SECONDS), patience)
-            timings = runs.of_server(rounds, mode, service)
+            timings = runs.of_server(rounds, mode, service, may_give_up=source is None)
         else:
             timings = runs.of_command(rounds, mode, stdin, may_give_up=source is None)
     return comparison_of(timings, files.names, options.get("min_speedup"))

@@ -5,10 +5,12 @@ free core look like one. The states of its threads can, since a thread in the ru
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 _LEAST_AWAKE = 0.6
 _MOST_CORES = 1.2
+_IDLE_CPU_SHARE = 0.02
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 _FEW_SAMPLES = 3  # A process that is being started or reaped may be caught asleep, or beside its parent.
 
@@ -42,3 +44,20 @@ class Demand:
     def uses_several_cores(self, cpu_seconds: float, seconds: float) -> bool:
         wants_several = self.samples > _FEW_SAMPLES and self.thread_seconds > _MOST_CORES * self.awake_seconds
         return wants_several or cpu_seconds > _MOST_CORES * seconds
+
+
+class Idleness:
+    """For how long a command has done next to nothing. An idle server still wakes for its timers."""
+
+    def __init__(self, cpu_seconds: Callable[[], float]) -> None:
+        self._cpu_seconds, self._used, self._was_asleep = cpu_seconds, 0.0, False
+        self._looked = self._since = time.monotonic()
+
+    def seconds(self, is_runnable: bool) -> float:
+        self._was_asleep |= not is_runnable  # Otherwise it only lacked a core.
+        if (now := time.monotonic()) > self._looked + 0.5:
+            used = self._cpu_seconds()
+            if used - self._used > _IDLE_CPU_SHARE * (now - self._looked) or not self._was_asleep:
+                self._since = now
+            self._looked, self._used, self._was_asleep = now, used, False
+        return self._looked - self._since

@@ -53,6 +53,10 @@ class Processes:
                 break
         return total
 
+    def reaped_seconds(self) -> float:
+        """The part of `cpu_seconds` that is known only in ticks."""
+        return sum(map(_reaped_seconds, (self._keeper, *self.members())))
+
     def discards_children(self) -> bool:
         """Whether a process ignores SIGCHLD. The kernel then adds the time of its children to nobody's."""
         masks = (int(fields[_IGNORED_SIGNALS]) for process in self.members() if (fields := _stat(process)))

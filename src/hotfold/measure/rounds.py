@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.measure.check_files import CheckFiles, not_written
-from hotfold.measure.demand import Demand
+from hotfold.measure.demand import Demand, Idleness
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience
 from hotfold.measure.processes import Processes
@@ -24,8 +24,11 @@ from hotfold.progress import Progress
 
 Mode = Literal["auto", "interleaved", "elapsed"]
 _INPUT_SECONDS = 3
-_IDLE_CPU_SHARE = 0.02
-_SHORT_SERVER_SECONDS = 0.05
+_SHORT_SERVER_SECONDS, _SHORT_TICKED_SECONDS = 0.05, 1.0
+_STALE_CHECK = (
+    "the --ready check still passes after the server has ended, as for a file that it left behind, "
+    "so the load may start too soon"
+)
 
 
 @dataclass
@@ -78,21 +81,30 @@ class Rounds:
         self._run_rounds(rounds, stdin, run_round)
         return self._finished()
 
-    def of_server(self, rounds: int, mode: Mode, service: Service) -> Timings:
+    def of_server(self, rounds: int, mode: Mode, service: Service, may_give_up: bool) -> Timings:
+        stdin, advice = service.load.stdin, "check the load"
+
+        def on_idle(seconds: float) -> None:
+            self._give_up_after(seconds, stdin if may_give_up else None)
+
         def serve(batch: Sequence[Launch], is_pinned: bool, is_warm_up: bool = False) -> list[Served]:
             results = []
             for launch in batch:
                 self._before_run()
-                results.append(service.run(launch, self._name(launch), is_pinned, is_warm_up))
+                results.append(service.run(launch, self._name(launch), is_pinned, on_idle if is_warm_up else None))
                 self._after_run(launch)
-                self._require_status(launch, results[-1].load, "check the load", "load on")
+                self._require_status(launch, results[-1].load, advice, "load on")
                 self._require_check_files(launch)
             return results
 
         self._progress("Warming up", 0, 1)
         service.require_no_other_server()
         with self._sides.fresh_copies():
-            warm_ups = serve(self._launches[:-1], False, is_warm_up=True)
+            warm_ups = serve(self._launches[:1], False, is_warm_up=True)
+            if service.seems_ready():
+                advice = _STALE_CHECK
+                self._timings.notes.append(f"Let --ready ask the server itself: {_STALE_CHECK}.")
+            warm_ups += serve(self._launches[1:-1], False, is_warm_up=True)
         if mode == "auto":
             mode = "elapsed" if any(each.uses_several_cores for each in warm_ups) else "interleaved"
         self._timings.mode = mode
@@ -102,10 +114,16 @@ class Rounds:
             self._timings.rounds.append([each.server for each in served])
             self._timings.loads.append([each.load for each in served])
 
-        self._run_rounds(rounds, None, run_round)
+        self._run_rounds(rounds, stdin, run_round)
         if any(each.is_incomplete for each in warm_ups):
             self._timings.notes.append("The server ignores SIGCHLD, so the time of its children that ended is missing.")
-        if (seconds := warm_ups[0].server.seconds) < _SHORT_SERVER_SECONDS:
+        seconds = warm_ups[0].server.seconds
+        if seconds < _SHORT_TICKED_SECONDS and any(each.has_ticks for each in warm_ups):
+            self._timings.notes.append(
+                "The time of the server's children that ended is known only in steps of 10 ms, which is rough "
+                f"beside its {seconds:.3f} s; give it a second of work or more."
+            )
+        elif seconds < _SHORT_SERVER_SECONDS:
             self._timings.notes.append(f"The load kept the server busy for only {seconds:.3f} s; give it more work.")
         return self._finished()
 
@@ -148,21 +166,24 @@ class Rounds:
         with ExitStack() as stack:
             process = Captured(launch, stack)
             processes, demand = Processes(process.child.keeper), Demand()
-            started, idleness = time.monotonic(), _Idleness(processes.cpu_seconds)
+            started, idleness = time.monotonic(), Idleness(processes.cpu_seconds)
             while not process.child.ends_within(demand.pause):
                 demand.add(runnable := processes.runnable())
                 writes.look(processes.files_open_for_writing())
                 idle_seconds = idleness.seconds(bool(runnable))
-                if idle_seconds > _INPUT_SECONDS and stdin and stdin.give_up():
-                    self._timings.notes.append(
-                        f"Standard input is a pipe that was silent for {_INPUT_SECONDS} s while the command waited, "
-                        "so it was taken to have ended. --stdin - waits for it."
-                    )
+                self._give_up_after(idle_seconds, stdin)
                 self._patience.idle(f"The run with {self._name(launch)}", idle_seconds, processes.only_listens)
                 self._waiting(launch, time.monotonic() - started)
             run = process.result()
         self._after_run(launch)
         return _WarmUp(run, demand, writes.written())
+
+    def _give_up_after(self, idle_seconds: float, stdin: SharedInput | None) -> None:
+        if idle_seconds > _INPUT_SECONDS and stdin and stdin.give_up():
+            self._timings.notes.append(
+                f"Standard input is a pipe that was silent for {_INPUT_SECONDS} s while the command waited, "
+                "so it was taken to have ended. --stdin - waits for it."
+            )
 
     def _shared_files(self, warm_ups: list[_WarmUp], writes: WrittenFiles) -> list[str]:
         """Only a further run of the first program tells. Each may write by its own name, and a stranger by chance."""
@@ -235,20 +256,3 @@ class Rounds:
 
     def _name(self, launch: Launch) -> StrPath:
         return self._sides.names[self._side(launch)]
-
-
-class _Idleness:
-    """For how long a command has done next to nothing. An idle server still wakes for its timers."""
-
-    def __init__(self, cpu_seconds: Callable[[], float]) -> None:
-        self._cpu_seconds, self._used, self._was_asleep = cpu_seconds, 0.0, False
-        self._looked = self._since = time.monotonic()
-
-    def seconds(self, is_runnable: bool) -> float:
-        self._was_asleep |= not is_runnable  # Otherwise it only lacked a core.
-        if (now := time.monotonic()) > self._looked + 0.5:
-            used = self._cpu_seconds()
-            if used - self._used > _IDLE_CPU_SHARE * (now - self._looked) or not self._was_asleep:
-                self._since = now
-            self._looked, self._used, self._was_asleep = now, used, False
-        return self._looked - self._since

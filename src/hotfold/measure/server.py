@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
-from hotfold.measure.demand import Demand
+from hotfold.measure.demand import Demand, Idleness
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience
 from hotfold.measure.processes import Processes
@@ -40,6 +40,8 @@ class Served(NamedTuple):
     """The load's run, with the server's CPU time as the time to compare."""
     uses_several_cores: bool
     is_incomplete: bool
+    has_ticks: bool
+    """Whether some of the time is that of children that ended, which the kernel rounds."""
 
 
 @dataclass(frozen=True)
@@ -49,35 +51,46 @@ class Service:
     ready_seconds: float
     patience: Patience
 
+    def seems_ready(self) -> bool:
+        return self._check(time.monotonic() + _EARLY_CHECK_SECONDS, lambda: None).status == 0
+
     def require_no_other_server(self) -> None:
-        if self._check(time.monotonic() + _EARLY_CHECK_SECONDS, lambda: None).status == 0:
+        if self.seems_ready():
             raise HotfoldError(
-                "The --ready check passes before the server is started, so another server answers there, or it checks "
-                "nothing; use a port or socket that is free, and a check that fails until the server answers."
+                "The --ready check passes before the server is started, so another server answers there, or it does "
+                "not ask the server; use a port or socket that is free, and a check that fails until it answers."
             )
 
-    def run(self, launch: Launch, name: StrPath, is_pinned: bool, is_warm_up: bool = False) -> Served:
-        """Start the server, run the load on it, and end it."""
+    def run(self, launch: Launch, name: StrPath, is_pinned: bool, on_idle: Callable[[float], None] | None) -> Served:
+        """Start the server, run the load on it, and end it.
+
+        A warm-up has `on_idle`, which hears for how long neither the server nor the load has done anything.
+        """
         with on_one_core() if is_pinned else nullcontext(), ExitStack() as stack:
             server = Captured(launch, stack)
             processes, demand = Processes(server.child.keeper), Demand()
             self._await(server, name)
             _let_settle(processes)
-            is_incomplete, before = processes.discards_children(), processes.cpu_seconds()
+            is_incomplete, reaped = processes.discards_children(), processes.reaped_seconds()
+            before = processes.cpu_seconds()
             load, started, paces = Captured(self.load, stack), time.monotonic(), [_pace()]
+            loading = Processes(load.child.keeper)
+            idleness = Idleness(lambda: processes.cpu_seconds() + loading.cpu_seconds())
             demand.add(None)
             while not load.child.ends_within(_PACE_PAUSE_SECONDS):
                 paces.append(_pace())
-                if is_warm_up:
-                    demand.add(processes.runnable())
+                if on_idle:
+                    demand.add(runnable := processes.runnable())
+                    on_idle(idleness.seconds(bool(runnable or loading.runnable())))
                 _require_running(server, name, "during the load")
                 self.patience.running(f"The load on {name}", time.monotonic() - started)
             cpu_seconds = max(processes.cpu_seconds() - before, SHORTEST_SECONDS)
+            has_ticks = processes.reaped_seconds() > reaped
             run = replace(load.result(), pace=statistics.fmean(paces))
             server.child.ends_within(_STEP_SECONDS if run.status == 0 else 0.5)  # Its death may be why the load ended.
             _require_running(server, name, "during the load")
         several = demand.uses_several_cores(cpu_seconds, run.seconds)
-        return Served(run, replace(run, seconds=cpu_seconds), several, is_incomplete)
+        return Served(run, replace(run, seconds=cpu_seconds), several, is_incomplete, has_ticks)
 
     def _await(self, server: Captured, name: StrPath) -> None:
         deadline, pause = time.monotonic() + self.ready_seconds, 0.005
