@@ -83,10 +83,10 @@ def test_a_program_of_a_signed_wheel_with_settings_and_check_files(cli, files, t
     wheel = pack(tmp_path / "DEMO.WHL", {**files, f"{INFO}/RECORD.jws": b"{}"})
     options = ["--exact", "--ignore-failure", "--check-file", "status", "--split", "all"]
     command = ["sh", "-c", "{}/bin/tool; echo $? > status; exit 3"]
-    text = cli("optimize", wheel, "-o", "out/", *options, "--", *command, cwd=tmp_path).stdout
+    text = cli("optimize", wheel, "-o", "out-1.0/", *options, "--", *command, cwd=tmp_path).stdout
     assert f"{TOOL}: optimized" in text and "3 native files that the command did not load" in text
     assert "RECORD.jws was left out" in text and "file status" in text and "functions split" in text
-    assert contents(tmp_path / "out" / NAME).keys() == files.keys()
+    assert contents(tmp_path / "out-1.0" / NAME).keys() == files.keys()
 
 
 def test_a_file_that_cannot_be_rewritten_stays_and_does_not_stop_the_rest(files, tmp_path):

@@ -14,7 +14,7 @@ from hotfold.measure import compare
 from hotfold.measure.compare import BenchOptions, Comparison
 from hotfold.measure.launch import Launch
 from hotfold.measure.placeholder import WITH_A_FOLDER, with_folder
-from hotfold.measure.sides import Sides
+from hotfold.measure.sides import Sides, shuffled
 from hotfold.measure.staging import staging_folder, watching_opens
 
 
@@ -43,7 +43,7 @@ class _Wheels(Sides):
 
     @contextmanager
     def fresh_copies(self) -> Iterator[None]:
-        for path in (path for side in self._native for path in side):
+        for path in shuffled(path for side in self._native for path in side):
             data, mode = path.read_bytes(), path.stat().st_mode
             path.unlink()
             path.write_bytes(data)

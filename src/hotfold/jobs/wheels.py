@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, Any
 
-from hotfold.application.wheel import Wheel, installed_name, open_wheel
+from hotfold.application.wheel import Wheel, installed_name, is_wheel, open_wheel
 from hotfold.binary.results import DeclinedFunction, Optimized
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output
@@ -69,7 +69,7 @@ def optimize_wheel(
     with open_wheel(path) as wheel, staging_folder() as scratch:
         folder, native = scratch / "wheel", wheel.native_files()
         words, given = with_folder(command, folder), Path(output)
-        is_new_folder = not given.suffix and not os.path.lexists(given)
+        is_new_folder = not is_wheel(given) and not os.path.lexists(given)
         output = given / wheel.file_name(Path(path).name) if is_new_folder or os.path.isdir(given) else given
         check_output(given if is_new_folder else output, [path])
         with check_files_at(check_files, [path, output]):  # Only to refuse those that are one of the wheels.

@@ -81,7 +81,7 @@ class Programs(Sides):
         with ExitStack() as stack:
             for stage in self._stages:
                 stage.path.unlink(missing_ok=True)
-            for stage, build in _shuffled(zip(self._stages, self._builds, strict=True)):
+            for stage, build in shuffled(zip(self._stages, self._builds, strict=True)):
                 stack.enter_context(stage.holding(build.data))
             yield
         if not self._stages[0].was_opened:
@@ -129,7 +129,7 @@ class CoveredFiles(Sides):
     def fresh_copies(self) -> Iterator[None]:
         for copy in self._sources:
             copy.unlink(missing_ok=True)
-        for copy, (source, path) in _shuffled(self._sources.items()):
+        for copy, (source, path) in shuffled(self._sources.items()):
             for folder in reversed(copy.parents):
                 if not folder.exists():
                     folder.mkdir()
@@ -152,7 +152,7 @@ class CoveredFiles(Sides):
         return [f"The command never used {listed(unused)}."] if unused else []
 
 
-def _shuffled(copies: Iterable[_Copy]) -> list[_Copy]:
+def shuffled(copies: Iterable[_Copy]) -> list[_Copy]:
     """A new file gets the pages that were just freed, so a fixed order would hand each side its old luck."""
     return sorted(copies, key=lambda _: random.random())
 
