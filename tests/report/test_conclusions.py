@@ -24,6 +24,14 @@ def test_a_low_gain_is_put_down_to_the_kernel_and_to_one_function():
     ]
 
 
+@pytest.mark.parametrize(
+    ("share", "figures"), [(0.37, {}), (0.66, {"busiest": {"search": 0.6}}), (0.82, {"hot_bytes": 9 << 10})]
+)
+def test_other_searches_of_ripgrep_also_end_in_a_verdict(share, figures):
+    found = sentences(manifest(optimized("/bin/rg", share, **figures), kernel=1 - share))
+    assert "a small gain" in found[-1] and ("cannot exceed 1.59" in found[0]) == (share < 0.5)
+
+
 def test_no_cause_is_named_that_does_not_hold():
     found = sentences(manifest(optimized("/bin/app", 0.95), kernel=0.03, generated=0.02))
     assert found == [

@@ -45,7 +45,11 @@ def prospects(name: str, moved: Moved, busiest: Mapping[str, float], hot_bytes: 
     return found
 
 
-def fits_cache(hot_bytes: int) -> bool:
+def is_concentrated(busiest: Mapping[str, float], hot_bytes: int) -> bool:
+    return _fits_cache(hot_bytes) or max(busiest.values(), default=0) >= _DOMINANT_SHARE
+
+
+def _fits_cache(hot_bytes: int) -> bool:
     return 0 < hot_bytes <= _FIRST_CACHE_BYTES
 
 
@@ -60,7 +64,7 @@ def _spread(name: str, busiest: Mapping[str, float], hot_bytes: int, is_laid_out
     label, share = max(busiest.items(), key=lambda item: item[1])
     function = function_name(label, _LONGEST_NAME)
     one_function = f"{name} runs {percent(share)} of its instructions in one function, {function}"
-    if fits_cache(hot_bytes):
+    if _fits_cache(hot_bytes):
         if share >= _HOT_SHARE:
             place = f"{one_function}, which has {size(hot_bytes)}"
         elif share >= _DOMINANT_SHARE:

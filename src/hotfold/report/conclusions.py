@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from hotfold.application.manifest import Entry, Manifest
-from hotfold.report.code_shape import fits_cache, prospects
+from hotfold.report.code_shape import is_concentrated, prospects
 from hotfold.report.figures import counted, most_speedup, percent
 from hotfold.report.file_groups import Groups, groups, share_of
 from hotfold.report.text import printable
 
 # Of the command's time: what is worth a sentence where nothing can be done, and where something might.
 _NOTABLE_FIXED, _NOTABLE_SKIPPED = 0.1, 0.05
-_NEARLY_ALL, _MOST, _SMALL_PART = 0.85, 0.7, 0.3
+_NEARLY_ALL, _HALF, _SMALL_PART = 0.85, 0.5, 0.3
 # Of the optimized files' time, so that at most three are described.
 _LEADING_FILE = 0.3
 # The kernel tells its own time from the command's only at each tick of its clock, which may take 10 ms.
@@ -27,7 +27,9 @@ def sentences(manifest: Manifest) -> list[str]:
     # A small part bounds the gain, whatever its code is like.
     for entry, rewrite in leading if share >= _SMALL_PART else ():
         found += prospects(_name(manifest, entry), rewrite, rewrite.busiest, rewrite.hot_bytes)
-    if leading and _SMALL_PART <= share < _MOST and all(fits_cache(rewrite.hot_bytes) for _, rewrite in leading):
+    if _SMALL_PART <= share < _HALF:
+        found.append("Most of the time is spent outside the optimized files, so expect a small gain in all.")
+    elif leading and _HALF <= share < _NEARLY_ALL and all(is_concentrated(r.busiest, r.hot_bytes) for _, r in leading):
         found.append("Together, these point to a small gain.")
     if share and 0 < skipped < _NOTABLE_SKIPPED:
         found.append(f"Little is left to gain from the skipped files, which took {percent(skipped)} of the CPU time.")
@@ -51,7 +53,7 @@ def _reach(manifest: Manifest, optimized: Sequence[Entry]) -> str:
     start = f"{subject} took {percent(share)} of the CPU time"
     if share >= _NEARLY_ALL:
         return f"{start}."
-    if share < _SMALL_PART:
+    if share < _HALF:
         return f"{start}, so the speed-up cannot exceed {most_speedup(share)}."
     return f"{start}, and only that part can get faster."
 
