@@ -46,6 +46,12 @@ def test_without_a_command_none_is_suggested(app):
     assert plain.endswith("out -- COMMAND") and "--server" in served
 
 
+def test_the_suggested_line_compares_the_same_files(app):
+    command = ["sh", "-c", "$0 10 > result", "{}"]
+    result = hotfold.optimize(app, "out", command, check_files=["result"])
+    assert "out --check-file=result -- sh" in summary.optimized(result, app, Path("out"), command)[-1]
+
+
 def test_a_server_that_was_stopped_from_outside_is_suggested_as_one(burners):
     def ask_and_stop():
         for _ in range(3000):

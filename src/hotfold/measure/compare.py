@@ -18,7 +18,7 @@ from hotfold.measure.rounds import Mode, Rounds, Timings
 from hotfold.measure.server import READY_SECONDS, Service, shell_words
 from hotfold.measure.shared_input import shared_input
 from hotfold.measure.sides import Sides, two_programs
-from hotfold.measure.trials import OUTPUT, STATUS
+from hotfold.measure.trials import OUTPUT, STATUS, file_label
 from hotfold.measure.verdict import Match, Speedup, compare_outputs, match_of, speedup_of
 from hotfold.progress import Progress, silent
 
@@ -137,7 +137,7 @@ def comparison_of(timings: Timings, check_files: Sequence[str], min_speedup: flo
         mode=timings.mode,
         rounds=len(timings.rounds),
         files=files,
-        compared=compared + [f"file {name}" for name, match in files.items() if match != "vary"],
+        compared=compared + [file_label(name) for name, match in files.items() if match != "vary"],
         shared_files=timings.shared_files,
         min_speedup=min_speedup,
         reached=None if min_speedup is None else gain.measurable and gain.low >= max(min_speedup, 1),

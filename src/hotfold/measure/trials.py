@@ -105,7 +105,7 @@ class Trials(Generic[Copy]):
 
     def require_something_to_compare(self) -> None:
         for name in self.files.names:
-            if any(outcome.parts[_file(name)] is None for outcome in self._originals):
+            if any(outcome.parts[file_label(name)] is None for outcome in self._originals):
                 raise not_written(name, self.stage.program)
         if STATUS in self.varying and self.compares_only_status:
             raise HotfoldError(
@@ -145,7 +145,7 @@ class Trials(Generic[Copy]):
                 status, digest, elapsed, size = run.status, run.output_digest, run.seconds, _printed_bytes(process)
             for captured, stream in zip((process.output, process.errors), shown_on, strict=False):
                 _show(captured, stream)
-        files = {_file(name): found for name, found in self.files.digests(self.launch.own_path).items()}
+        files = {file_label(name): found for name, found in self.files.digests(self.launch.own_path).items()}
         return Outcome(status, {STATUS: status, OUTPUT: digest, **files}, elapsed, size, was_cut_off)
 
     def _ends_in_time(self, process: Captured, seconds: float) -> bool:
@@ -156,7 +156,7 @@ class Trials(Generic[Copy]):
         return True
 
 
-def _file(name: str) -> str:
+def file_label(name: str) -> str:
     return f"file {name}"
 
 

@@ -29,18 +29,20 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
         *declined(result.declined),
         *(f"  Note:     {note}" for note in result.notes),
         "Time it, best on input that it was not trained on:",
-        *_bench_lines(binary, output, command, result.saw_server),
+        *_bench_lines(binary, output, command, result),
     ]
 
 
-def _bench_lines(binary: Path, output: Path, command: Sequence[str], is_server: bool) -> list[str]:
+def _bench_lines(binary: Path, output: Path, command: Sequence[str], result: "results.Optimized") -> list[str]:
     """Only a command that is known to end by itself is offered as the one to time."""
-    start = shlex.join(["hotfold", "bench", str(binary), str(output)])
+    labels = [*result.check.compared, *result.check.varying] if result.check else []
+    flags = [f"--check-file={each.removeprefix('file ')}" for each in labels if each.startswith("file ")]
+    start = shlex.join(["hotfold", "bench", str(binary), str(output), *flags])
     line = shlex.join("INPUT" if _is_inline_data(word) else word for word in command).replace("'{}'", "{}")
     served = f"  {start} --server {shlex.quote(line or '{} ARGUMENTS')} --ready 'CHECK' -- LOAD"
     if not command:
         return [f"  {start} -- COMMAND", "or, if it is a server:", served]
-    return [served if is_server else f"  {start} -- {line}"]
+    return [served if result.saw_server else f"  {start} -- {line}"]
 
 
 def _is_inline_data(word: str) -> bool:
