@@ -12,7 +12,7 @@ from rewriting import build, symbols, tool
 
 import hotfold
 from hotfold.application.manifest import output_path, profile_path, read_manifest
-from hotfold.jobs.app import engine, steps
+from hotfold.jobs.app import choice, engine, steps
 from hotfold.jobs.app.choice import matches
 from hotfold.profile.storage import read_profile
 
@@ -186,6 +186,21 @@ def test_hard_links_share_one_output(suite):
     os.link(HELPER, "twin")
     assert sources(optimize("./helper; ./twin")[1]).keys() == {HELPER, "twin"}
     assert len({output_path("../fast", str(suite / name)).read_bytes() for name in (HELPER, "twin")}) == 1
+
+
+def test_hard_links_are_chosen_by_their_time_together(suite, monkeypatch):
+    monkeypatch.setattr(choice, "LEAST_SHARE", 0.4)
+    names = [HELPER, *(f"twin{number}" for number in range(5))]
+    for name in names[1:]:
+        os.link(HELPER, name)
+    assert sources(optimize("; ".join(f"./{name}" for name in names))[1]).keys() == set(names)
+
+
+@pytest.mark.parametrize("script", ["./helper; ./twin", "./twin"])
+def test_excluding_a_hard_link_excludes_its_file(suite, script):
+    os.link(HELPER, "twin")
+    optimize("./helper")
+    assert not sources(optimize(script, exclude=["twin"])[1])
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,12 @@ class FileChoice:
     def kept(self, ran: set[str]) -> dict[str, Entry]:
         """The earlier outputs that this job has not looked at, and that still hold."""
         return {
-            path: self._entries[path]
-            for path, state in self._states.items()
-            if (state == "installed" or (state == "optimized" and path not in ran)) and not self._is_excluded(path)
+            path: entry
+            for path, entry in self._entries.items()
+            if entry.rewrite
+            and self._states[path] != "stale"
+            and (path not in ran or self.is_installed(path))
+            and not any(map(self._is_excluded, (path, *ran.intersection(entry.rewrite.other_names))))
         }
 
     def is_installed(self, path: str) -> bool:

@@ -5,7 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeVar
@@ -18,6 +18,7 @@ from hotfold.binary.rewrite import rewrite
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
 from hotfold.jobs.app import steps
+from hotfold.jobs.app.choice import TOO_LITTLE
 from hotfold.jobs.app.runs import Runs, runs_of
 from hotfold.jobs.app.steps import Built, Functions, Scope
 from hotfold.jobs.app.subjects import Options, Stored, Subject
@@ -103,16 +104,17 @@ class _Job:
         self._scopes: dict[str, Scope] = {}
 
     def choose(self, files: Sequence[FileTime], choice: Choice, started: int, scratch: Path) -> None:
-        by_inode: dict[tuple[int, int], list[FileTime]] = {}
-        for file in files:
-            if reason := choice.reason_against(file) or _why_unfit(file, started):
-                self.reasons[file.path] = reason
-            else:
-                status = os.stat(file.path)
-                by_inode.setdefault((status.st_dev, status.st_ino), []).append(file)
-        for number, links in enumerate(by_inode.values()):
+        for number, links in enumerate(_hard_links(files)):
+            # Deploying replaces a file under all of its names, so they share their time and their fate.
+            share = sum(link.share for link in links)
+            wholes = [replace(link, share=share) for link in links]
+            reasons = [choice.reason_against(each) or _why_unfit(each, started) for each in wholes]
+            weighty = [reason for reason in reasons if reason and reason != TOO_LITTLE]
+            if weighty or all(reasons):
+                self.reasons |= {link.path: weighty[0] if weighty else TOO_LITTLE for link in links}
+                continue
             try:
-                subject = _subject(links, choice.stored(links[0]), scratch / str(number))
+                subject = _subject(links, next(filter(None, map(choice.stored, wholes)), None), scratch / str(number))
                 self.subjects[subject.path] = subject
             except HotfoldError as error:
                 self.reasons |= {link.path: _as_reason(error, links[0].path) for link in links}
@@ -241,6 +243,15 @@ class _Job:
             yield
         except HotfoldError as error:
             self._leave_out(path, f"the check found a difference that could not be mended: {_as_reason(error, path)}")
+
+
+def _hard_links(files: Sequence[FileTime]) -> list[list[FileTime]]:
+    """Those that are one file, together."""
+    groups: dict[object, list[FileTime]] = {}
+    for file in files:
+        status = None if file.deleted or not os.path.isfile(file.path) else os.stat(file.path)
+        groups.setdefault((status.st_dev, status.st_ino) if status else file.path, []).append(file)
+    return list(groups.values())
 
 
 def _why_unfit(file: FileTime, started: int) -> str | None:
