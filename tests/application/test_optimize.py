@@ -7,11 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from application.deployed import put
 from confinement import CONTAINER, PTRACE, denying
 from rewriting import build, symbols, tool
 
 import hotfold
-from hotfold.application.manifest import output_path, profile_path, read_manifest
+from hotfold.application import status
+from hotfold.application.manifest import contents_of, output_path, profile_path, read_manifest
 from hotfold.jobs.app import choice, engine, steps
 from hotfold.jobs.app.choice import matches
 from hotfold.profile.storage import read_profile
@@ -174,6 +176,24 @@ def test_another_command_adds_to_the_folder_and_other_settings_rebuild_it(suite)
     assert sources(optimize("./helper", settings=hotfold.Settings(align=False))[1])[HELPER] == "stored profile"
     assert sources(optimize("UNUSUAL=1 ./launcher")[1])[LIBRARY] == "training"
     assert {"usual", "unusual"} <= moved(suite / LIBRARY)
+
+
+def test_a_refresh_keeps_the_work_on_a_file_that_another_folder_has_installed(suite, monkeypatch):
+    optimize("./helper")
+    original, before = contents_of(HELPER), [contents(f"../fast/{name}") for name in ("root", "profiles")]
+    put(suite / HELPER, output_path("../fast", str(suite / HELPER)).read_bytes() + b"another")
+    monkeypatch.setattr(status, "original_behind", lambda *_: original)
+    assert sources(optimize("./helper")[1]) == {HELPER: "stored output"}
+    assert [contents(f"../fast/{name}") for name in ("root", "profiles")] == before
+
+
+def test_a_file_that_is_upgraded_during_the_job_is_stale(suite):
+    def upgrade(step, *_):
+        if step == "Writing":
+            put(suite / HELPER, b"newer")
+
+    helper = optimize("./helper", progress=upgrade)[1][HELPER]
+    assert (helper.state, helper.reason) == ("stale", "it has changed since it was optimized")
 
 
 def test_what_the_command_builds_or_copies_is_left_as_it_would_be(suite):

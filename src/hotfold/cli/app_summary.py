@@ -14,7 +14,7 @@ _ORIGINS = {"stored profile": " from its stored profile", "stored output": " bef
 
 
 def optimized(result: "AppOptimized", folder: Path) -> list[str]:
-    count, name = sum(file.state != "skipped" for file in result.files), shlex.quote(str(folder))
+    count, name = sum(file.source is not None for file in result.files), shlex.quote(str(folder))
     advice = [
         "Time it, best on input that it was not trained on, and use it:",
         f"  hotfold app bench {name} -- COMMAND",
@@ -42,8 +42,8 @@ def _rows(result: "AppOptimized") -> list[str]:
 
 
 def _outcome(file: "AppFile") -> str:
-    if file.state == "skipped":
-        return f"skipped, as {file.reason}"
-    origin = _ORIGINS.get(file.source or "", "")
+    if file.source is None:
+        return f"{file.state}, as {file.reason}"
+    origin = _ORIGINS.get(file.source, "")
     moved = f"{file.functions_rewritten:,} moved, {file.executed_covered:.1%} of its instructions"
-    return f"{'installed' if file.state == 'installed' else 'optimized'}{origin} ({moved})"
+    return f"{file.state}{origin} ({moved})"

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from hotfold.application.contents import Digests
 from hotfold.application.manifest import Entry, Manifest, Rewrite, output_path, profile_path
-from hotfold.application.status import app_status
+from hotfold.application.root import Root
+from hotfold.application.status import file_states
 from hotfold.files import StrPath
 from hotfold.jobs.app.subjects import Stored
 from hotfold.measure.sampling import FileTime
@@ -32,12 +34,19 @@ class FileChoice:
         self._folder, self._include, self._exclude = folder, include, exclude
         self._is_same_command = earlier is not None and earlier.command_digest == digest
         self._entries = {entry.path: entry for entry in earlier.files} if earlier else {}
-        self._states = {file.path: file.state for file in app_status(folder).files} if earlier else {}
+        files = file_states(folder, earlier, Root(), digests := Digests()) if earlier else []
+        self._states = {file.path: file.state for file in files}
+        self._replaced = {
+            path
+            for path, entry in self._entries.items()
+            if entry.rewrite and self._states[path] != "stale" and digests.of(path) != entry.rewrite.original
+        }
+        """By this folder's output, an older one or another folder's. There is then no original to train."""
 
     def reason_against(self, file: FileTime) -> str | None:
         if self._is_excluded(file.path):
             return EXCLUDED
-        if self.is_installed(file.path):
+        if file.path in self._replaced:
             return "it is installed already"
         return None if self._matters(file) or self._predecessor(file.path) else TOO_LITTLE
 
@@ -55,12 +64,9 @@ class FileChoice:
             for path, entry in self._entries.items()
             if entry.rewrite
             and self._states[path] != "stale"
-            and (path not in ran or self.is_installed(path))
+            and (path not in ran or path in self._replaced)
             and not any(map(self._is_excluded, (path, *ran.intersection(entry.rewrite.other_names))))
         }
-
-    def is_installed(self, path: str) -> bool:
-        return self._states.get(path) == "installed"
 
     def unmatched_patterns(self, paths: Sequence[str]) -> list[str]:
         patterns = (*self._include, *self._exclude)

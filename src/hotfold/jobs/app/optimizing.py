@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from hotfold.application.contents import Digests
 from hotfold.application.manifest import REPORT, Entry, Manifest
-from hotfold.application.root import other_names
+from hotfold.application.root import Root, other_names
+from hotfold.application.status import FileState, file_states
 from hotfold.binary.settings import Settings
 from hotfold.files import Paths, StrPath, path_list
 from hotfold.jobs.app.choice import EXCLUDED, TOO_LITTLE, FileChoice
@@ -65,8 +67,10 @@ def optimize_app(
         progress("Writing", 0, 1)
         notes = [*improved.notes, *write_folder(folder, manifest, improved.subjects)]
     notes += [f"{pattern} matches no file that the command ran." for pattern in choice.unmatched_patterns(ran)]
+    # An upgrade may have come during the job.
+    states = {file.path: file for file in file_states(folder, manifest, Root(), Digests())}
     return AppOptimized(
-        [_file(entry, improved, choice) for entry in manifest.files],
+        [_file(entry, states[entry.path], improved) for entry in manifest.files],
         shares.kernel_share,
         shares.generated_share,
         check,
@@ -91,12 +95,12 @@ def _entries(improved: Improved, kept: dict[str, Entry]) -> list[Entry]:
     return [*entries.values(), *(replace(entry, share=0.0) for path, entry in kept.items() if path not in entries)]
 
 
-def _file(entry: Entry, improved: Improved, choice: FileChoice) -> AppFile:
-    if not entry.rewrite:
-        return AppFile(entry.path, "skipped", entry.share, entry.reason, entry.refused)
+def _file(entry: Entry, now: FileState, improved: Improved) -> AppFile:
+    if not entry.rewrite or now.state == "stale":
+        return AppFile(entry.path, now.state, entry.share, now.reason, entry.refused)
     return AppFile(
         entry.path,
-        "installed" if choice.is_installed(entry.path) else "optimized",
+        now.state,
         entry.share,
         source=improved.built[entry.path].source if entry.path in improved.built else "stored output",
         functions_rewritten=entry.rewrite.functions_rewritten,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hotfold.application.status import State
 from hotfold.binary.results import Check
 
 Source = Literal["training", "stored profile", "stored output"]
@@ -11,7 +12,7 @@ Source = Literal["training", "stored profile", "stored output"]
 @dataclass(frozen=True)
 class AppFile:
     path: str
-    state: Literal["optimized", "skipped", "installed"]
+    state: State
     share: float
     """Of the command's CPU time."""
     reason: str | None = None
