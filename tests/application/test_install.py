@@ -231,6 +231,13 @@ def test_uninstall_says_that_a_layer_saved_no_originals(root, folder):
         uninstall_app(folder, root)
 
 
+def test_uninstalling_all_does_not_pass_over_another_users_install(cli, root, folder):
+    install_app(folder, root)
+    (root / "var/lib/hotfold").chmod(0o555)
+    run = cli("app", "uninstall", "--all", "--root", root, status=1, preexec_fn=denying((), unprivileged=True))
+    assert f"is still installed; uninstall as the user who owns {root}/var/lib/hotfold." in run.stderr
+
+
 def test_a_record_of_version_1_still_uninstalls(root, folder):
     before = snapshot(root)
     install_app(folder, root)

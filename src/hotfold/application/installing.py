@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hotfold.application.contents import Digests
 from hotfold.application.manifest import Manifest, Rewrite, output_path, read_manifest
-from hotfold.application.record import Installed, Replacement, saved_path
+from hotfold.application.record import Installed, Replacement, read_record, saved_path, stores
 from hotfold.application.root import Root
 from hotfold.application.status import AppStatus, file_states, require_whole_outputs
 from hotfold.application.store import Change, Store, open_store
@@ -64,6 +64,7 @@ def uninstall_app(folder: StrPath | None, root: StrPath = "/") -> AppUninstall:
         for each in ours:
             if not store.has_saved(each.original) and (holders := store.holders(each)):
                 raise _lost_original(store, each, holders[0])
+        _require_none_elsewhere(store, manifest)
     files = file_states(folder, manifest, tree, Digests()) if folder is not None and manifest else []
     for file in files:
         if file.state == "installed":
@@ -140,6 +141,14 @@ def _shared(store: Store, manifest: Manifest) -> list[Installed]:
         for each in store.record.files
         if any((path, each.output) in outputs for path in map(store.root.path, each.names))
     ]
+
+
+def _require_none_elsewhere(store: Store, manifest: Manifest | None) -> None:
+    """A user who forgot `sudo` has a store of their own, and must not be told that nothing is installed."""
+    for place in stores(store.root):
+        for each in read_record(store.root, place).files if place != store.folder else ():
+            if (not manifest or each.identity == manifest.identity) and (holders := store.holders(each)):
+                raise HotfoldError(f"{holders[0]} is still installed; uninstall as the user who owns {place}.")
 
 
 def _changed(store: Store, files: list[Installed]) -> list[str]:

@@ -114,4 +114,4 @@ def read_manifest(folder: StrPath) -> Manifest:
         raise HotfoldError(f"{folder} has no {MANIFEST}; name a folder that `hotfold app optimize` wrote.") from None
     except OSError as error:
         raise HotfoldError(f"Cannot read {path}: {error.strerror}.") from error
-    return load(path, Manifest, VERSION, "run `hotfold app optimize` again")
+    return load(path, Manifest, VERSION, "copy the folder again, or remove it and run `hotfold app optimize`")
