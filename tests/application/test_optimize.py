@@ -196,6 +196,19 @@ def test_a_file_that_is_upgraded_during_the_job_is_stale(suite):
     assert (helper.state, helper.reason) == ("stale", "it has changed since it was optimized")
 
 
+def test_a_refresh_follows_a_file_that_moved(suite):
+    def outputs(script):
+        optimize(script)
+        return {str(path.relative_to(f"../fast/root{suite}")) for path in contents("../fast/root")}
+
+    outputs("./helper")
+    os.renames(Path(HELPER).rename("moved"), "helper/main")
+    assert outputs("helper/main") == {"helper/main"}
+    Path("helper/main").rename("moved")
+    Path("helper/main").symlink_to("../moved")
+    assert outputs("helper/main") == {"moved"}
+
+
 def test_what_the_command_builds_or_copies_is_left_as_it_would_be(suite):
     _, files = optimize("rm -f staged; cp helper staged; ./staged; ./helper")
     assert sources(files) == {HELPER: "training"} and "the command writes it" in files["staged"].reason

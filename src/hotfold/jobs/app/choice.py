@@ -64,7 +64,7 @@ class FileChoice:
             for path, entry in self._entries.items()
             if entry.rewrite
             and self._states[path] != "stale"
-            and (path not in ran or path in self._replaced)
+            and (os.path.realpath(path) not in ran or path in self._replaced)
             and not any(map(self._is_excluded, (path, *ran.intersection(entry.rewrite.other_names))))
         }
 

@@ -53,12 +53,13 @@ def write_folder(folder: Path, manifest: Manifest, subjects: Mapping[str, Subjec
         write_output(partial / layout.REPORT, render(manifest, os.fspath(folder)).encode(errors="backslashreplace"))
         write_manifest(partial, manifest)
         with uninterrupted():
-            _move_into_place(partial, folder)
+            # First, since an upgrade may have put a folder where a file was, or the reverse.
             listed = {entry.path for entry in manifest.files if entry.rewrite}
             for entry in earlier.files if earlier else ():
                 if entry.rewrite and entry.path not in listed:
                     _remove(output_path(folder, entry.path), folder)
                     _remove(profile_path(folder, entry.path), folder)
+            _move_into_place(partial, folder)
             write_stamps(folder)
     return notes
 
