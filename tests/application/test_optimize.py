@@ -209,6 +209,13 @@ def test_a_refresh_follows_a_file_that_moved(suite):
     assert outputs("helper/main") == {"moved"}
 
 
+def test_a_refresh_mends_the_lost_output_of_an_installed_file(suite):
+    optimize("./helper")
+    (output := output_path("../fast", str(suite / HELPER))).replace(HELPER)
+    assert optimize("./helper")[1][HELPER].state == "installed"
+    assert output.read_bytes() == Path(HELPER).read_bytes()
+
+
 def test_what_the_command_builds_or_copies_is_left_as_it_would_be(suite):
     _, files = optimize("rm -f staged; cp helper staged; ./staged; ./helper")
     assert sources(files) == {HELPER: "training"} and "the command writes it" in files["staged"].reason

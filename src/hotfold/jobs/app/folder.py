@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hotfold.application import manifest as layout
+from hotfold.application.contents import Digests
 from hotfold.application.manifest import Manifest, contents_of, output_path, profile_path, read_manifest, write_manifest
 from hotfold.application.status import write_stamps
 from hotfold.errors import HotfoldError
@@ -50,6 +51,9 @@ def write_folder(folder: Path, manifest: Manifest, subjects: Mapping[str, Subjec
             present = output_path(folder, path)
             if not present.is_file() or contents_of(present) != contents_of(subject.output):
                 notes += write_program(output, subject.output.read_bytes(), subject.original)
+        for path in _lost_but_installed(folder, manifest):
+            (output := output_path(partial, path)).parent.mkdir(parents=True, exist_ok=True)
+            notes += write_program(output, Path(path).read_bytes(), Path(path))
         write_output(partial / layout.REPORT, render(manifest, os.fspath(folder)).encode(errors="backslashreplace"))
         write_manifest(partial, manifest)
         with uninterrupted():
@@ -62,6 +66,17 @@ def write_folder(folder: Path, manifest: Manifest, subjects: Mapping[str, Subjec
             _move_into_place(partial, folder)
             write_stamps(folder)
     return notes
+
+
+def _lost_but_installed(folder: Path, manifest: Manifest) -> list[str]:
+    """An installed file is not rewritten, so only it can mend a damaged output."""
+    digests = Digests()
+    return [
+        entry.path
+        for entry in manifest.files
+        if entry.rewrite
+        and digests.of(entry.path) == entry.rewrite.output != digests.of(output_path(folder, entry.path))
+    ]
 
 
 @contextmanager
