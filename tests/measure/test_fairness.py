@@ -122,3 +122,17 @@ def test_a_stray_word_before_the_dashes_is_not_run(words, script, cli):
     environment = {**os.environ, "PATH": f".:{os.environ['PATH']}"}
     assert "Unexpected b before --" in cli(*words, "--", "true", status=2, env=environment).stderr
     assert not os.path.exists("ran")
+
+
+@pytest.mark.parametrize(("then", "shared"), [("", "new/deep/result"), ("rm -r new", "new")])
+def test_a_folder_that_the_runs_make_is_watched_too(then, shared, script, tmp_path):
+    program = script("a", f"mkdir -p new/deep; echo 1 > new/deep/result; {then}")
+    result = hotfold.bench(program, program, ["{}"], rounds=2)
+    assert result.mode == "elapsed" and str(tmp_path / shared) in result.shared_files
+
+
+def test_a_file_that_only_the_input_names_is_noticed(script, tmp_path_factory):
+    target = tmp_path_factory.mktemp("far") / "result"
+    Path("input").write_text(f"{target}\n")
+    program = script("a", 'read name; echo 1 > "$name"')
+    assert hotfold.bench(program, program, ["{}"], rounds=2, stdin="input").shared_files == [str(target)]

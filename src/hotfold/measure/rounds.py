@@ -68,7 +68,7 @@ class Rounds:
         """With `may_give_up`, a silent pipe counts as ended. With `ignore_failure`, runs may fail as the first does."""
         self._give(stdin)
         self._progress("Warming up", 0, 1)
-        words = [*self._launches[0].command, *self._sides.paths]
+        words = [*self._launches[0].command, *self._sides.paths, *([stdin.path] if stdin else [])]
         with self._sides.fresh_copies(), watching_writes(words) as writes:
             warm_ups = self._warm_up_all(writes, stdin if may_give_up else None, ignore_failure)
             self._timings.shared_files = self._shared_files(warm_ups, writes)

@@ -39,6 +39,10 @@ class SharedInput:
         self._start = os.lseek(source, 0, os.SEEK_CUR) if self._is_file else 0
         self._is_empty = os.isatty(source) or os.path.samestat(status, os.stat(os.devnull))
 
+    @property
+    def path(self) -> str:
+        return f"/proc/self/fd/{self._source}"
+
     def give_up(self) -> bool:
         """Take a pipe that is open, but has nothing to read, to have ended. Returns whether it was such a pipe."""
         with self._lock:
@@ -60,8 +64,8 @@ class SharedInput:
     def opened(self) -> Iterator[int]:
         if self._is_empty:
             yield subprocess.DEVNULL
-        elif self._is_file and os.access(path := f"/proc/self/fd/{self._source}", os.R_OK):
-            with open(path, "rb", buffering=0) as stream:
+        elif self._is_file and os.access(self.path, os.R_OK):
+            with open(self.path, "rb", buffering=0) as stream:
                 stream.seek(self._start)
                 yield stream.fileno()
         else:

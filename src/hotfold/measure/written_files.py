@@ -9,7 +9,7 @@ import re
 import stat
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from hotfold.measure.namespace import LIBC
@@ -22,14 +22,16 @@ _MAX_SEARCHED_BYTES = 1 << 20
 _WORD = re.compile(r"""[^\s'"=<>;|&(),:]+""")
 _ABSOLUTE_PATH = re.compile(rb"(?:/[\w.+-]+){2,}")
 _NAMELESS = re.compile(r"#\d+")  # What inotify calls a file of O_TMPFILE. The next one may get the same number.
+_SKIPPED = (".", "hotfold-")
 _NO_FILES = ("/dev/pts", "/proc", "/sys")
 
 
 class WrittenFiles:
-    def __init__(self, watcher: int, folders: Iterable[str]) -> None:
-        events = _IN_MODIFY | _IN_CLOSE_WRITE | _IN_MOVED_TO | _IN_CREATE
-        self._watcher = watcher
-        self._folders = {LIBC.inotify_add_watch(watcher, os.fsencode(each), events): each for each in folders}
+    def __init__(self, watcher: int, folders: Iterable[str], named: Collection[str]) -> None:
+        self._watcher, self._named = watcher, named
+        self._folders: dict[int, str] = {}
+        for folder in folders:
+            self._watch(folder)
         self._events: dict[str, int] = {}
         self._started = file_clock_ns()
 
@@ -46,10 +48,10 @@ class WrittenFiles:
             while offset < len(data):
                 watch, mask, size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + size
-                if size and not mask & _IN_ISDIR:
-                    name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
-                    if not _NAMELESS.fullmatch(name):
-                        self._add(os.path.join(self._folders[watch], name), mask)
+                name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
+                if name and not _NAMELESS.fullmatch(name):
+                    add = self._add_folder if mask & _IN_ISDIR else self._add
+                    add(os.path.join(self._folders[watch], name), mask)
 
     def written(self) -> set[str]:
         """Since `start`. Another program's log is left out, as it stays open; so is a database that was only read."""
@@ -65,6 +67,21 @@ class WrittenFiles:
     def _add(self, path: str, mask: int) -> None:
         self._events[path] = self._events.get(path, 0) | mask
 
+    def _add_folder(self, path: str, mask: int) -> None:
+        """A new one may be filled, or gone again, before it is watched."""
+        is_likely = not is_temporary(path) or any(f"{each}/".startswith(f"{path}/") for each in self._named)
+        if mask & (_IN_CREATE | _IN_MOVED_TO) and is_likely and not os.path.basename(path).startswith(_SKIPPED):
+            self._add(path, _IN_MOVED_TO)
+            for folder in _below(path):
+                self._watch(folder)
+                with suppress(OSError):
+                    for name in os.listdir(folder):
+                        self._add(os.path.join(folder, name), _IN_MOVED_TO)
+
+    def _watch(self, folder: str) -> None:
+        events = _IN_MODIFY | _IN_CLOSE_WRITE | _IN_MOVED_TO | _IN_CREATE
+        self._folders[LIBC.inotify_add_watch(self._watcher, os.fsencode(folder), events)] = folder
+
     def _has_changed(self, path: str) -> bool:
         with suppress(OSError):
             return os.stat(path).st_ctime_ns >= self._started
@@ -73,7 +90,7 @@ class WrittenFiles:
 
 @contextmanager
 def watching_writes(words: Iterable[str]) -> Iterator[WrittenFiles]:
-    """`words` are those of the command, and the paths of its programs."""
+    """`words` are those of the command, and the paths of its programs and of its input."""
     named = {path for word in words for path in (word, word[2:], *_WORD.findall(word)) if path}  # Also `-oFILE`.
     named |= {path for each in named for path in _paths_in(each)}
     places = {os.path.realpath(path) for path in named}
@@ -82,7 +99,7 @@ def watching_writes(words: Iterable[str]) -> Iterator[WrittenFiles]:
     folders = {each for each in folders if os.path.isdir(each) and not each.startswith(_NO_FILES)}
     watcher = LIBC.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
     try:
-        yield WrittenFiles(watcher, folders)
+        yield WrittenFiles(watcher, folders, places)
     finally:
         LIBC.close(watcher)
 
@@ -114,7 +131,7 @@ def _below(top: str) -> list[str]:
                 room -= 1
                 if room < 0 or len(found) == _MAX_FOLDERS:
                     return found
-                is_skipped = entry.name.startswith((".", "hotfold-")) or entry.path in _NO_FILES
+                is_skipped = entry.name.startswith(_SKIPPED) or entry.path in _NO_FILES
                 if not is_skipped and entry.is_dir(follow_symlinks=False):
                     found.append(entry.path)
     return found
