@@ -167,3 +167,8 @@ def test_it_fits_a_narrow_window(show, application):
     page = show(application(), "folder" * 40)
     open_all(page)
     assert overflow(page, 320) == 0
+
+
+def test_it_advises_no_option_that_the_job_lacks():
+    note = "The link was dropped; pass that file with --debug-file to keep lines."
+    assert "<li>The link was dropped.</ul>" in render(manifest(optimized("/bin/app", 1.0, notes=[note])))

@@ -1,7 +1,6 @@
 """`optimize` for a wheel: its native files are an application, which runs from a folder of our own."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from hotfold.measure.placeholder import WITH_A_FOLDER, with_folder
 from hotfold.measure.sampling import FileTime
 from hotfold.measure.staging import staging_folder
 from hotfold.progress import Progress
+from hotfold.report.text import without_advice
 
 NOT_LOADED = "the command did not load it"
 _LOW_SHARE = 0.5
@@ -111,7 +111,7 @@ def refuse_options(wheel: StrPath, given: Mapping[str, object]) -> None:
 
 def _in_wheel_terms(sentence: str, folder: Path) -> str:
     """The folder will be gone, and advice to use an option that wheels lack would not help."""
-    return re.sub(r"; [^;]* --(exclude|debug-file)\b[^;]*$", ".", sentence.replace(os.fspath(folder), "{}"))
+    return without_advice(sentence.replace(os.fspath(folder), "{}"), "--exclude", "--debug-file")
 
 
 def _files(improved: Improved, names: Mapping[str, str]) -> list[AppFile]:

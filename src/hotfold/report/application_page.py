@@ -13,7 +13,7 @@ from hotfold.report.code_shape import function_name, prospects
 from hotfold.report.conclusions import sentences
 from hotfold.report.figures import counted, most_speedup, percent, size
 from hotfold.report.file_groups import Groups, groups, share_of
-from hotfold.report.text import printable, shell_word, styled
+from hotfold.report.text import printable, shell_word, styled, without_advice
 
 _OPEN_FILES, _LEAST_OPEN_SHARE = 10, 0.005
 _LONGEST_NAME = 300
@@ -125,7 +125,7 @@ def _rewrite(entry: Entry, rewrite: Rewrite) -> Iterator[str]:
         f"{rewrite.taken_branches_before:,} taken branches become {rewrite.taken_branches_after:,}. "
         "That is an estimate from the counts, not a timing.",
         f"The file goes from {size(rewrite.original.size)} to {size(rewrite.output.size)}.",
-        *rewrite.notes,
+        *(without_advice(note, "--debug-file") for note in rewrite.notes),
     ]
     yield f"<ul>{''.join(f'<li>{_text(fact)}' for fact in facts)}</ul>"
     if rewrite.busiest:

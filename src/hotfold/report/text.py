@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from importlib.resources import files
 
@@ -31,3 +32,8 @@ def shell_word(word: str) -> str:
         return shlex.quote(word)
     escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'!" else f"\\{byte:03o}" for byte in os.fsencode(word))
     return f"$'{''.join(escaped)}'"
+
+
+def without_advice(sentence: str, *options: str) -> str:
+    """For a command that lacks these options. Advice follows the last semicolon."""
+    return re.sub(rf"; [^;]* ({'|'.join(options)})\b[^;]*$", ".", sentence)
