@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 from iced_x86 import Decoder, Mnemonic, OpKind
-from rewriting import Trained, build, sections, symbols
+from rewriting import Trained, build, sections, symbols, tool
 
 import hotfold
 from hotfold.binary import verify
 from hotfold.binary.address_map import COPIED, read_map
+from hotfold.binary.elf.format import SHT_DYNSYM
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.unwind.eh_frame import read_frames
 from hotfold.binary.unwind.encoding import Cursor
@@ -160,6 +161,48 @@ def test_wrong_landing_pads_and_actions(tmp_path):
         faults.append(subject.flipped(table.address + 4 + cursor.position, 1))
         cursor.uleb()
     subject.assert_all_caught([*faults[:4], subject.flipped(table.address + 2, 0x10)])
+
+
+@pytest.fixture(scope="module")
+def faulting(tmp_path_factory):
+    return Subject(tmp_path_factory.mktemp("faulting"), "faulting_stores.cpp", "g++ -O2 -fnon-call-exceptions")
+
+
+def test_a_move_that_only_a_handler_reads_is_kept(faulting):
+    output, result = faulting.trained.optimize()
+    assert result.changes["branches_settled"] and tool(output) == "44 11 22 "
+
+
+def test_dropped_moves_that_only_a_handler_reads(faulting):
+    moves = [each for each, _ in faulting.code if f"{each:i}" in ("mov ebx,0Bh", "mov ebx,16h", "mov ebx,2Ch")]
+    assert len(moves) >= 3
+    faulting.assert_all_caught([(each.ip, nops(each.len)) for each in moves])
+
+
+@pytest.fixture(scope="module")
+def distances(tmp_path_factory):
+    return Trained(build(tmp_path_factory.mktemp("distances") / "program", "stored_distances.c", "gcc -O2 -rdynamic"))
+
+
+def test_pointers_that_can_be_made_in_another_way(distances, monkeypatch, tmp_path):
+    careless = frozenset(symbols(distances.program)[name][0] for name in ("by_distance", "by_movabs", "exported"))
+    monkeypatch.setattr("hotfold.binary.rewrite.redirectable", lambda program, functions: careless)
+    settings = hotfold.Settings(redirect_pointers=True)
+    result = hotfold.optimize(distances.program, tmp_path / "out", profiles=[distances.profile], settings=settings)
+    distances.check(tmp_path / "out")
+    assert {each.name for each in result.declined if "failed the check" in each.reason} == {"by_distance", "by_movabs"}
+    assert result.changes["pointers_redirected"] == 1
+
+
+def test_an_export_that_became_absolute(distances):
+    output, _ = distances.optimize(redirect_pointers=True)
+    old, new = ElfFile.open(distances.program), ElfFile.open(output)
+    table = new.symbol_table(SHT_DYNSYM)[0]
+    row = table["value"].tolist().index(symbols(output)["exported"][0])
+    assert table["value"][row] >= old.image_end
+    field = new.file_offset(new.section(".dynsym").address) + row * table.itemsize + 6
+    damaged = ElfFile("damaged", new.data[:field] + b"\xf1\xff" + new.data[field + 2 :])
+    assert ["became absolute" in each.cause for each in Verifier(old, damaged).failures()] == [True]
 
 
 def test_changes_to_the_old_image(subject):

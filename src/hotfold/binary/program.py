@@ -12,6 +12,7 @@ from hotfold.binary.elf.debug_file import open_debug_file
 from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.observers import Observers
 from hotfold.binary.observers.scan import Scan, scan_code
+from hotfold.binary.x86.instructions import CALLEE_SAVED
 from hotfold.binary.x86.liveness import is_live
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
@@ -46,7 +47,14 @@ class Program(CodeIndex):
 
     def is_live(self, address: int, mask: int) -> bool:
         """Whether the old code from `address` on may read one of these registers or flags before it overwrites them."""
-        return is_live(self.reader, address, mask, self.observers.flags.are_carried_by)
+        return self._may_reach_handler(address, mask) or is_live(
+            self.reader, address, mask, self.observers.flags.are_carried_by
+        )
+
+    def _may_reach_handler(self, address: int, mask: int) -> bool:
+        """A fault may be turned into an exception, whose landing pad gets the callee-saved registers as they were."""
+        part = self.part_at(address) if mask & CALLEE_SAVED else None
+        return bool(part and part.frame and part.frame.exception_table)
 
     def find(self, wanted: Iterable[str | int]) -> set[int]:
         """The starts of functions, given by name or by an address inside them."""

@@ -168,8 +168,9 @@ def _compare_pointers(old: ElfFile, new: ElfFile, changes: Changes) -> set[int]:
     is_altered = is_moved | (old_symbols["size"] != new_symbols["size"])
     if (is_changed & ~is_relative).any() or (is_altered & ~(is_function & is_moved)).any():
         raise Mismatch("a relocation or dynamic symbol changed that is no pointer to a function")
-    if not np.array_equal(old_symbols["shndx"] == 0, new_symbols["shndx"] == 0):
-        raise Mismatch("a dynamic symbol lost or gained its definition")
+    is_special = [(each["shndx"] == 0) | (each["shndx"] >= elf.SHN_LORESERVE) for each in (old_symbols, new_symbols)]
+    if (old_symbols["shndx"] != new_symbols["shndx"])[is_special[0] | is_special[1]].any():
+        raise Mismatch("a dynamic symbol lost or gained its definition, or became absolute")
     old_values = [*before["addend"][is_relative].tolist(), *old_symbols["value"][is_function].tolist()]
     new_values = [*after["addend"][is_relative].tolist(), *new_symbols["value"][is_function].tolist()]
     changes.pointers = {one: other for one, other in zip(old_values, new_values, strict=True) if one != other}

@@ -1,6 +1,5 @@
-"""Check that nothing in the old image depends on the bytes under a patch, or on a redirected pointer's old value."""
+"""Check that nothing in the old image depends on the bytes under a patch."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -19,7 +18,6 @@ from hotfold.parallel import map_in_parallel
 from hotfold.progress import Progress
 
 _RANGES_PER_ITEM = 8
-_MAX_POINTER_ALIGN = 64
 _MAX_TABLE_JUMP_BYTES = 128
 _ADD_BYTES = 3
 
@@ -30,6 +28,7 @@ class References(NamedTuple):
     branches: Addresses
     addressed: Addresses
     read: Addresses
+    taken: Addresses
 
 
 def sweep(files: Files, progress: Progress) -> References:
@@ -52,6 +51,7 @@ def _references_in(file: ElfFile, ranges: list[tuple[int, int]]) -> tuple[Addres
             set(map(attrgetter("near_branch_target"), instructions)),
             (each.memory_displacement for each in relative),
             (each.memory_displacement for each in relative if each.mnemonic != Mnemonic.LEA),
+            (each.memory_displacement for each in relative if each.mnemonic == Mnemonic.LEA),
         )
     )
 
@@ -92,16 +92,3 @@ def check_computed_jump(files: Files, function: int, jump: int, entries: list[in
             if frame(covered.next_ip).state is state:
                 raise Mismatch(f"the jump at {jump:#x} may lead into the patch at {start:#x}")
             covered = files.old_code.at(covered.next_ip)
-
-
-def check_pointers(files: Files, pointers: dict[int, int], references: References) -> Iterator[tuple[int, str]]:
-    addressed, stored = set(references.addressed.tolist()), set(files.old_relocations.code_pointers.tolist())
-    for old, new in pointers.items():
-        if (new, old) not in files.claims:
-            yield old, f"pointers to {old:#x} now lead to {new:#x}, which is not its copy"
-        elif new % math.gcd(old, _MAX_POINTER_ALIGN):
-            yield old, f"pointers to {old:#x} lost their alignment"
-        elif any(tagged in addressed or tagged in stored for tagged in range(old + 1, old + 4)):
-            yield old, f"pointers to {old:#x} were redirected, but not those with a tag in their low bits"
-        elif old in addressed or not files.old.is_position_independent:
-            yield old, f"pointers to {old:#x} were redirected, but code can also make one"

@@ -111,6 +111,8 @@ class Walk(CopyWalk):
             self._passed_states.append(self.files.old_frames.at(old).state)
 
     def _check_dead(self, old: int, detour: Detour) -> None:
+        if detour.registers.stale & x86.CALLEE_SAVED and self.files.old_frames.at(old).personality:
+            raise Mismatch("a landing pad of the old code may read a register that has another value than before")
         self.jumps_with_stale_flags |= values.check_dead(self.files.old_code, old, detour.registers.stale)
 
     def _old_unwinding(self, old: int, detour: Detour) -> Unwinding:
@@ -119,8 +121,9 @@ class Walk(CopyWalk):
 
     def check_unwinding(self, new: Instruction, old: int, detour: Detour) -> State:
         unwinding = self._old_unwinding(old, detour)
+        stale = 0 if KIND[new.code] == x86.BRANCH else detour.registers.stale  # A branch cannot fault.
         for address in (new.ip, new.next_ip - 1):
-            self.compare_unwinding(self.files.new_frames.at(address), unwinding)
+            self.compare_unwinding(self.files.new_frames.at(address), unwinding, stale)
         return unwinding.state
 
     def _restored(self, new: Instruction, detour: Detour) -> Detour | None:

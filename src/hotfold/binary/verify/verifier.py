@@ -11,7 +11,8 @@ from hotfold.binary.verify.failure import Failure, Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import check_unwind_index
 from hotfold.binary.verify.image import compare_images
-from hotfold.binary.verify.patches import check_patches, check_pointers, sweep
+from hotfold.binary.verify.patches import check_patches, sweep
+from hotfold.binary.verify.redirection import check_pointers
 from hotfold.binary.verify.rules import Walk
 from hotfold.binary.verify.start import check_start
 from hotfold.errors import HotfoldError

@@ -69,7 +69,8 @@ class CopyWalk:
     def explain(self, new: int, old: int, detour: Detour, state: State | None) -> None:
         raise NotImplementedError
 
-    def compare_unwinding(self, new: Unwinding, old: Unwinding) -> None:
+    def compare_unwinding(self, new: Unwinding, old: Unwinding, stale: int = 0) -> None:
+        """`stale` are the registers that differ if the instruction throws."""
         if new.state is not old.state:
             raise Mismatch("the unwind state differs")
         if old.personality or new.personality:
@@ -78,7 +79,8 @@ class CopyWalk:
                 self.check_reachable(old.handler.pad)
                 self.check_tracked(new.handler.pad, old.handler.pad)
                 self.pads.add(new.handler.pad)
-                self.push(new.handler.pad, old.handler.pad, NO_DETOUR, old.state)
+                kept = stale & x86.CALLEE_SAVED
+                self.push(new.handler.pad, old.handler.pad, Detour(Registers(kept)) if kept else NO_DETOUR, old.state)
 
     def check_reachable(self, old: int) -> None:
         if old in self.files.inside_patches:
