@@ -1,12 +1,14 @@
 """The package as users install it, and as contributors read it."""
 
-import ast
 import graphlib
 import os
 import re
 import sys
+from itertools import accumulate, islice
 from pathlib import Path
 
+import pytest
+from module_graph import imports_by_module
 from rewriting import build, tool
 
 import hotfold
@@ -38,16 +40,40 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert data and all((tmp_path / "site" / "hotfold" / path).exists() for path in data)
 
 
-def test_imports_between_packages_run_one_way():
+def test_imports_run_one_way_between_folders_and_between_files():
+    """Among the folders and files of each folder."""
     uses = {}
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        imports = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
-        uses.setdefault(own, set()).update(
-            {node.module.split(".")[1] for node in imports if node.module.startswith("hotfold.")} - {own}
-        )
-    order = list(graphlib.TopologicalSorter(uses).static_order())
-    assert order.index("layout") < order.index("binary") < order.index("jobs") < order.index("cli")
+    for module, imported in imports_by_module().items():
+        for other in imported:
+            # The first folders or files in which the two differ, unless one lies inside the other.
+            pairs = zip(*(accumulate(each.split("."), "{}.{}".format) for each in (module, other)), strict=False)
+            for user, used in islice((pair for pair in pairs if pair[0] != pair[1]), 1):
+                uses.setdefault(user, set()).add(used)
+    order = [name.removeprefix("hotfold.") for name in graphlib.TopologicalSorter(uses).static_order()]
+    phases = ("formats", "arch", "program", "recover", "weights", "passes", "rewrite", "summary")
+    for layers in (
+        ["support", "binary", "jobs", "cli"],
+        ["calltree", "llvm", "compiler"],
+        ["measure", "application", "jobs"],
+        [f"binary.{name}" for name in phases],
+    ):
+        assert sorted(layers, key=order.index) == layers
+
+
+@pytest.mark.parametrize(
+    ("user", "unknown"),
+    [
+        ("support", "binary|profile|measure|llvm|calltree"),
+        ("calltree", "llvm"),
+        ("profile", "binary"),
+        ("application", "binary|jobs|report"),
+        ("binary.formats", "binary.arch"),
+    ],
+)
+def test_what_a_folder_does_not_know(user, unknown):
+    imports = {name: found for name, found in imports_by_module().items() if name.startswith(f"hotfold.{user}.")}
+    assert imports
+    assert [each for found in imports.values() for each in found if re.match(rf"hotfold\.({unknown})\b", each)] == []
 
 
 def test_the_docs_list_the_whole_api_and_link_to_what_exists():

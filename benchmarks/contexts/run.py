@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotfold.call_paths import read_call_paths
-from hotfold.ir.toolchain import find_clang, find_tool
+from hotfold.llvm.ir.toolchain import find_clang, find_tool
 from hotfold.measure.launch import Launch
 from hotfold.measure.ratio import ratio
 from hotfold.measure.timing import cpu_name, rounds_of

@@ -18,7 +18,7 @@ from hotfold.measure.timing import cpu_name, rounds_of
 SUBJECT = next(subject for subject in SUBJECTS if subject.name == "cc1plus")
 FOLDER = BUILD / "fit"
 # Names of one length, so that all start with the same stack.
-ORIGINAL, COUNTED = FOLDER / "initial", FOLDER / "counted"
+ORIGINAL, AGAIN, COUNTED = FOLDER / "initial", FOLDER / "another", FOLDER / "counted"
 SAMPLED = {runs: FOLDER / f"runs-{runs:02}" for runs in (1, 5)}
 COUNTS, REPORT = FOLDER / "counts.prof", FOLDER / "report.html"
 SAMPLES_PER_SECOND = 20000
@@ -40,7 +40,7 @@ def from_samples(runs):
 
 
 def compare(rounds):
-    programs = ORIGINAL, ORIGINAL, COUNTED, *SAMPLED.values()
+    programs = ORIGINAL, shutil.copy(ORIGINAL, AGAIN), COUNTED, *SAMPLED.values()
     results = list(rounds_of([Launch(SUBJECT.command("judge", program)) for program in programs], rounds))
     if len({(run.status, run.output_digest) for runs in results for run in runs}) > 1 or results[0][0].status:
         sys.exit(f"A run failed, or printed something else: {results[0]}")

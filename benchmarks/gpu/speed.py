@@ -13,7 +13,7 @@ from gpu.pocl import run_on_pocl
 
 from hotfold.gpu import simulate_kernel
 from hotfold.gpu.annotate import annotate_control_flow
-from hotfold.ir.module import Module
+from hotfold.llvm.ir.module import Module
 
 ROUNDS = 5
 WORK_ITEMS = 1 << 20

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hotfold.ir import values
-from hotfold.ir.module import read_module
-from hotfold.ir.toolchain import find_clang, find_tool
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.module import read_module
+from hotfold.llvm.ir.toolchain import find_clang, find_tool
 from hotfold.measure.launch import Launch
 from hotfold.measure.ratio import ratio
 from hotfold.measure.timing import cpu_name, one_by_one, rounds_of

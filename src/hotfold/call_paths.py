@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hotfold.contexts.paths import CallPath, CallPaths, merge_paths
-from hotfold.contexts.store import Store, is_store, map_file, read_store
+from hotfold.calltree.paths import CallPath, CallPaths, merge_paths
+from hotfold.calltree.store import Store, is_store, map_file, read_store
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.report.flame import flame_page
@@ -32,7 +32,7 @@ def convert_contexts(profile: StrPath, output: StrPath) -> None:
     """Write LLVM's YAML if `output` ends in .yaml or .yml; otherwise turn such YAML into a profile of ours."""
     check_output(output, [profile])
     if Path(output).suffix.lower() in (".yaml", ".yml"):
-        from hotfold.contexts.yaml_writer import yaml_lines
+        from hotfold.calltree.yaml_writer import yaml_lines
 
         write_output(output, "".join(yaml_lines(_load(profile))).encode())
     elif is_store(map_file(profile)):
@@ -49,8 +49,8 @@ def _load(profile: StrPath) -> Store:
 
 
 def _import_yaml(profile: StrPath) -> bytes:
-    from hotfold.contexts.store_writer import build_store
-    from hotfold.contexts.yaml_reader import MAX_YAML_BYTES, parse_yaml
+    from hotfold.calltree.store_writer import build_store
+    from hotfold.calltree.yaml_reader import MAX_YAML_BYTES, parse_yaml
 
     data = read_input(profile, MAX_YAML_BYTES)
     if data.startswith(_LLVM_BITSTREAM_MAGIC):

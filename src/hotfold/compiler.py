@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotfold.contexts.jobs import Job, ask_driver, run_program
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
-from hotfold.ir.isolation import isolated
-from hotfold.ir.module import Module
-from hotfold.ir.remarks import Remark
-from hotfold.ir.toolchain import find_clang
+from hotfold.llvm.driver_jobs import Job, ask_driver, run_program
+from hotfold.llvm.ir.isolation import isolated
+from hotfold.llvm.ir.module import Module
+from hotfold.llvm.ir.remarks import Remark
+from hotfold.llvm.ir.toolchain import find_clang
 
 __all__ = ["compile_with_contexts", "compile_with_profile"]
 
-_RUNTIME_SOURCE = Path(__file__).with_name("contexts") / "runtime.c"
+_RUNTIME_SOURCE = Path(__file__).with_name("llvm") / "contexts" / "runtime.c"
 _LINES_ONLY = ("-debug-info-kind=line-tables-only", "-dwarf-version=5")
 _WARNINGS = ("Changed", "Unprofiled", "NotCounted")  # Printed unasked.
 _SUCCESSES = ("Split", "Matched")
@@ -36,7 +36,7 @@ def compile_with_contexts(arguments: Sequence[StrPath], *, cxx: bool = False) ->
 
     Returns the compiler's exit status; its messages go to stderr. Link with this function too.
     """
-    from hotfold.contexts.instrument import instrument
+    from hotfold.llvm.contexts.instrument import instrument
 
     def transform(module: Module, job: Job) -> list[Remark]:
         if not re.match(r"x86_64-.*linux-(?!gnux32)", module.triple):
@@ -53,9 +53,9 @@ def compile_with_profile(profile: StrPath, arguments: Sequence[StrPath], *, cxx:
 
     Returns the compiler's exit status; its messages, and a remark for each changed function, go to stderr.
     """
-    from hotfold.contexts.feedback import apply_profile
-    from hotfold.contexts.summary import HOT_CUTOFF
-    from hotfold.contexts.totals import read_totals
+    from hotfold.calltree.totals import read_totals
+    from hotfold.llvm.contexts.feedback import apply_profile
+    from hotfold.llvm.contexts.summary import HOT_CUTOFF
 
     def transform(module: Module, job: Job) -> list[Remark]:
         optimizes = job.last_value("-O") not in (None, "0") and "-disable-llvm-passes" not in job.words
@@ -127,7 +127,7 @@ def _is_wanted(remark: Remark, job: Job) -> bool:
 
 
 def _link_with_runtime(job: Job, folder: Path) -> int:
-    from hotfold.contexts.runtime_abi import SHARED_SYMBOLS
+    from hotfold.llvm.contexts.runtime_abi import SHARED_SYMBOLS
 
     runtime = str(folder / "hotfold-runtime.o")
     options = ["-O2", "-fPIC", "-fcf-protection", "-fno-stack-protector", "-w"]

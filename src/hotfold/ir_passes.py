@@ -6,9 +6,9 @@ from importlib import import_module
 
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output, read_input
-from hotfold.ir.isolation import isolated
-from hotfold.ir.module import MAX_INPUT_BYTES, Module, wants_text
-from hotfold.ir.remarks import Remark
+from hotfold.llvm.ir.isolation import isolated
+from hotfold.llvm.ir.module import MAX_INPUT_BYTES, Module, wants_text
+from hotfold.llvm.ir.remarks import Remark
 
 __all__ = ["PASS_NAMES", "Remark", "run_ir_passes"]
 
@@ -23,12 +23,12 @@ class _Pass:
 
 
 _PASSES = {
-    "callsite-splitting": _Pass("hotfold.ir.callsite_splitting", "split_call_sites"),
+    "callsite-splitting": _Pass("hotfold.llvm.splitting.call_sites", "split_call_sites"),
     "si-annotate-control-flow": _Pass("hotfold.gpu.annotate", "annotate_control_flow"),
-    "assign-guid": _Pass("hotfold.contexts.guid", "assign_guids"),
-    "ctx-instr-gen": _Pass("hotfold.contexts.generate", "generate_intrinsics"),
-    "ctx-instr-lower": _Pass("hotfold.contexts.lower", "lower_intrinsics", takes_roots=True),
-    "noinline-nonprevailing": _Pass("hotfold.contexts.nonprevailing", "forbid_inlining_nonprevailing"),
+    "assign-guid": _Pass("hotfold.llvm.contexts.guid", "assign_guids"),
+    "ctx-instr-gen": _Pass("hotfold.llvm.contexts.generate", "generate_intrinsics"),
+    "ctx-instr-lower": _Pass("hotfold.llvm.contexts.lower", "lower_intrinsics", takes_roots=True),
+    "noinline-nonprevailing": _Pass("hotfold.llvm.contexts.nonprevailing", "forbid_inlining_nonprevailing"),
 }
 
 PASS_NAMES = tuple(_PASSES)

@@ -3,9 +3,9 @@
 import pytest
 from fit import tools
 
-from hotfold.binary.concentration import concentration
 from hotfold.binary.program import Program
 from hotfold.binary.rewrite import Compiled
+from hotfold.binary.summary.concentration import concentration
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,11 @@ from assembly import FILL, assembled, framed
 from rewriting import Trained, build_text, moved_code, reasons
 
 import hotfold
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.observers.flags import Flags
-from hotfold.binary.unwind.eh_frame import read_frames
-from hotfold.binary.unwind.exceptions import read_table
-from hotfold.binary.x86.instructions import ENDBR64
+from hotfold.binary.arch.x86.instructions import ENDBR64
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.unwind.eh_frame import read_frames
+from hotfold.binary.formats.unwind.exceptions import read_table
+from hotfold.binary.program.observers.flags import Flags
 
 
 def table(name, *labels):

@@ -4,7 +4,7 @@ import pytest
 from rewriting import Trained, behaviour, build, build_text, sections, stripped, tool
 
 import hotfold
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf.reader import ElfFile
 
 MODES = tuple(("x",) * count for count in range(1, 5))
 

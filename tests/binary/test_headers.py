@@ -7,9 +7,8 @@ import pytest
 from rewriting import Trained, behaviour, build, build_text, sections, stripped, tool
 
 import hotfold
-from hotfold.binary import link
-from hotfold.binary.elf import headroom
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf import headroom
+from hotfold.binary.formats.elf.reader import ElfFile
 
 STRIPPERS = ["strip", "objcopy", "eu-strip", "llvm-strip-22"]
 LLD = "clang-22 -fuse-ld=lld"
@@ -150,7 +149,7 @@ def test_a_library_keeps_the_symbol_of_its_interpreter(command, place, tmp_path)
 )
 def test_the_verifier_catches_a_writer_that_slides_them(flags, cause, monkeypatch, tmp_path):
     trained = Trained(build(tmp_path / "introspect", "introspect.c", f"gcc -O2 {flags}"))
-    monkeypatch.setattr(link, "is_referenced", lambda *_: False)
+    monkeypatch.setattr("hotfold.binary.link.linker.is_referenced", lambda *_: False)
     monkeypatch.setattr(headroom, "_PLAIN_NOTES", {*headroom._PLAIN_NOTES, (b"Own", 9)})
     with pytest.raises(hotfold.HotfoldError, match=cause):
         trained.optimize()

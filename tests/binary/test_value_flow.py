@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from iced_x86 import Mnemonic, OpKind
 
-from hotfold.binary.sorted_addresses import distinct
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.assembler import assemble
-from hotfold.binary.x86.columns import Columns
-from hotfold.binary.x86.liveness import plainly_reads_flags
-from hotfold.binary.x86.value_flow import Place, Use, ValueFlow
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.assembler import assemble
+from hotfold.binary.arch.x86.columns import Columns
+from hotfold.binary.arch.x86.liveness import plainly_reads_flags
+from hotfold.binary.arch.x86.value_flow import Place, Use, ValueFlow
+from hotfold.support.sorted_addresses import distinct
 
 START = 0x1000
 REGISTERS = ["rax", "rcx", "rdx", "rbx", "rsi", "r8", "r12"]

@@ -1,22 +1,20 @@
 """The verifier can fail: every seeded fault is caught, and named."""
 
-import ast
 import re
-from pathlib import Path
 
 import pytest
 from iced_x86 import Decoder, Mnemonic, OpKind
+from module_graph import imports_by_module
 from rewriting import Trained, build, sections, symbols, tool
 
 import hotfold
-from hotfold.binary import verify
-from hotfold.binary.address_map import COPIED, read_map
-from hotfold.binary.elf.format import SHT_DYNSYM
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.unwind.eh_frame import read_frames
-from hotfold.binary.unwind.encoding import Cursor
+from hotfold.binary.arch.x86.instructions import nops
+from hotfold.binary.formats.address_map import COPIED, read_map
+from hotfold.binary.formats.elf.format import SHT_DYNSYM
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.unwind.eh_frame import read_frames
+from hotfold.binary.formats.unwind.encoding import Cursor
 from hotfold.binary.verify import Verifier
-from hotfold.binary.x86.instructions import nops
 
 _MOST_FAULTS = 25  # Of one kind, spread over the code.
 
@@ -253,12 +251,12 @@ def test_optimize_declines_what_a_faulty_pass_made(tour, monkeypatch, tmp_path):
 
 
 def test_it_shares_only_readers_with_the_optimizer():
-    readers = "address_map elf elf.format elf.reader elf.relocations elf.symbols x86 x86.instructions x86.reader"
-    readers += " unwind unwind.eh_frame unwind.encoding unwind.exceptions unwind.rules"
-    imported = {
-        node.module.removeprefix("hotfold.binary.")
-        for path in Path(verify.__file__).parent.glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("hotfold.binary") and "verify" not in node.module
+    readers = "address_map elf.format elf.reader elf.relocations elf.symbols"
+    readers += " unwind.eh_frame unwind.encoding unwind.exceptions unwind.cfi"
+    shared = {
+        other.removeprefix("hotfold.binary.")
+        for module, imported in imports_by_module().items()
+        for other in imported
+        if module.startswith("hotfold.binary.verify") and re.match(r"hotfold\.binary\.(?!verify)", other)
     }
-    assert imported <= set(readers.split())
+    assert shared == {*(f"formats.{name}" for name in readers.split()), "arch.x86.instructions", "arch.x86.reader"}

@@ -181,7 +181,7 @@ def test_exceptions_templates_and_coroutines(shop, level):
     assert expected.items() <= shop.folded().items()
 
 
-def test_symbol_that_only_llvm_can_demangle(shop):
+def test_symbol_with_a_dependent_template_parameter(shop):
     source = "template <typename T, T zero> int get() { return zero; }\nint main() { return get<int, 0>(); }"
     program = shop.build(shop.write("dependent.cpp", source))
     assert b"_Z3getIiTnT_Li0EEiv" in program.read_bytes()

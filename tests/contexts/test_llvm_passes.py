@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from llvm_tools import REAL_CODE, canonical, early_ir, tool
 
 from hotfold import HotfoldError
-from hotfold.contexts.flow import EXIT, derive_counts, edges_to_count
 from hotfold.ir_passes import run_ir_passes
+from hotfold.llvm.contexts.flow import EXIT, derive_counts, edges_to_count
 
 PROGRAMS = Path(__file__).with_name("programs")
 MARK = ("assign-guid", "ctx-instr-gen")

@@ -15,7 +15,7 @@ from selenium.webdriver import Keys
 
 from hotfold import HotfoldError
 from hotfold.call_paths import convert_contexts, read_call_paths, write_flame_graph
-from hotfold.contexts.totals import read_totals
+from hotfold.calltree.totals import read_totals
 
 VERSION_1 = gzip.decompress((Path(__file__).with_name("samples") / "version-1.contexts.gz").read_bytes())
 LLVM_YAML = """\

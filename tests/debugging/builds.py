@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 import hotfold
-from hotfold.binary.address_map import FILLER, read_map
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.x86.instructions import decode
+from hotfold.binary.arch.x86.instructions import decode
+from hotfold.binary.formats.address_map import FILLER, read_map
+from hotfold.binary.formats.elf.reader import ElfFile
 
 PROGRAMS = Path(__file__).with_name("programs")
 LEDGER, SHAPES = ("ledger.c", "leaves.c"), ("shapes.cpp",)

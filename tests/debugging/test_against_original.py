@@ -6,8 +6,8 @@ import pytest
 from debugging import builds
 from elftools.elf.elffile import ELFFile
 
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.x86.instructions import ENDBR64
+from hotfold.binary.arch.x86.instructions import ENDBR64
+from hotfold.binary.formats.elf.reader import ElfFile
 
 BUILDS = {
     "gcc -O2 -gdwarf-5": {},

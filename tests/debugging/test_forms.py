@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hotfold
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf.reader import ElfFile
 
 CRASH = f"ledger.c:{line_of('ledger.c', '/* crash */')}"
 

@@ -9,7 +9,7 @@ import pytest
 from debugging import builds
 
 import hotfold
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program
 from hotfold.profile.counts import CALLED, Profile, edges_of
 from hotfold.profile.storage import encode_profile

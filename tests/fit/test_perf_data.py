@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hotfold
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.fit.perf import observed_in
-from hotfold.binary.x86.reader import CodeReader
+from hotfold.binary.arch.x86.reader import CodeReader
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.weights.perf import observed_in
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.perf_data import read_perf_data
 from hotfold.profile.sampling import Node, flow_from_samples

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import hotfold
-from hotfold.binary.fit import fit_profiles
 from hotfold.binary.program import Program
+from hotfold.binary.weights import fit_profiles
 from hotfold.progress import silent
 
 SOURCE = Path(__file__).with_name("machine.c")

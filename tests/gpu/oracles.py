@@ -6,10 +6,10 @@ import subprocess
 from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.target import wave_shape
 from hotfold.gpu.uniformity import find_divergence
-from hotfold.ir import values
-from hotfold.ir.cfg import ControlFlowGraph
-from hotfold.ir.core import llvm
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.module import Module
 
 TRIPLE = 'target triple = "amdgcn-amd-amdhsa"\n'
 CLANG = [

@@ -10,7 +10,7 @@ from gpu.oracles import TRIPLE, llvm_annotate, our_annotate, structurize, unorde
 
 from hotfold import HotfoldError
 from hotfold.gpu.annotate import annotate_control_flow
-from hotfold.ir.module import Module
+from hotfold.llvm.ir.module import Module
 
 
 def function(code, attributes=""):

@@ -13,7 +13,7 @@ from hotfold.gpu.simulator.datatypes import DataType, bitcast, scalar, stack
 from hotfold.gpu.simulator.intrinsics import base_name, pure_intrinsic
 from hotfold.gpu.simulator.memory import Memory
 from hotfold.gpu.simulator.waves import Batch, Grid, Running
-from hotfold.ir.enums import IntPredicate, Opcode
+from hotfold.llvm.ir.enums import IntPredicate, Opcode
 
 WIDTHS = [1, 5, 8, 16, 24, 32, 33, 64, 96, 128]
 F64 = DataType(64, is_float=True)

@@ -7,9 +7,9 @@ from browser import open_page, overflow
 from fit import tools
 from selenium.webdriver.common.by import By
 
-from hotfold.binary.concentration import Concentration
-from hotfold.binary.results import Optimized
-from hotfold.binary.survey import Survey
+from hotfold.binary.summary.concentration import Concentration
+from hotfold.binary.summary.page_rows import Survey
+from hotfold.binary.summary.results import Optimized
 from hotfold.report.binary_page import binary_page
 
 HOSTILE = {

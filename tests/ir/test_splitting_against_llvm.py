@@ -4,10 +4,10 @@ import pytest
 from generated_ir import generate, seeds
 from llvm_tools import REAL_CODE, canonical, early_ir, tool
 
-from hotfold.ir import values
-from hotfold.ir.cost import CostModel
-from hotfold.ir.module import read_module
 from hotfold.ir_passes import run_ir_passes
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.module import read_module
+from hotfold.llvm.splitting.cost import CostModel
 
 
 def splits(remarks):

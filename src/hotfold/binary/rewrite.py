@@ -6,22 +6,22 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from hotfold.binary import estimates
-from hotfold.binary.candidates import barely_ran, worth_a_look
-from hotfold.binary.cfg import Declined
-from hotfold.binary.counts import Counts
-from hotfold.binary.dwarf import add_debug_data
-from hotfold.binary.elf.reader import ElfFile
 from hotfold.binary.emit import Unit, emit
-from hotfold.binary.link import Linker
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.link.debug import add_debug_data
+from hotfold.binary.link.linker import Linker
+from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.pipeline import Pass, pipeline
-from hotfold.binary.pointers import redirectable
 from hotfold.binary.program import Part, Program
+from hotfold.binary.program.redirectable import redirectable
+from hotfold.binary.program.selection import Selection
 from hotfold.binary.recover import recover
-from hotfold.binary.selection import Selection
 from hotfold.binary.settings import Settings
 from hotfold.binary.verify import Verifier
+from hotfold.binary.weights import estimates
+from hotfold.binary.weights.attached import Counts
+from hotfold.binary.weights.candidates import barely_ran, worth_a_look
 from hotfold.errors import HotfoldError
 from hotfold.layout.chains import Edge
 from hotfold.layout.functions import order_functions

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hotfold.calltree.layout import DEFAULT_PATH
 from hotfold.cli.output import JsonFlag, print_json
-from hotfold.contexts.layout import DEFAULT_PATH
 
 if TYPE_CHECKING:
     from hotfold.call_paths import CallPaths

@@ -13,13 +13,13 @@ from hotfold.gpu.plan import Facts, Plan, Step, UnstructuredError, plan_masks
 from hotfold.gpu.sources import callee_name
 from hotfold.gpu.target import check_target, complete_data_layout, wave_shape
 from hotfold.gpu.uniformity import find_divergence
-from hotfold.ir import edit, values
-from hotfold.ir.capi import Block, Value
-from hotfold.ir.cfg import ControlFlowGraph
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.module import Module
-from hotfold.ir.remarks import Remark, remark_at
+from hotfold.llvm.ir import edit, values
+from hotfold.llvm.ir.capi import Block, Value
+from hotfold.llvm.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.module import Module
+from hotfold.llvm.ir.remarks import Remark, remark_at
 
 PASS_NAME = "si-annotate-control-flow"
 _STRUCTURIZE = "run `hotfold gpu annotate`, which has LLVM structurize the function first"

@@ -8,10 +8,10 @@ from hotfold.gpu import masks
 from hotfold.gpu.debuginfo import Position, SourceMap, Variable
 from hotfold.gpu.sources import WORK_ITEM_IDS, callee_name
 from hotfold.gpu.uniformity import Cause, Reason
-from hotfold.ir import values
-from hotfold.ir.capi import Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
 
 MAX_CLAUSES = 12  # Longer chains lose their middle.
 _INDEX_ARITHMETIC = (Opcode.ADD, Opcode.ZEXT, Opcode.TRUNC, Opcode.FREEZE)

@@ -9,12 +9,12 @@ from hotfold.errors import HotfoldError
 from hotfold.files import read_input
 from hotfold.gpu.frontend import MAX_SOURCE_BYTES
 from hotfold.gpu.metadata import metadata_text, node_operands
-from hotfold.ir import values
-from hotfold.ir.capi import CApi, Handle, Int, Metadata, Pointer, Unsigned, Value, sized_text
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.module import Module
-from hotfold.ir.toolchain import llvm_version
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import CApi, Handle, Int, Metadata, Pointer, Unsigned, Value, sized_text
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.module import Module
+from hotfold.llvm.ir.toolchain import llvm_version
 
 _VALUE_RECORD = 2  # LLVMDbgRecordValue
 # Changes of width, parts of a vector, and the address space that clang gives every variable.

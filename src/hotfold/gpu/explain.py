@@ -16,12 +16,12 @@ from hotfold.gpu.masks import MaskOp
 from hotfold.gpu.results import Branch, BranchKind
 from hotfold.gpu.target import is_kernel, wave_shape
 from hotfold.gpu.uniformity import find_divergence
-from hotfold.ir import values
-from hotfold.ir.capi import Value
-from hotfold.ir.cfg import ControlFlowGraph
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.module import Module
 
 # These add branches of their own to an atomic operation.
 SOURCE_FLAGS = ("-amdgpu-atomic-optimizer-strategy=None",)

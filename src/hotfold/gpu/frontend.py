@@ -10,11 +10,11 @@ from pathlib import Path
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
 from hotfold.gpu.target import check_target, complete_data_layout
-from hotfold.ir.attributes import string_attribute
-from hotfold.ir.isolation import summarize
-from hotfold.ir.module import Module, read_module
-from hotfold.ir.toolchain import find_clang, find_tool, llvm_version
-from hotfold.ir.values import name_of
+from hotfold.llvm.ir.attributes import string_attribute
+from hotfold.llvm.ir.isolation import summarize
+from hotfold.llvm.ir.module import Module, read_module
+from hotfold.llvm.ir.toolchain import find_clang, find_tool, llvm_version
+from hotfold.llvm.ir.values import name_of
 
 DEFAULT_MCPU = "gfx900"
 MAX_SOURCE_BYTES = 64 << 20

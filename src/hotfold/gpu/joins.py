@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from hotfold.graph.loops import Loop
 from hotfold.graph.order import reverse_postorder
-from hotfold.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.cfg import ControlFlowGraph
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.frontend import CompileOptions
 from hotfold.gpu.masks import annotated_functions
 from hotfold.gpu.structurize import structurize
-from hotfold.ir.module import wants_text
-from hotfold.ir.remarks import Remark
+from hotfold.llvm.ir.module import wants_text
+from hotfold.llvm.ir.remarks import Remark
 
 
 def annotate_file(path: StrPath, output: StrPath, options: CompileOptions | None = None) -> list[Remark]:

@@ -4,11 +4,11 @@ import re
 from enum import Enum
 
 from hotfold.gpu.sources import callee_name
-from hotfold.ir import values
-from hotfold.ir.capi import Type, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Type, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.module import Module
 
 
 class MaskOp(Enum):

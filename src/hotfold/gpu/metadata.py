@@ -3,9 +3,9 @@
 import ctypes
 from collections.abc import Callable
 
-from hotfold.ir.capi import CApi, Handle, Metadata, Pointer, Unsigned, Value, empty_array, sized_text
-from hotfold.ir.core import llvm
-from hotfold.ir.module import Module
+from hotfold.llvm.ir.capi import CApi, Handle, Metadata, Pointer, Unsigned, Value, empty_array, sized_text
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.module import Module
 
 
 class _Metadata(CApi):

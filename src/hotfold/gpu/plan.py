@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from hotfold.gpu.masks import MaskOp
-from hotfold.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.cfg import ControlFlowGraph
 
 
 @dataclass(frozen=True, slots=True)

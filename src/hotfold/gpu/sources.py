@@ -7,11 +7,11 @@ from enum import Enum, auto
 from functools import cache
 
 from hotfold.gpu.target import AddressSpace, WaveShape, is_kernel
-from hotfold.ir import attributes
-from hotfold.ir.capi import CApi, Handle, Pointer, Unsigned, Value, sized_text
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.values import direct_callee, name_of, operands, text_of
+from hotfold.llvm.ir import attributes
+from hotfold.llvm.ir.capi import CApi, Handle, Pointer, Unsigned, Value, sized_text
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.values import direct_callee, name_of, operands, text_of
 
 
 class _Sources(CApi):

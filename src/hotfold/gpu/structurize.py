@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from hotfold.gpu import frontend
 from hotfold.gpu.frontend import CompileOptions
-from hotfold.ir import edit, values
-from hotfold.ir.capi import CApi, Handle, Text, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import edit, values
+from hotfold.llvm.ir.capi import CApi, Handle, Text, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.module import Module
 
 _STRUCTURIZER = "structurizecfg"
 _PIN = "hotfold.pin"

@@ -7,10 +7,10 @@ from enum import IntEnum
 
 from hotfold.errors import HotfoldError
 from hotfold.gpu.metadata import function_metadata
-from hotfold.ir.attributes import string_attribute
-from hotfold.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
-from hotfold.ir.core import llvm
-from hotfold.ir.module import Module
+from hotfold.llvm.ir.attributes import string_attribute
+from hotfold.llvm.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.module import Module
 
 _KERNEL_CONVENTIONS = (76, 91)  # spir_kernel, amdgpu_kernel
 

@@ -14,11 +14,11 @@ from hotfold.gpu.joins import JoinFinder
 from hotfold.gpu.sources import Variance
 from hotfold.gpu.target import WaveShape
 from hotfold.graph.loops import Loop
-from hotfold.ir import values
-from hotfold.ir.capi import Value
-from hotfold.ir.cfg import ControlFlowGraph
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode, ValueKind
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode, ValueKind
 
 _UNDEFINED = (ValueKind.UNDEF, ValueKind.POISON)
 _CHOOSING_TERMINATORS = (Opcode.BR, Opcode.SWITCH, Opcode.INDIRECTBR, Opcode.CALLBR)

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 from hotfold.binary.program import Program
-from hotfold.binary.results import Check
+from hotfold.binary.program.selection import Selection
 from hotfold.binary.rewrite import Rewritten
-from hotfold.binary.selection import Selection
+from hotfold.binary.summary.results import Check
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.jobs.blame import culprits

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from hotfold.application.wheel import is_wheel, open_wheel
-from hotfold.binary.address_map import read_map
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.symbols import function_symbols
-from hotfold.binary.results import OriginalAddress, Verified
-from hotfold.binary.unwind.eh_frame import read_frames
+from hotfold.binary.formats.address_map import read_map
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.symbols import function_symbols
+from hotfold.binary.formats.unwind.eh_frame import read_frames
+from hotfold.binary.summary.results import OriginalAddress, Verified
 from hotfold.binary.verify import Verifier
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath

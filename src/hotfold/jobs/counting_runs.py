@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from hotfold.binary.instrument import counting_copy
+from hotfold.binary.instrument.counting_copy import counting_copy
 from hotfold.binary.program import Program
-from hotfold.binary.selection import Selection
+from hotfold.binary.program.selection import Selection
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.measure.launch import Launch

@@ -7,13 +7,13 @@ from functools import partial
 from typing import IO, Any
 
 from hotfold.application.wheel import is_wheel
-from hotfold.binary.coverage import Coverage
-from hotfold.binary.fit import Fitted, fit_profiles
 from hotfold.binary.program import Program
-from hotfold.binary.results import Optimized, declined_functions
-from hotfold.binary.rewrite import Rewritten, rewrite
-from hotfold.binary.selection import Functions, Selection
+from hotfold.binary.program.selection import Functions, Selection
+from hotfold.binary.rewrite import rewrite
 from hotfold.binary.settings import Settings
+from hotfold.binary.summary.results import Optimized
+from hotfold.binary.summary.totals import summarize
+from hotfold.binary.weights import Fitted, fit_profiles
 from hotfold.errors import HotfoldError
 from hotfold.files import Paths, StrPath, check_output, path_list
 from hotfold.jobs.app.subjects import Options
@@ -22,19 +22,11 @@ from hotfold.jobs.checked import checker_for
 from hotfold.jobs.elsewhere import time_elsewhere
 from hotfold.jobs.outputs import write_program
 from hotfold.jobs.training import MAY_BE_OUR_FAULT, Training, train
+from hotfold.jobs.wheels import optimize_wheel, refuse_options
 from hotfold.measure.observer import Observer
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.progress import Progress, silent
-
-_NAMED_COUNTS = (
-    "functions_split",
-    "splits_undone",
-    "tails_duplicated",
-    "trampolines",
-    "taken_branches_before",
-    "taken_branches_after",
-)
 
 
 def optimize(
@@ -65,8 +57,6 @@ def optimize(
     """
     profiles, check_files, command = path_list(profiles), path_list(check_files), path_list(command or ())
     if is_wheel(binary):
-        from hotfold.jobs.wheels import optimize_wheel, refuse_options  # It builds on this module.
-
         unfit = {"--profile": profiles, "--skip": skip, "--only": only, "--debug-file": debug_file}
         refuse_options(binary, {**unfit, "--autotune": autotune})
         options = Options(settings or Settings(), exact, ignore_failure)
@@ -122,20 +112,3 @@ def _judge(training: Training, ignore_failure: bool, output: StrPath) -> list[st
         advice = f"; {MAY_BE_OUR_FAULT}" if was_killed else "; mend it, or pass --ignore-failure to use its counts."
         raise HotfoldError(f"{failure}, so {output} was not written{advice}")
     return [*training.notes, *([f"{failure}; {MAY_BE_OUR_FAULT}"] if was_killed else [])]
-
-
-def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimized:
-    coverage, stats = Coverage(program, fitted.profile, rewritten.functions, fitted.is_sampled), rewritten.stats
-    return Optimized(
-        functions_rewritten=sum(bool(function.unit) for function in rewritten.functions),
-        declined=declined_functions(program, coverage.reasons),
-        profile_matched=fitted.matched * coverage.matched,
-        executed_covered=coverage.share,
-        changes={name: count for name, count in sorted(stats.items()) if name not in _NAMED_COUNTS},
-        size_before=len(program.file.data),
-        size_after=len(rewritten.data),
-        check=None,
-        saw_server=False,
-        notes=[*fitted.notes, *rewritten.notes],
-        **{name: stats[name] for name in _NAMED_COUNTS},
-    )

@@ -4,12 +4,12 @@ import os
 from collections import Counter
 from dataclasses import replace
 
-from hotfold.binary.fit import fit_profiles
-from hotfold.binary.fit.bolt import as_fdata
-from hotfold.binary.fit.load import own_counts
-from hotfold.binary.fit.rebuild import shapes_of
 from hotfold.binary.program import Program
-from hotfold.binary.results import FunctionCount, ProfileSummary
+from hotfold.binary.summary.results import FunctionCount, ProfileSummary
+from hotfold.binary.weights import fit_profiles
+from hotfold.binary.weights.bolt import as_fdata
+from hotfold.binary.weights.load import own_counts
+from hotfold.binary.weights.stale import shapes_of
 from hotfold.files import Paths, StrPath, check_output, path_list, write_output
 from hotfold.profile.counts import RESUMED
 from hotfold.profile.merge import merged_file

@@ -5,8 +5,8 @@ from hotfold.application.installing import install_app as install_app
 from hotfold.application.installing import uninstall_app as uninstall_app
 from hotfold.application.running import run_app as run_app
 from hotfold.application.status import app_status as app_status
-from hotfold.binary.results import Optimized as Optimized
 from hotfold.binary.settings import Settings as Settings
+from hotfold.binary.summary.results import Optimized as Optimized
 from hotfold.jobs.app.benching import bench_app as bench_app
 from hotfold.jobs.app.optimizing import optimize_app as optimize_app
 from hotfold.jobs.checking import original_addresses as original_addresses

@@ -1,15 +1,15 @@
 """`report`."""
 
-from hotfold.binary.concentration import concentration
-from hotfold.binary.fit import fit_profiles
 from hotfold.binary.program import Program
-from hotfold.binary.results import Optimized
+from hotfold.binary.program.selection import Selection
 from hotfold.binary.rewrite import rewrite
-from hotfold.binary.selection import Selection
 from hotfold.binary.settings import Settings
-from hotfold.binary.survey import survey
+from hotfold.binary.summary.concentration import concentration
+from hotfold.binary.summary.page_rows import survey
+from hotfold.binary.summary.results import Optimized
+from hotfold.binary.summary.totals import summarize
+from hotfold.binary.weights import fit_profiles
 from hotfold.files import Paths, StrPath, check_output, path_list, write_output
-from hotfold.jobs.optimizing import summarize
 from hotfold.progress import Progress, silent
 from hotfold.report.binary_page import binary_page
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.fit.bolt import bolt_names
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program, parse_address
+from hotfold.binary.weights.bolt import bolt_names
 from hotfold.errors import HotfoldError
 from hotfold.files import check_output, read_input, read_start, write_output
 from hotfold.jobs.outputs import write_program

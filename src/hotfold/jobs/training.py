@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from hotfold.binary.instrument import counting_copy
+from hotfold.binary.instrument.counting_copy import counting_copy
 from hotfold.binary.program import Program
-from hotfold.binary.results import Instrumented, Recorded, declined_functions
-from hotfold.binary.selection import Functions, Selection
+from hotfold.binary.program.selection import Functions, Selection
+from hotfold.binary.summary.results import Instrumented, Recorded, declined_functions
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.jobs.counting_runs import CountingRun, training_launch

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hotfold.application.wheel import Wheel, installed_name, is_wheel, open_wheel
-from hotfold.binary.results import DeclinedFunction, Optimized
+from hotfold.binary.summary.results import DeclinedFunction, Optimized
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, check_output
 from hotfold.jobs.app.engine import Improved, improve

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hotfold.binary.concentration import Concentration
-from hotfold.binary.results import Optimized
-from hotfold.binary.survey import BlockRow, Survey
+from hotfold.binary.summary.concentration import Concentration
+from hotfold.binary.summary.page_rows import BlockRow, Survey
+from hotfold.binary.summary.results import Optimized
 from hotfold.demangle import demangle
 from hotfold.report.code_shape import prospects
 from hotfold.report.text import page_with, printable

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from hotfold.contexts.paths import CallPaths
+from hotfold.calltree.paths import CallPaths
 from hotfold.report.text import printable
 
 

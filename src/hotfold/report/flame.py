@@ -1,6 +1,6 @@
 """Call paths as a flame graph: one page that needs no other file."""
 
-from hotfold.contexts.paths import CallPaths
+from hotfold.calltree.paths import CallPaths
 from hotfold.report.text import page_with, printable
 
 

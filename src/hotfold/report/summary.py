@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hotfold.report.text import printable
 
 if TYPE_CHECKING:
-    from hotfold.binary import results
+    from hotfold.binary.summary import results
 
 _EXAMPLES = 3
 

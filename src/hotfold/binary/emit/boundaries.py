@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Piece
-from hotfold.binary.pieces import end_of, single_instructions
-from hotfold.binary.x86 import padding
-from hotfold.binary.x86.instructions import decode, nops
+from hotfold.binary.arch.x86 import padding
+from hotfold.binary.arch.x86.instructions import decode, nops
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Piece
+from hotfold.binary.mir.pieces import end_of, single_instructions
 
 
 class BoundaryPadding:

@@ -6,18 +6,19 @@ from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from hotfold.binary import cfg, fixups
-from hotfold.binary.address_map import ADDED, COPIED, FILLER
-from hotfold.binary.cfg import Block, Function, Piece
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.x86 import snippets
+from hotfold.binary.arch.x86.instructions import nops
+from hotfold.binary.arch.x86.padding import BOUNDARY_BYTES
 from hotfold.binary.emit import unit
 from hotfold.binary.emit.relax import Jump, Placement
 from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Chunk, Place, Unit
-from hotfold.binary.fixups import Fixup
-from hotfold.binary.unwind import rules
-from hotfold.binary.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
-from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.instructions import nops
-from hotfold.binary.x86.padding import BOUNDARY_BYTES
+from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function, Piece
 
 
 def emit(function: Function, constants: Sequence[bytes] = ()) -> Unit:
@@ -72,7 +73,7 @@ class _Emitter:
         code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
         inlined: list[tuple[int, int, int]] = []
-        state, state_offset = rules.ENTRY, 0
+        state, state_offset = cfi.ENTRY, 0
         handler: Handler | int | None = 0
         distance = None  # From new offsets to old addresses, while they run in step.
         for (block, start), jumps in zip(placement.offsets.items(), placement.jumps, strict=True):
@@ -86,8 +87,8 @@ class _Emitter:
             for piece in pieces:
                 offset = len(code)
                 if piece.state is not state:
-                    if piece.state is not rules.UNDESCRIBED:
-                        unwind += rules.advance(offset - state_offset) + rules.transition(state, piece.state)
+                    if piece.state is not cfi.UNDESCRIBED:
+                        unwind += cfi.advance(offset - state_offset) + cfi.transition(state, piece.state)
                     state, state_offset = piece.state, offset
                 if piece.handler is not handler and piece.handler != handler:
                     handler = piece.handler
@@ -107,7 +108,7 @@ class _Emitter:
         fragment = next(iter(placement.offsets)).fragment
         align = max(self._function.align if fragment == cfg.HOT else 1, *(block.align for block in placement.offsets))
         align = max(align, BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
-        rows = None if state is rules.UNDESCRIBED else bytes(unwind)
+        rows = None if state is cfi.UNDESCRIBED else bytes(unwind)
         return Chunk(min(fragment, unit.COLD), bytes(code), align, rows, None, array("I", origins), inlined), handlers
 
     def _jump(self, block: Block, jump: Jump, placement: Placement, is_first: bool) -> Piece:

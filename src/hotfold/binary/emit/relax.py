@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block
 from hotfold.binary.emit.boundaries import BoundaryPadding
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block
 
 _SHORT_BYTES = 2
 

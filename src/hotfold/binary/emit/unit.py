@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hotfold.binary.unwind.eh_frame import Personality
+from hotfold.binary.formats.unwind.eh_frame import Personality
 
 # Where a chunk goes. The first three are the fragments of `cfg`.
 HOT, WARM, COLD, CONSTANTS, EXCEPTION_TABLES = range(5)

@@ -2,8 +2,8 @@
 
 import math
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Function
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Function
 from hotfold.binary.passes.context import Context
 
 _FUNCTION_BYTES = 16

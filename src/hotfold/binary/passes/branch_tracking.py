@@ -3,9 +3,9 @@
 A copy keeps its own, but stubs, counters and trampolines come before that.
 """
 
-from hotfold.binary.cfg import Block, Function
+from hotfold.binary.arch.x86.instructions import ENDBR64
+from hotfold.binary.mir.cfg import Block, Function
 from hotfold.binary.program import Program
-from hotfold.binary.x86.instructions import ENDBR64
 
 
 def mark_indirect_targets(function: Function, program: Program) -> None:

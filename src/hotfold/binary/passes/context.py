@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from hotfold.binary.counts import Counts
 from hotfold.binary.program import Program
-from hotfold.binary.selection import Selection
+from hotfold.binary.program.selection import Selection
 from hotfold.binary.settings import Settings
+from hotfold.binary.weights.attached import Counts
 from hotfold.layout.splits import Surroundings
 
 

@@ -3,12 +3,12 @@
 The PLT entry is itself only a jump through that slot, so lazy binding and interposition work as before.
 """
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Function
+from hotfold.binary.arch.x86 import snippets
+from hotfold.binary.arch.x86.instructions import JUMP_BYTES
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function
+from hotfold.binary.mir.pieces import added, end_of
 from hotfold.binary.passes.context import Context
-from hotfold.binary.pieces import added, end_of
-from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.instructions import JUMP_BYTES
 
 
 def bypass_plt(function: Function, context: Context) -> None:

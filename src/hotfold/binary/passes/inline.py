@@ -7,15 +7,15 @@ all, to that point in the callee. So the stack is as deep as before at every cal
 
 from dataclasses import dataclass, replace
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Declined, Function, Piece
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86 import snippets
+from hotfold.binary.arch.x86.liveness import branches_before_frame
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Declined, Function, Piece
+from hotfold.binary.mir.pieces import added
 from hotfold.binary.passes.context import Context
-from hotfold.binary.pieces import added
 from hotfold.binary.recover import recover
-from hotfold.binary.unwind import rules
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.liveness import branches_before_frame
 
 _MAX_BYTES = 128
 _LEAST_QUICK_SHARE = 0.3
@@ -118,10 +118,10 @@ def _frameless_region(callee: Function, context: Context) -> _Region | None:
 
 
 def _is_frameless(block: Block) -> bool:
-    if block.exit == cfg.DISPATCH or block.state is not rules.ENTRY:
+    if block.exit == cfg.DISPATCH or block.state is not cfi.ENTRY:
         return False
     return all(
-        piece.state is rules.ENTRY
+        piece.state is cfi.ENTRY
         and (piece.kind == cfg.RETURN or (piece.kind == cfg.RUN and not snippets.uses(piece.data, x86.RSP)))
         for piece in block.pieces
     )

@@ -1,7 +1,7 @@
 """Send jumps that lead to another jump straight to its target. A branch to a lone tail call becomes one itself."""
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Function
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Function
 from hotfold.binary.passes.context import Context
 
 _MAX_HOPS = 8

@@ -1,7 +1,7 @@
 """Put a function's blocks in the order that its counts call for."""
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Function
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function
 from hotfold.binary.passes.context import Context
 from hotfold.layout.blocks import order_blocks
 

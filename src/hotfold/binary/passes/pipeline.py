@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from hotfold.binary.cfg import Function
+from hotfold.binary.mir.cfg import Function
 from hotfold.binary.passes.align import align_code, keep_pointer_alignment
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.context import Context
-from hotfold.binary.passes.dispatch import lower_dispatch
 from hotfold.binary.passes.imports import bypass_plt
 from hotfold.binary.passes.inline import Inliner
 from hotfold.binary.passes.jumps import thread_jumps
+from hotfold.binary.passes.lower_tables import lower_dispatch
 from hotfold.binary.passes.order import reorder_blocks
 from hotfold.binary.passes.promote import promote_calls
 from hotfold.binary.passes.split import split_function

@@ -4,14 +4,14 @@ An indirect call lands on the old entry, and pays for its jump and for a page th
 overwrites only the flags, and the word below the stack pointer, which the callee owns.
 """
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Function, Piece
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86 import snippets
+from hotfold.binary.arch.x86.snippets import Snippet
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function, Piece
+from hotfold.binary.mir.pieces import added
 from hotfold.binary.passes.context import Context
-from hotfold.binary.pieces import added
-from hotfold.binary.unwind import rules
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86 import snippets
-from hotfold.binary.x86.snippets import Snippet
 
 _MAX_TARGETS = 3
 _LEAST_SHARE_OF_REST, _LEAST_SHARE_OF_ALL = 0.3, 0.1
@@ -37,7 +37,7 @@ def promote_calls(function: Function, context: Context) -> None:
 
 def _is_promotable(function: Function, block: Block, piece: Piece, context: Context) -> bool:
     is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not function.has_labels
-    is_call = piece.kind == cfg.INDIRECT_CALL or (is_tail_call and piece.state.has_frame_of(rules.ENTRY))
+    is_call = piece.kind == cfg.INDIRECT_CALL or (is_tail_call and piece.state.has_frame_of(cfi.ENTRY))
     return is_call and not context.program.is_live(piece.origin, x86.FLAGS)
 
 
@@ -77,7 +77,7 @@ def _promote(
             direct = rest[0].lead_in(added([snippets.call(target)], transfer, cfg.CALL), count, transfer)
             new_blocks.append(direct)
         else:
-            direct = Block(target, cfg.OUTSIDE, rules.ENTRY, site=target, count=count)
+            direct = Block(target, cfg.OUTSIDE, cfi.ENTRY, site=target, count=count)
         following = fallback if target == targets[-1][1] else fallback.lead_in([], remaining, transfer)
         guard.pieces += added(test or (), transfer)
         guard.branch(x86.EQUAL, direct, count, following, remaining)

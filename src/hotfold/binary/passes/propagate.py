@@ -7,13 +7,13 @@ is made up for on the way out if anything still reads it. Otherwise nothing chan
 
 from typing import NamedTuple
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Function, Piece
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86 import moves
+from hotfold.binary.arch.x86.snippets import Snippet
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function, Piece
+from hotfold.binary.mir.pieces import added, end_of, single_instructions
 from hotfold.binary.passes.context import Context
-from hotfold.binary.pieces import added, end_of, single_instructions
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86 import moves
-from hotfold.binary.x86.snippets import Snippet
 
 _MAX_DISTANCE = 4
 

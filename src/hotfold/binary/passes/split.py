@@ -9,13 +9,13 @@ import random
 from bisect import bisect_right
 from operator import attrgetter
 
-from hotfold.binary import fixups
-from hotfold.binary.cfg import COLD, HOT, WARM, Block, Function
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.x86.instructions import JUMP_BYTES
 from hotfold.binary.emit.relax import Placement
+from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH
+from hotfold.binary.mir.cfg import COLD, HOT, WARM, Block, Function
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.order import edges_among, estimated_size
-from hotfold.binary.unwind.exceptions import PASS_THROUGH
-from hotfold.binary.x86.instructions import JUMP_BYTES
 from hotfold.layout.splits import random_cuts, warm_cut
 
 _UNDO_ALIGN = 2

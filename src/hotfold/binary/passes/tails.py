@@ -7,8 +7,8 @@ counts that came from its one predecessor.
 from collections.abc import Callable
 from itertools import accumulate
 
-from hotfold.binary import cfg
-from hotfold.binary.cfg import Block, Function
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function
 from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.order import estimated_size
 from hotfold.binary.passes.propagate import propagate, settles_branch

@@ -5,17 +5,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from hotfold.binary import cfg, fixups
-from hotfold.binary.cfg import Block, Declined, Function, Piece, Table, TableJump
-from hotfold.binary.fixups import Fixup
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Declined, Function, Piece, Table, TableJump
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.labels import check_unmarked
 from hotfold.binary.recover.patches import PatchPlanner
 from hotfold.binary.recover.tables import Resolved, TableFinder
-from hotfold.binary.unwind import rules
-from hotfold.binary.unwind.encoding import UnwindError
-from hotfold.binary.x86 import instructions as x86
 from hotfold.profile.shapes import FunctionShape
 
 _PIECE_KINDS = {
@@ -179,7 +180,7 @@ class Recovery:
 
     def _old(self, address: int) -> Block:
         if address not in self._outside:
-            self._outside[address] = Block(address, cfg.OUTSIDE, rules.ENTRY, site=address)
+            self._outside[address] = Block(address, cfg.OUTSIDE, cfi.ENTRY, site=address)
         return self._outside[address]
 
     def _connect_table(self, block: Block, found: Resolved) -> None:
@@ -236,7 +237,7 @@ def _check_returns_to_callers(function: Function, program: Program) -> None:
         if len(block.pieces) > 1 and block.pieces[-1].kind == cfg.RETURN:
             call = block.pieces[-2]
             is_import = call.kind == cfg.CALL and call.fixup and program.import_slot(call.fixup.target)
-            has_no_frame = call.state is rules.ENTRY or call.state is rules.UNDESCRIBED
+            has_no_frame = call.state is cfi.ENTRY or call.state is cfi.UNDESCRIBED
             if has_no_frame and (is_import or call.kind == cfg.INDIRECT_CALL):
                 raise Declined("it calls code that may return past the next instruction, as for split stacks")
 

@@ -4,15 +4,15 @@ from bisect import bisect_right
 
 from iced_x86 import Mnemonic, Register
 
-from hotfold.binary.cfg import Declined
-from hotfold.binary.observers.personalities import TableUse, table_use
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.listing import Listing
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.formats.unwind.eh_frame import Personality
+from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
+from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program import Part, Program
-from hotfold.binary.sorted_addresses import holds
-from hotfold.binary.unwind import rules
-from hotfold.binary.unwind.eh_frame import Personality
-from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.listing import Listing
+from hotfold.binary.program.observers.personalities import TableUse, table_use
+from hotfold.support.sorted_addresses import holds
 
 MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
@@ -24,7 +24,7 @@ class Body:
         self.listing = Listing()
         self.parts: list[Part] = []
         self.data: list[bytes] = []
-        self.states: dict[int, rules.State] = {}
+        self.states: dict[int, cfi.State] = {}
         """By the index of the instruction from which on they hold, like `handlers`."""
         self.handlers: dict[int, Handler | None] = {}
         self.personality: Personality | None = None
@@ -152,12 +152,12 @@ class Body:
     def _add_unwind_rows(self, part: Part, first: int) -> None:
         frame, index_at = part.frame, self.listing.index_at
         if frame is None:
-            self.states[first], self.handlers[first] = rules.UNDESCRIBED, PASS_THROUGH
+            self.states[first], self.handlers[first] = cfi.UNDESCRIBED, PASS_THROUGH
             return
-        rows, table = rules.rows_of(frame), read_table(self.program.file, frame)
+        rows, table = cfi.rows_of(frame), read_table(self.program.file, frame)
         for offset, state in zip(rows.offsets, rows.states, strict=True):
             if part.start + offset < part.end:
-                if part.start + offset not in index_at or rules.uses_register(state, rules.RETURN_ADDRESS):
+                if part.start + offset not in index_at or cfi.uses_register(state, cfi.RETURN_ADDRESS):
                     raise Declined("its unwind rules depend on where its instructions lie")
                 self.states[index_at[part.start + offset]] = state
         for start, handler in zip(table.starts, table.handlers, strict=True):

@@ -7,11 +7,11 @@ other address inside it that the program holds is a mark, which it may compare w
 from collections.abc import Iterator
 from itertools import pairwise
 
-from hotfold.binary.cfg import Declined
-from hotfold.binary.observers.marks import TABLE_GAP_BYTES, Mark
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.mir.cfg import Declined
+from hotfold.binary.program.observers.marks import TABLE_GAP_BYTES, Mark
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
-from hotfold.binary.x86 import instructions as x86
 
 _MANY_LABELS = 16
 

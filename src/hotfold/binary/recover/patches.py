@@ -10,12 +10,12 @@ from itertools import pairwise, product, takewhile
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.table_jumps import is_sum
+from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
-from hotfold.binary.sorted_addresses import holds
-from hotfold.binary.unwind import rules
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.dispatch import is_sum
+from hotfold.support.sorted_addresses import holds
 
 _MAX_GUESSED_ENTRIES, _MAX_RARE_ENTRIES = 4096, 512
 _MAX_ANCHORS = 8
@@ -27,7 +27,7 @@ class PatchPlanner:
         self.has_labels = False
         self._pointed_at = self._stored_labels() | {address for address in body.taken if self._is_inside(address)}
         self._labels: set[int] = set()
-        self._label_states: set[rules.State] = set()
+        self._label_states: set[cfi.State] = set()
         """Any instruction in one of these unwind states may be a label that we do not know of."""
 
     def plan(self) -> dict[int, int]:
@@ -44,7 +44,7 @@ class PatchPlanner:
             followed = {target for targets in shared.values() for target in targets}
             wanted = self._labels - followed
             # With its frame still in place, a jump is no tail call.
-            if any(self._state_at(jump).offset > rules.ENTRY.offset for jump in unfollowed):
+            if any(self._state_at(jump).offset > cfi.ENTRY.offset for jump in unfollowed):
                 wanted = self._labels
         starts = [listing.index_at[label] for label in sorted(wanted) if label in listing.index_at]
         self.has_labels = bool(starts)
@@ -58,7 +58,7 @@ class PatchPlanner:
         slot = instruction.memory_displacement
         return instruction.is_ip_rel_memory_operand and bool(self._program.relocations.symbol_at(slot))
 
-    def _state_at(self, index: int) -> rules.State:
+    def _state_at(self, index: int) -> cfi.State:
         while index not in self._body.states:
             index -= 1
         return self._body.states[index]

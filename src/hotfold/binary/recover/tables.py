@@ -6,10 +6,10 @@ proven: where no mask or comparison bounds the index, the copy tests it and take
 
 from typing import NamedTuple
 
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.listing import Paths
+from hotfold.binary.arch.x86.table_jumps import NO_REGISTER, Dispatch, match_dispatch
 from hotfold.binary.recover.body import Body
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.dispatch import NO_REGISTER, Dispatch, match_dispatch
-from hotfold.binary.x86.listing import Paths
 
 _MAX_ENTRIES = 1 << 16
 _BYTE_VALUES = 256

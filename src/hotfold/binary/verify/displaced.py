@@ -8,11 +8,11 @@ import numpy as np
 from iced_x86 import Decoder
 from numpy.typing import NDArray
 
-from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.format import Section
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.relocations import Relocations
-from hotfold.binary.unwind.eh_frame import read_frames
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.format import Section
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.relocations import Relocations
+from hotfold.binary.formats.unwind.eh_frame import read_frames
 from hotfold.binary.verify.failure import Mismatch
 
 _STEP_BYTES = 1 << 20

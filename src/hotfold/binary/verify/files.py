@@ -5,14 +5,14 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.address_map import COPIED, FILLER, AddressMap
-from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.arch.x86.instructions import JUMP_BYTES
+from hotfold.binary.arch.x86.reader import CodeReader
+from hotfold.binary.formats.address_map import COPIED, FILLER, AddressMap
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.relocations import Relocations
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Frames
-from hotfold.binary.x86.instructions import JUMP_BYTES
-from hotfold.binary.x86.reader import CodeReader
 
 Addresses = NDArray[np.int64]
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.unwind import encoding, rules
-from hotfold.binary.unwind.eh_frame import EhFrame, Personality, read_frames
-from hotfold.binary.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.unwind import cfi, encoding
+from hotfold.binary.formats.unwind.eh_frame import EhFrame, Personality, read_frames
+from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
 from hotfold.binary.verify.failure import Mismatch
 
 _INDEX_START = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, and the only encodings that every unwinder can search.
@@ -20,7 +20,7 @@ _INDEX_START = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, and the only encodings
 class Unwinding(NamedTuple):
     start: int
     end: int
-    state: rules.State
+    state: cfi.State
     handler: Handler | None
     actions: Actions
     personality: Personality | None
@@ -40,7 +40,7 @@ class Frames:
             position = bisect_right(self._starts, address) - 1
             if position < 0 or address >= self.eh_frame.frames[position].end:
                 end = self._starts[position + 1] if position + 1 < len(self._starts) else 1 << 62
-                return Unwinding(address, end, rules.UNDESCRIBED, PASS_THROUGH, Actions(), None)
+                return Unwinding(address, end, cfi.UNDESCRIBED, PASS_THROUGH, Actions(), None)
             self._recent = starts, rows = self._rows(position)
         return rows[bisect_right(starts, address) - 1]
 
@@ -52,11 +52,11 @@ class Frames:
 
     def _read_rows(self, position: int) -> tuple[list[int], list[Unwinding]]:
         frame = self.eh_frame.frames[position]
-        cfi, table = rules.rows_of(frame), read_table(self._file, frame)
-        states = dict(zip((frame.start + offset for offset in cfi.offsets), cfi.states, strict=True))
+        unwind, table = cfi.rows_of(frame), read_table(self._file, frame)
+        states = dict(zip((frame.start + offset for offset in unwind.offsets), unwind.states, strict=True))
         handlers = dict(zip(table.starts, table.handlers, strict=True))
         starts = [*sorted(start for start in states.keys() | handlers.keys() if start < frame.end), frame.end]
-        rows, state, handler = [], cfi.states[0], table.handlers[0]
+        rows, state, handler = [], unwind.states[0], table.handlers[0]
         for start, end in pairwise(starts):
             state, handler = states.get(start, state), handlers.get(start, handler)
             rows.append(Unwinding(start, end, state, handler, table.actions, frame.common.personality))

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.format import Section
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.relocations import Relocations
+from hotfold.binary.arch.x86.instructions import JUMP_BYTES
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.format import Section
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.relocations import Relocations
 from hotfold.binary.verify.displaced import check_displaced
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.names import check_hash_table
-from hotfold.binary.x86.instructions import JUMP_BYTES
 
 Claims = set[tuple[int, int]]
 """Pairs of a new and an old address that the walk will start from."""

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.registers import check_dead
-from hotfold.binary.x86 import instructions as x86
 
 
 def check_flags_at_labels(files: Files, jumps: set[int]) -> None:

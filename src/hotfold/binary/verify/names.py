@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.elf import format as elf
-from hotfold.binary.elf.format import Section
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.format import Section
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.verify.failure import Mismatch
 
 Words = NDArray[np.uint32]

@@ -5,11 +5,11 @@ A call keeps the registers that the ABI says it keeps. Nothing is known at an en
 
 from iced_x86 import Code, Instruction, Mnemonic
 
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.instructions import BITS, KIND, NUMBER, register_operand
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.registers import Value, loaded_value
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.instructions import BITS, KIND, NUMBER, register_operand
 
 _NO_CONDITION = -1
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hotfold.binary.elf import format as elf
+from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.verify.files import Addresses, Files
-from hotfold.binary.verify.patches import References
+from hotfold.binary.verify.old_references import References
 
 _MAX_POINTER_ALIGN = 64
 _MOVABS = re.compile(rb"(?=[\x48\x49][\xb8-\xbf](.{8}))", re.DOTALL)

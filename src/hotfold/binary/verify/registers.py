@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, Mnemonic, Register
 
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
+from hotfold.binary.arch.x86.reader import CodeReader
 from hotfold.binary.verify.failure import Mismatch
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.instructions import BITS, NUMBER, register_operand
-from hotfold.binary.x86.reader import CodeReader
 
 _WORD = (1 << 64) - 1
 _MAX_DEAD_STEPS = 10_000

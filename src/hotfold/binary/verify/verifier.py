@@ -2,18 +2,18 @@
 
 from bisect import bisect_right
 
-from hotfold.binary.address_map import read_map
-from hotfold.binary.elf.format import PT_GNU_EH_FRAME
-from hotfold.binary.elf.reader import ElfFile
-from hotfold.binary.elf.symbols import function_symbols
-from hotfold.binary.unwind.encoding import UnwindError
+from hotfold.binary.formats.address_map import read_map
+from hotfold.binary.formats.elf.format import PT_GNU_EH_FRAME
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.symbols import function_symbols
+from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.verify.differences import Walk
 from hotfold.binary.verify.failure import Failure, Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import check_unwind_index
 from hotfold.binary.verify.image import compare_images
-from hotfold.binary.verify.patches import check_patches, sweep
+from hotfold.binary.verify.old_references import check_patches, sweep
 from hotfold.binary.verify.redirection import check_pointers
-from hotfold.binary.verify.rules import Walk
 from hotfold.binary.verify.start import check_start
 from hotfold.errors import HotfoldError
 from hotfold.parallel import map_in_parallel

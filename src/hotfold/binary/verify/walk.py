@@ -2,20 +2,20 @@
 
 A pair says that the new code at one address does what the old code does at another. It holds if the next instruction
 that has an effect is the same on both sides, and the pairs that follow it hold. Loops close on pairs that were seen.
-This module follows copied code. Wherever the two sides part, `rules` has to explain why.
+This module follows copied code. Wherever the two sides part, `differences` has to explain why.
 """
 
 from typing import NamedTuple
 
-from iced_x86 import Instruction
+from iced_x86 import Code, Instruction, Register
 
-from hotfold.binary.unwind.rules import State
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.instructions import KIND
+from hotfold.binary.formats.unwind.cfi import State
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import Unwinding, check_same_handler
 from hotfold.binary.verify.registers import SAME, Registers
-from hotfold.binary.x86 import instructions as x86
-from hotfold.binary.x86.instructions import KIND
 
 
 class Detour(NamedTuple):
@@ -45,6 +45,8 @@ class CopyWalk:
         """The old indirect jumps that were copied as they are, and so lead into the old code."""
         self.jumps_with_stale_flags: set[int] = set()
         """Those of them that the new code may reach with other flags."""
+        self._added_states: list[State] = []
+        """Those of the new instructions that have no counterpart. Each must be one that the old code passes here."""
         self._pending: list[tuple[int, int, Detour, State | None]] = []
         self._seen: set[tuple[int, int, Detour]] = set()
 
@@ -68,6 +70,37 @@ class CopyWalk:
 
     def explain(self, new: int, old: int, detour: Detour, state: State | None) -> None:
         raise NotImplementedError
+
+    def next_new(self, address: int) -> tuple[Instruction | None, int]:
+        """Past jumps and padding: an instruction, or else the address at which the code leaves the function."""
+        files, seen = self.files, set()
+        while address not in seen:
+            seen.add(address)
+            if address < files.old_end or files.owners.get(address, self.function) != self.function:
+                return None, address
+            self.new_address = address
+            _, copied_bytes = files.origin(address)
+            instruction = files.new_code.at(address)
+            kind = KIND[instruction.code]
+            is_filler = kind == x86.NOP or (instruction.code == Code.ENDBR64 and not copied_bytes)
+            if not is_filler and kind != x86.JUMP:
+                if instruction.segment_prefix == Register.CS and kind == x86.PLAIN:
+                    instruction.segment_prefix = Register.NONE  # Padding: it means nothing in 64-bit code.
+                return instruction, 0
+            self._added_states.append(files.new_frames.at(address).state)
+            address = instruction.next_ip if is_filler else instruction.near_branch_target
+        return None, 0
+
+    def _old_unwinding(self, old: int, detour: Detour) -> Unwinding:
+        """Inlined code unwinds as the call that it replaces."""
+        return self.files.old_frames.at(detour.call or old)
+
+    def check_unwinding(self, new: Instruction, old: int, detour: Detour) -> State:
+        unwinding = self._old_unwinding(old, detour)
+        stale = 0 if KIND[new.code] == x86.BRANCH else detour.registers.stale  # A branch cannot fault.
+        for address in (new.ip, new.next_ip - 1):
+            self.compare_unwinding(self.files.new_frames.at(address), unwinding, stale)
+        return unwinding.state
 
     def compare_unwinding(self, new: Unwinding, old: Unwinding, stale: int = 0) -> None:
         """`stale` are the registers that differ if the instruction throws."""

@@ -18,11 +18,11 @@ from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import MAX_SMALL_OBJECT_BYTES, Memory, Sharing
 from hotfold.gpu.simulator.waves import Grid
 from hotfold.gpu.target import AddressSpace
-from hotfold.ir import attributes, values
-from hotfold.ir.capi import Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import TypeKind
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import attributes, values
+from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import TypeKind
+from hotfold.llvm.ir.module import Module
 
 
 @dataclass(frozen=True, slots=True)

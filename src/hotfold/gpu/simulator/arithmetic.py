@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hotfold.gpu.simulator.datatypes import Array, Data, DataType, Operation, bitcast, signed, stack, unsigned, wrap
-from hotfold.ir.enums import IntPredicate, Opcode
+from hotfold.llvm.ir.enums import IntPredicate, Opcode
 
 
 def _nonzero(divisor: Array) -> Array:

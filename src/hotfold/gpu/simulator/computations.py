@@ -11,10 +11,10 @@ from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.sources import aggregate_indices
 from hotfold.gpu.target import AddressSpace
-from hotfold.ir import values
-from hotfold.ir.capi import Bool, CApi, Double, Int, Pointer, Unsigned, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode, TypeKind, ValueKind
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Bool, CApi, Double, Int, Pointer, Unsigned, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode, TypeKind, ValueKind
 
 MAX_VARIABLE_BYTES = 1 << 30
 _ZEROS = (ValueKind.UNDEF, ValueKind.POISON, ValueKind.CONSTANT_AGGREGATE_ZERO, ValueKind.CONSTANT_POINTER_NULL)

@@ -22,9 +22,9 @@ from hotfold.gpu.simulator.program import BranchCounter
 from hotfold.gpu.simulator.translate import Translator, UntranslatableError
 from hotfold.gpu.simulator.waves import Grid
 from hotfold.gpu.target import WaveShape, is_kernel, wave_shape
-from hotfold.ir import values
-from hotfold.ir.capi import Value
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.module import Module
 from hotfold.progress import Progress, silent
 
 DEFAULT_BUDGET = 1_000_000

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from hotfold.gpu.simulator.datatypes import DataType, UnsupportedError
-from hotfold.ir import values
-from hotfold.ir.capi import CApi, Handle, Type, Unsigned, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import TypeKind
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import values
+from hotfold.llvm.ir.capi import CApi, Handle, Type, Unsigned, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import TypeKind
+from hotfold.llvm.ir.module import Module
 
 MAX_AGGREGATE_FIELDS = 4096  # In a value. Objects in memory may be larger.
 _FLOAT_BITS: dict[int, int] = {TypeKind.HALF: 16, TypeKind.FLOAT: 32, TypeKind.DOUBLE: 64}

@@ -8,9 +8,9 @@ from hotfold.gpu.explain import to_source_branches
 from hotfold.gpu.frontend import CompileOptions
 from hotfold.gpu.structurize import structurize
 from hotfold.gpu.target import AddressSpace
-from hotfold.ir.capi import CApi, Handle, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.module import Module
+from hotfold.llvm.ir.capi import CApi, Handle, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.module import Module
 
 # llc would move private arrays into registers, after which their bounds could not be checked.
 _KEEP_PRIVATE_ARRAYS = ("-disable-promote-alloca-to-vector", "-disable-promote-alloca-to-lds")

@@ -14,13 +14,13 @@ from hotfold.gpu.explain import Site
 from hotfold.gpu.simulator.datatypes import Array, DataType
 from hotfold.gpu.simulator.program import BranchCounter, Choice
 from hotfold.gpu.simulator.waves import Running
-from hotfold.ir import edit, values
-from hotfold.ir.attributes import add_attribute
-from hotfold.ir.capi import CApi, Unsigned, Value
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode
-from hotfold.ir.module import Module
-from hotfold.ir.toolchain import llvm_version
+from hotfold.llvm.ir import edit, values
+from hotfold.llvm.ir.attributes import add_attribute
+from hotfold.llvm.ir.capi import CApi, Unsigned, Value
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.module import Module
+from hotfold.llvm.ir.toolchain import llvm_version
 
 PREFIX = "hotfold.probe."
 

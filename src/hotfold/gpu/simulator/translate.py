@@ -25,12 +25,12 @@ from hotfold.gpu.simulator.program import RUNNING, Output, Program, Segment, Ste
 from hotfold.gpu.sources import callee_name
 from hotfold.gpu.target import wave_shape
 from hotfold.graph.order import reverse_postorder
-from hotfold.ir import attributes, values
-from hotfold.ir.capi import CApi, Int, Type, Value
-from hotfold.ir.cfg import ControlFlowGraph
-from hotfold.ir.core import llvm
-from hotfold.ir.enums import Opcode, ValueKind
-from hotfold.ir.module import Module
+from hotfold.llvm.ir import attributes, values
+from hotfold.llvm.ir.capi import CApi, Int, Type, Value
+from hotfold.llvm.ir.cfg import ControlFlowGraph
+from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.enums import Opcode, ValueKind
+from hotfold.llvm.ir.module import Module
 
 MAX_INSTRUCTIONS = 1_000_000  # After calls are expanded.
 MAX_CALL_DEPTH = 100

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO, Any, Protocol, TypeVar
 
 from hotfold.application.manifest import contents_of
-from hotfold.binary.elf.reader import MAX_FILE_BYTES
-from hotfold.binary.fit import fit_profiles
-from hotfold.binary.results import Check
+from hotfold.binary.formats.elf.reader import MAX_FILE_BYTES
 from hotfold.binary.rewrite import rewrite
+from hotfold.binary.summary.results import Check
+from hotfold.binary.weights import fit_profiles
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath, read_input
 from hotfold.jobs.app import steps

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hotfold.application.status import State
-from hotfold.binary.results import Check
+from hotfold.binary.summary.results import Check
 
 Source = Literal["training", "stored profile", "stored output"]
 

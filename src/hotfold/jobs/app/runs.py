@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from hotfold.binary.results import Check
+from hotfold.binary.summary.results import Check
 from hotfold.errors import HotfoldError
 from hotfold.files import StrPath
 from hotfold.jobs.app.subjects import Subject

@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hotfold.application.manifest import Rewrite, contents_of
-from hotfold.binary.concentration import concentration
-from hotfold.binary.fit import Fitted, fit_profiles
-from hotfold.binary.instrument import counting_copy
+from hotfold.binary.instrument.counting_copy import counting_copy
 from hotfold.binary.program import Program
-from hotfold.binary.results import Optimized
+from hotfold.binary.program.selection import Selection
 from hotfold.binary.rewrite import Rewritten, rewrite
-from hotfold.binary.selection import Selection
+from hotfold.binary.summary.concentration import concentration
+from hotfold.binary.summary.results import Optimized
+from hotfold.binary.summary.totals import summarize
+from hotfold.binary.weights import Fitted, fit_profiles
 from hotfold.errors import HotfoldError
 from hotfold.jobs.app.results import Source
 from hotfold.jobs.app.subjects import Options, Stored, Subject
-from hotfold.jobs.optimizing import summarize
 from hotfold.measure.staging import write_stand_in
 from hotfold.profile.counts import Profile, merged
 from hotfold.profile.storage import encode_profile, read_profile

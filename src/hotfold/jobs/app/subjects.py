@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import hotfold
 from hotfold.application.manifest import Contents, Rewrite
-from hotfold.binary.elf.debug_file import open_debug_file
-from hotfold.binary.elf.reader import ElfFile
+from hotfold.binary.formats.elf.debug_file import open_debug_file
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program
 from hotfold.binary.settings import Settings
 from hotfold.measure.stand_ins import Place

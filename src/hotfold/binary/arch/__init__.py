@@ -1,0 +1,1 @@
+"""Instruction sets, and the fields that their encodings leave for the linker."""

@@ -1,0 +1,147 @@
+"""The code that a counting copy runs as it counts, and the layout of its memory. `attach` maps that memory.
+
+None of it makes a system call, not even in a forked child, which a seccomp filter might kill for it. So a child counts
+in its parent's slot. Each edge has two counters there: the process that took the slot has the first to itself, and its
+descendants share the second under a lock. An exact copy has one counter, and always locks.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.snippets import Snippet, below_red_zone, push_target, snippet, uses
+from hotfold.profile import storage
+
+ATTACH, RECORD, GUARD, END_SIGNAL, START, INIT = range(1, 7)
+"""The addresses by which fixups name the routines. No function lies there."""
+_ROUTINES = {"ATTACH": ATTACH, "GUARD": GUARD, "END_SIGNAL": END_SIGNAL}
+_PAGE = storage.PAGE_BYTES
+
+# The runtime's memory. A fork wipes the first page, which is how a child knows that it is one.
+_WORDS = ("ATTACHED", "IS_MAPPED", "IS_TAKEN", "FILE", "PATH_END", "HAS_PLAN", "SLOTS", "PROCESS", "OTHER_GUARD")
+_VARIABLES = {"IS_FIRST_PROCESS": 0, "CLAIMED": 8} | {name: _PAGE + 8 * index for index, name in enumerate(_WORDS)}
+_VARIABLES |= {"HEADER": _PAGE + 128, "ENTRY": _PAGE + 192, "DEFAULT_ACTION": _PAGE + 256}
+_VARIABLES |= {"CHUNK": 2 * _PAGE, "PATH": 3 * _PAGE, "SLOT": 5 * _PAGE}
+COUNTERS_OFFSET = _VARIABLES["SLOT"] + storage.RECORD.size
+
+_EXACT_CALLS = 4096
+
+# The caller pushed the target, and then the number of its counter plus one. That counter's low half is how many more
+# calls the site may skip, and its high half how many were recorded.
+_RECORD = """
+    push rax; push rcx; push rdx; push rsi; push rdi
+    mov rcx, qword [rsp+56]; lea rax, [rel IMAGE]; sub rcx, rax; cmp rcx, {image_end}; jb inside
+    xor ecx, ecx
+inside:
+    mov eax, dword [rsp+48]; lea rdx, [rel SLOT+{counters}]; lea rdx, [rdx+rax*8-8]
+    mov edi, 1; mov esi, dword [rdx+4]; inc esi; mov dword [rdx+4], esi; cmp esi, {exact_calls}; jbe weighed
+    # This call stands for itself and for the next few, whose number varies so as not to fall in step with a pattern.
+    imul edi, esi, 0x2545F491; mov esi, edi; shr esi, 15; xor edi, esi; imul edi, edi, 0x2C1B3C6D; shr edi, 26; inc edi
+weighed:
+    lea esi, [rdi-1]; mov dword [rdx], esi
+    imul edx, eax, 0x2545F491; add edx, ecx; imul edx, edx, -0x61C8864F; shr edx, {hash_shift}; shl edx, 4
+    shl rax, 32; or rcx, rax; lea rax, [rel SLOT+{targets}]; add rdx, rax; mov esi, {probes}
+probe:
+    mov rax, qword [rdx]; cmp rax, rcx; je found
+    test rax, rax; jne occupied
+    lock cmpxchg qword [rdx], rcx; jmp probe
+occupied:
+    add rdx, 16; dec esi; jne probe
+    jmp leave
+found:
+    lock add qword [rdx+8], rdi
+leave:
+    pop rdi; pop rsi; pop rdx; pop rcx; pop rax
+    ret 16
+"""
+PROBES = 32
+"""The hash table has this many entries after the last one that a hash can name."""
+
+
+def record_lines(image_end: int, counter_bytes: int, hash_bits: int, exact: bool) -> list[str]:
+    return lines_of(
+        _RECORD.format(
+            image_end=image_end,
+            counters=storage.RECORD.size,
+            targets=storage.RECORD.size + counter_bytes,
+            exact_calls=-1 if exact else _EXACT_CALLS,
+            hash_shift=32 - hash_bits,
+            probes=PROBES,
+        )
+    )
+
+
+def lines_of(text: str) -> list[str]:
+    return [line.strip() for line in re.split("[;\n]", re.sub("#.*", "", text)) if line.strip()]
+
+
+def line_snippet(line: str, constants: Sequence[str] = (), original: int = 0) -> Snippet:
+    """The line may name a variable, a routine, one of `constants`, or the old address `ORIGINAL`."""
+    name = next(iter(re.findall(r"\b[A-Z][A-Z_]+", line)), "")
+    if name in constants:
+        return snippet(line, fixups.TABLE, constants.index(name))
+    if name in _ROUTINES:
+        return snippet(line, fixups.CODE, _ROUTINES[name])
+    if name in _VARIABLES:
+        return snippet(line, fixups.DATA, _VARIABLES[name])
+    return snippet(line, fixups.OLD, original if name == "ORIGINAL" else 0)
+
+
+def stack_change(line: str) -> int:
+    return 8 if line.startswith("push") else -8 if line.startswith("pop") else 0
+
+
+def condition_named(mnemonic: str) -> int:
+    return x86.condition_of(x86.decode(snippet(f"{mnemonic} LABEL").data)[0])
+
+
+def counters_per_edge(exact: bool) -> int:
+    return 1 if exact else 2
+
+
+@lru_cache(maxsize=1 << 12)
+def count(counter: int, is_locked: bool) -> Snippet:
+    return snippet("lock inc qword [rel N]" if is_locked else "inc qword [rel N]", fixups.COUNTER, counter)
+
+
+@cache
+def test_first_process() -> Snippet:
+    """Compares equal in a forked child.
+
+    The variable has all bits set or none. Unlike a constant, a register lets the CPU fuse the test with its jump.
+    """
+    return line_snippet("test dword [rel IS_FIRST_PROCESS], esp")
+
+
+def keeping_flags(steps: list[Snippet]) -> list[Snippet]:
+    # This is many times quicker than `popfq`. The addition brings back the overflow flag.
+    steps = [*map(snippet, ("lahf", "seto al")), *steps, *map(snippet, ("add al, 127", "sahf", "pop rax"))]
+    return below_red_zone([snippet("push rax"), *(step._replace(depth=8) for step in steps)])
+
+
+def test_attached() -> Snippet:
+    """Compares equal if the process has its slot."""
+    return line_snippet("cmp byte [rel ATTACHED], 1")
+
+
+def call_attach() -> list[Snippet]:
+    return below_red_zone([snippet("call ROUTINE", fixups.CODE, ATTACH)])
+
+
+def record_target(transfer: Snippet, counter: int, is_jump: bool, exact: bool) -> list[Snippet]:
+    """Note where an indirect call or jump goes. A call is about to overwrite the red zone anyway."""
+    push = push_target(transfer)
+    if push is None or (is_jump and uses(transfer.data, x86.RSP)):
+        return []
+    steps = [
+        push,
+        snippet("push NUMBER", fixups.COUNTER_NUMBER, counter, 1, 8),
+        snippet("call R", fixups.CODE, RECORD, depth=16),
+    ]
+    steps = below_red_zone(steps) if is_jump else steps
+    if exact:
+        return steps
+    skip = b"\x79" + bytes([sum(len(step.data) for step in steps)])  # jns
+    return [snippet("dec dword [rel N]", fixups.COUNTER, counter), Snippet(skip), *steps]

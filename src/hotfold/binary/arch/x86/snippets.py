@@ -1,0 +1,155 @@
+"""The instructions that passes add, as bytes with their fixups."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from iced_x86 import Code, Instruction, MemoryOperand, OpKind, Register
+
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.assembler import assemble, encode
+from hotfold.binary.arch.x86.instructions import REGISTER_NAMES
+
+RED_ZONE_BYTES = 128
+_NOTRACK = b"\x3e"
+
+
+class Snippet(NamedTuple):
+    """One instruction."""
+
+    data: bytes
+    fixup: Fixup | None = None
+    depth: int = 0
+    """How far added code has lowered the stack pointer when it starts."""
+
+
+def snippet(line: str, kind: int = fixups.OLD, target: int = 0, addend: int = 0, depth: int = 0) -> Snippet:
+    """The name in `line`, if there is one, stands for the target."""
+    data, name, field, own_addend, relative = assemble(line)
+    return Snippet(data, Fixup(field, kind, target, addend + own_addend, relative) if name else None, depth)
+
+
+def below_red_zone(inner: Sequence[Snippet]) -> list[Snippet]:
+    lowered = (each._replace(depth=each.depth + RED_ZONE_BYTES) for each in inner)
+    return [
+        snippet(f"lea rsp, [rsp-{RED_ZONE_BYTES}]"),
+        *lowered,
+        snippet(f"lea rsp, [rsp+{RED_ZONE_BYTES}]", depth=RED_ZONE_BYTES),
+    ]
+
+
+@cache
+def jump(condition: int | None, is_short: bool) -> bytes:
+    """The opcode, without its distance."""
+    if condition is None:
+        return b"\xeb" if is_short else b"\xe9"
+    return bytes([0x70 | condition]) if is_short else bytes([0x0F, 0x80 | condition])
+
+
+def call(address: int) -> Snippet:
+    return snippet("call TARGET", fixups.CODE, address)
+
+
+def call_through(slot: int) -> Snippet:
+    return snippet("call qword [rel SLOT]", fixups.OLD, slot)
+
+
+def jump_through(slot: int) -> Snippet:
+    return snippet("jmp qword [rel SLOT]", fixups.OLD, slot)
+
+
+def load_address(register: int, address: int) -> Snippet:
+    return snippet(f"lea {REGISTER_NAMES[register]}, [rel ADDRESS]", fixups.OLD, address)
+
+
+def load_number(register: int, value: int) -> Snippet:
+    """Leaves the flags alone."""
+    return snippet(f"mov {REGISTER_NAMES[register]}, {value}")
+
+
+def compare(register: int, value: int) -> Snippet:
+    return snippet(f"cmp {REGISTER_NAMES[register]}, {value}")
+
+
+def table_load(register: int, base: int, index: int, width: int, table: int, base_value: int) -> Snippet:
+    """Read an entry of a new table, with `base` still pointing at the old one. Without a register, jump to it."""
+    address = f"{REGISTER_NAMES[base]}+" * (base >= 0) + f"{REGISTER_NAMES[index]}*{width}+TABLE"
+    if register < 0:
+        return snippet(f"jmp qword [{address}]", fixups.TABLE, table, -base_value)
+    operation = "mov {}, qword [{}]" if width == 8 else "movsxd {}, dword [{}]"
+    return snippet(operation.format(REGISTER_NAMES[register], address), fixups.TABLE, table, -base_value)
+
+
+def add_word(register: int, address: int) -> Snippet:
+    return snippet(f"add {REGISTER_NAMES[register]}, qword [rel WORD]", fixups.OLD, address)
+
+
+def jump_to(register: int) -> Snippet:
+    return snippet(f"jmp {REGISTER_NAMES[register]}")
+
+
+def tracked_like(original: bytes, new: Snippet) -> Snippet:
+    """An indirect jump with the `notrack` prefix if the original has it."""
+    if not original.startswith(_NOTRACK):
+        return new
+    return Snippet(_NOTRACK + new.data, new.fixup and new.fixup._replace(offset=new.fixup.offset + 1))
+
+
+@cache
+def _with_operand(code: Any, transfer: bytes, *second: int) -> tuple[bytes, bool] | None:
+    """An instruction on the operand of an indirect call or jump, and whether that operand is rip-relative."""
+    old = x86.decode(transfer)[0]
+    if old.segment_prefix in (Register.FS, Register.GS):
+        return None
+    form = "" if not second else "_reg" if code == Code.CMP_RM64_R64 else "_i32"
+    if old.op0_kind == OpKind.REGISTER:
+        return encode(getattr(Instruction, f"create_reg{form}")(code, old.op0_register, *second)), False
+    is_relative = old.is_ip_rel_memory_operand
+    displacement = 0 if is_relative else x86.signed(old.memory_displacement)
+    memory = MemoryOperand(
+        old.memory_base, old.memory_index, old.memory_index_scale, displacement, old.memory_displ_size
+    )
+    data = encode(getattr(Instruction, f"create_mem{form}")(code, memory, *second))
+    return (data, is_relative) if data else None
+
+
+def _on_operand(code: Any, transfer: Snippet, *second: int) -> Snippet | None:
+    # The old distance is no part of the instruction's form.
+    form = transfer.data[:-4] + bytes(4) if transfer.fixup else transfer.data
+    encoded = _with_operand(code, form, *second)
+    if encoded is None:
+        return None
+    data, is_relative = encoded
+    return Snippet(data, transfer.fixup._replace(offset=len(data) - 4) if is_relative and transfer.fixup else None)
+
+
+def push_target(transfer: Snippet) -> Snippet | None:
+    """Push where an indirect call or jump is about to go."""
+    return _on_operand(Code.PUSH_RM64, transfer)
+
+
+def compare_target(transfer: Snippet, function: int, is_fixed: bool) -> list[Snippet] | None:
+    """Compare where an indirect call or jump is about to go with a function's address.
+
+    A position-independent file needs a register for that. It is saved where the return address is about to go.
+    """
+    if is_fixed and not transfer.fixup:
+        wide = _on_operand(Code.CMP_RM64_IMM32, transfer, 0)
+        return wide and [Snippet(wide.data, Fixup(len(wide.data) - 4, fixups.POINTER, function, relative=False))]
+    test = _on_operand(Code.CMP_RM64_R64, transfer, Register.R11)
+    if not test or uses(transfer.data, x86.R11) or _is_based_on_stack(transfer.data):
+        return None
+    address = snippet("lea r11, [rel FUNCTION]", fixups.POINTER, function)
+    return [snippet("mov qword [rsp-8], r11"), address, test, snippet("mov r11, qword [rsp-8]")]
+
+
+def _is_based_on_stack(transfer: bytes) -> bool:
+    operand = x86.memory_operand(x86.decode(transfer)[0])
+    return operand.base == Register.RSP and operand.displacement < 0
+
+
+def uses(data: bytes, register: int) -> bool:
+    """Whether these instructions read or write a register."""
+    return any((each.reads | each.writes) >> register & 1 for each in map(x86.effects, x86.decode(data)))

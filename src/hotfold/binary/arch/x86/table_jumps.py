@@ -1,0 +1,102 @@
+"""Recognize a jump through a table: a load by index, perhaps an addition, and the jump."""
+
+from typing import NamedTuple
+
+from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
+
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.instructions import BITS, NUMBER
+from hotfold.binary.arch.x86.listing import Listing
+
+NO_REGISTER = -1
+_MAX_BETWEEN = 24
+
+
+class Dispatch(NamedTuple):
+    """Instructions are given by their index in the listing, and registers by number."""
+
+    load: int
+    add: int  # The load again if entries are whole addresses.
+    jump: int
+    base: int
+    selector: int  # The register that holds the index.
+    displacement: int
+    loaded: int  # The register that receives the entry: none if the jump reads the table itself.
+    anchor: int  # The register that entries are relative to: none if they are whole addresses.
+    destination: int  # The register that the jump reads.
+
+    @property
+    def is_relative(self) -> bool:
+        return self.anchor != NO_REGISTER
+
+
+def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
+    """Instructions in between neither touch the entry nor read the flags, so the entry may differ unnoticed."""
+    instruction = listing.instructions[jump]
+    if instruction.op0_kind == OpKind.MEMORY:
+        operand = _indexed(instruction, 8)
+        return operand and Dispatch(jump, jump, jump, *operand, NO_REGISTER, NO_REGISTER, NO_REGISTER)
+    destination = NUMBER[instruction.op0_register]
+    last = _last_use(listing, jump, 1 << destination)
+    if last is None:
+        return None
+    instruction = listing.instructions[last]
+    if instruction.code == Code.MOV_R64_RM64 and NUMBER[instruction.op0_register] == destination:
+        operand = _indexed(instruction, 8)
+        return operand and Dispatch(last, last, jump, *operand, destination, NO_REGISTER, destination)
+    terms = _summed(instruction)
+    if not terms or NUMBER[instruction.op0_register] != destination:
+        return None
+    for loaded, anchor in (terms, terms[::-1]):
+        load = _last_use(listing, last, 1 << loaded)
+        if load is None or loaded == anchor or _last_use(listing, jump, 1 << loaded) != last:
+            continue
+        instruction = listing.instructions[load]
+        is_load = instruction.code == Code.MOVSXD_R64_RM32 and NUMBER[instruction.op0_register] == loaded
+        if is_load and (operand := _indexed(instruction, 4)):
+            return Dispatch(load, last, jump, *operand, loaded, anchor, destination)
+    return None
+
+
+def is_sum(listing: Listing, jump: int) -> bool:
+    """Whether an indirect jump goes to an address that was just computed, rather than loaded."""
+    register = x86.register_operand(listing.instructions[jump], 0)
+    before = (listing.instructions[index] for index in listing.run_before(jump)) if register else ()
+    writer = next((each for each in before if x86.effects(each).writes >> NUMBER[register] & 1), None)
+    return (
+        writer is not None
+        and writer.mnemonic in (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.LEA)
+        and not writer.is_ip_rel_memory_operand
+    )
+
+
+def _last_use(listing: Listing, start: int, mask: int) -> int | None:
+    for _, index in zip(range(_MAX_BETWEEN), listing.run_before(start), strict=False):
+        reads, writes, _ = x86.effects(listing.instructions[index])
+        if (reads | writes) & mask:
+            return index
+        if reads & x86.FLAGS:
+            break
+    return None
+
+
+def _indexed(instruction: Instruction, scale: int) -> tuple[int, int, int] | None:
+    base, index = instruction.memory_base, instruction.memory_index
+    if BITS.get(index) != 64 or instruction.memory_index_scale != scale or base == index:
+        return None
+    if instruction.segment_prefix in (Register.FS, Register.GS) or base == Register.RSP:
+        return None
+    return NUMBER.get(base, NO_REGISTER), NUMBER[index], x86.signed(instruction.memory_displacement)
+
+
+def _summed(instruction: Instruction) -> tuple[int, int] | None:
+    if instruction.code in (Code.ADD_RM64_R64, Code.ADD_R64_RM64):
+        first, second = x86.register_operand(instruction, 0), x86.register_operand(instruction, 1)
+    elif instruction.code == Code.LEA_R64_M and (instruction.memory_index_scale, instruction.memory_displacement) == (
+        1,
+        0,
+    ):
+        first, second = instruction.memory_base, instruction.memory_index
+    else:
+        return None
+    return (NUMBER[first], NUMBER[second]) if BITS.get(first) == BITS.get(second) == 64 else None

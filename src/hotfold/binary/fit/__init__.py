@@ -1,5 +1,0 @@
-"""Turn a profile of any kind, or of another build, into edge counts for this program."""
-
-from hotfold.binary.fit.load import Fitted, fit_profiles
-
-__all__ = ["Fitted", "fit_profiles"]

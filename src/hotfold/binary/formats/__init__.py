@@ -1,0 +1,1 @@
+"""Reading and writing what a file stores. Nothing here decodes an instruction."""

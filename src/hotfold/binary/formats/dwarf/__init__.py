@@ -1,0 +1,1 @@
+"""Reading DWARF, and writing one new unit of it."""

@@ -1,0 +1,168 @@
+"""Add counters to a function.
+
+Every edge is known afterwards. One edge of a block without calls needs no counter, since it takes whatever entered and
+did not leave by the other. A block with a call may be left never or twice, so all its edges are counted.
+"""
+
+from array import array
+from collections import Counter
+
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86 import runtime
+from hotfold.binary.arch.x86.snippets import Snippet
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Block, Function, Piece
+from hotfold.binary.mir.pieces import added, end_of
+from hotfold.binary.program import Program
+from hotfold.profile.counters import CALL_SITE
+from hotfold.profile.counts import CALLED, RESUMED
+
+_CALLS = (cfg.CALL, cfg.INDIRECT_CALL, cfg.SYSTEM_CALL)
+
+
+class Counting:
+    def __init__(self, function: Function, program: Program, exact: bool, dead_flags: set[int]) -> None:
+        """`dead_flags` are some of the addresses at which no flag is live."""
+        self._function, self._program, self._exact = function, program, exact
+        self._copies = runtime.counters_per_edge(exact)
+        self.counted, self.derived = array("I"), array("I")
+        """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
+        self._shared: dict[Piece, Piece] = {}
+        """For each increment, the one that a forked child runs instead."""
+        self._live_flags = dict.fromkeys(dead_flags, False)
+        with_calls = {block for block in function.blocks for piece in block.pieces if piece.kind in _CALLS}
+        self._free_edges = self._choose_free_edges(with_calls)
+        self._numbers = {block: number for number, block in enumerate(self._free_edges, 1)}
+        ways_in = Counter([successor for block in function.blocks for successor in block.successors])
+        ways_in.update([*function.roots(), *(case for table in function.tables for case in table.successors * 2)])
+        self._has_one_way_in = {block for block in function.blocks if ways_in[block] == 1}
+        blocks = []
+        for block in function.blocks:
+            if block in with_calls or block.exit == cfg.END:
+                self._watch_calls(block)
+            blocks += [block, *self._count_edges(block)]
+        for table in function.tables:
+            blocks += self._count_edges(table)
+        function.blocks = blocks
+        self._count_entries()
+        self._divert_children()
+
+    def _choose_free_edges(self, with_calls: set[Block]) -> dict[Block, int]:
+        """Only edges that lead forwards, so that the counts can be worked out in order."""
+        free, passed = {}, set()
+        for block in self._function.blocks:
+            passed.add(block)
+            if block.exit <= cfg.BRANCH and block not in with_calls:
+                for position, successor in enumerate(block.successors):
+                    if successor not in passed:
+                        free[block] = position
+                        break
+        return free
+
+    def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
+        number = len(self.counted) // 4
+        self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)) * self._copies)
+        increment, are_flags_live = runtime.count(number, is_locked=self._exact), self._are_flags_live(target.origin)
+        steps = [increment] if self._exact else [runtime.test_first_process(), increment]
+        pieces = added(runtime.keeping_flags(steps) if are_flags_live else steps, like)
+        if not self._exact:
+            own = next(piece for piece in pieces if piece.fixup == increment.fixup) if are_flags_live else pieces[-1]
+            data, fixup, _ = runtime.count(number + 1, is_locked=True)
+            self._shared[own] = own.standing_for(data, fixup)
+        return pieces
+
+    def _divert_children(self) -> None:
+        """A forked child's increments lie after the function, so that the first process takes no jump for them."""
+        blocks, diverted = [], []
+        for block in self._function.blocks:
+            tails: list[Block] = []
+            for position in reversed([index for index, piece in enumerate(block.pieces) if piece in self._shared]):
+                rest = block.split_after(position)
+                increment = block.pieces.pop()
+                own = rest.lead_in([increment], 0, increment)
+                shared = rest.lead_in([self._shared[increment]], 0, increment)
+                block.branch(x86.EQUAL, shared, 0, own, 0)
+                tails[:0] = own, rest
+                diverted.append(shared)
+            blocks += [block, *tails]
+        self._function.blocks = blocks + diverted
+
+    def _are_flags_live(self, address: int) -> bool:
+        if address not in self._live_flags:
+            self._live_flags[address] = self._program.is_live(address, x86.FLAGS)
+        return self._live_flags[address]
+
+    def _count_edges(self, block: Block) -> list[Block]:
+        """Returns the stubs that hold the counters."""
+        if block.exit == cfg.DISPATCH:
+            return []
+        stubs, free, number = [], self._free_edges.get(block), self._numbers.get(block, 0)
+        for position, successor in enumerate(block.successors):
+            if position == free:
+                self.derived.extend((block.site, successor.origin, 0, self._numbers.get(successor, 0)))
+            elif block.exit == cfg.GOTO:
+                block.pieces += self._counter(block.site, number, successor, end_of(block))
+            elif successor in self._has_one_way_in:
+                successor.pieces[:0] = self._counter(block.site, number, successor, successor.start())
+            else:
+                like = end_of(block)
+                block.successors[position] = successor.lead_in(
+                    self._counter(block.site, number, successor, like), like=like
+                )
+                stubs.append(block.successors[position])
+        return stubs
+
+    def _watch_calls(self, block: Block) -> None:
+        """Record where indirect calls go."""
+        pieces: list[Piece] = []
+        for piece in block.pieces:
+            if not piece.kind:
+                pieces.append(piece)
+                continue
+            is_tail_call = piece.kind == cfg.INDIRECT_JUMP and block.exit == cfg.END and not self._function.has_labels
+            name = self._imported_name(piece)
+            if (
+                (piece.kind == cfg.INDIRECT_CALL or is_tail_call)
+                and not name
+                and not self._are_flags_live(piece.origin)
+            ):
+                number = len(self.counted) // 4
+                self.counted.extend((piece.origin, CALL_SITE, 0, 0))
+                pieces += added(
+                    runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact), piece
+                )
+            pieces.append(piece)
+        block.pieces = pieces
+
+    def _imported_name(self, piece: Piece) -> str:
+        if piece.fixup is None:
+            return ""
+        if piece.fixup.kind == fixups.CODE:
+            return self._program.callee_name(piece.fixup.target)
+        return self._program.import_name(piece.fixup.target)
+
+    def _count_entries(self) -> None:
+        function, body = self._function, self._function.entry
+        function.entry = body.lead_in(self._counter(CALLED, 0, body, body.start()))
+        first, last = [function.entry], []
+        resumed = {
+            block: block.lead_in(self._counter(RESUMED, 0, block, block.start()))
+            for block in dict.fromkeys((*function.pads.values(), *function.patches.values()))
+            if block in function.pads.values() or not self._is_entry(block)
+        }
+        function.pads = {address: resumed[block] for address, block in function.pads.items()}
+        for address, block in function.patches.items():
+            target = function.entry if self._is_entry(block) else resumed[block]
+            if not self._are_flags_live(address):
+                slow = target.lead_in(added(runtime.call_attach(), block.start()), like=block.start())
+                target = target.lead_in(added([runtime.test_attached()], block.start()), like=block.start())
+                target.branch(x86.NOT_EQUAL, slow, 0, target.successors[0], 0)
+                last.append(slow)
+                (first if self._is_entry(block) else last).insert(0, target)
+            function.patches[address] = target
+        function.blocks = [*first, *function.blocks, *resumed.values(), *last]
+
+    def _is_entry(self, block: Block) -> bool:
+        address = self._function.address
+        return block.origin == address or self._program.file.read(address, block.origin - address) == x86.ENDBR64

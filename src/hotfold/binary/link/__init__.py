@@ -1,0 +1,1 @@
+"""From emitted functions to a file."""

@@ -1,0 +1,76 @@
+"""The line rows of moved code."""
+
+from collections.abc import Callable, Iterator
+
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.formats.dwarf.lines import PROLOGUE_END, SEQUENCE_END, STATEMENT, Row
+from hotfold.binary.formats.dwarf.old_unit import OldUnit
+from hotfold.binary.link.debug.attributes import Carrier
+from hotfold.binary.link.debug.stretches import COPY, GLUE, Stretch
+from hotfold.binary.program import Program
+
+
+def starts_function(program: Program, old_address: int) -> bool:
+    """Or comes just after its `endbr64`, which is not inlined."""
+    part = program.part_at(old_address)
+    if part is None or old_address > part.start + len(x86.ENDBR64):
+        return False
+    return program.file.read(part.start, old_address - part.start) in (b"", x86.ENDBR64)
+
+
+class NewLines:
+    def __init__(
+        self, home: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, carrier: Carrier
+    ) -> None:
+        self._home, self._unit_at, self._program, self._carrier = home, unit_at, program, carrier
+
+    def rows(self, fragments: list[list[Stretch]]) -> Iterator[Row]:
+        inlined = {stretch.inlined_at for fragment in fragments for stretch in fragment}
+        return (row for fragment in fragments for row in self._sequence(fragment, inlined))
+
+    def _sequence(self, fragment: list[Stretch], inlined: set[int]) -> Iterator[Row]:
+        started = None  # The old address whose statements have just been given a place.
+        for stretch, following in zip(fragment, [*fragment[1:], None], strict=True):
+            origin, start, end, kind, site, _ = stretch
+            old = self._unit_at(origin) if site else self._home
+            first = origin
+            if site and kind != GLUE and (part := self._program.part_at(origin)):
+                first = part.start if starts_function(self._program, origin) else origin
+                if first == part.start and site != started:
+                    yield from self._placed(self._home, self._statements(self._home, site), start - site)
+            if old is None:
+                old, origin, kind = self._home, site, GLUE
+            rows = [] if kind == GLUE else old.lines.rows_in(first, origin + (end - start if kind == COPY else 1))
+            rows = [row._replace(address=origin) if row.address < origin else row for row in rows]
+            if origin == started:
+                rows = [row for row in rows if row.address > origin]
+            if not rows or rows[0].address > origin:
+                rows.insert(0, old.lines.row_at(origin))
+            started = started if kind == GLUE else origin
+            after = origin + end - start
+            if kind == COPY and not (following and following.origin == after and following.kind != GLUE):
+                adopted = self._adopted(old, origin, after, inlined)
+                rows, started = rows + adopted, after if adopted else started
+            yield from self._placed(old, rows, start - origin)
+        yield Row(fragment[-1].end, 1, 1, 0, SEQUENCE_END)
+
+    def _adopted(self, old: OldUnit, origin: int, after: int, inlined: set[int]) -> list[Row]:
+        """A statement that began with a jump or call that is gone now begins an instruction earlier, for breakpoints.
+
+        The last row at an address is what tools show, and that stays the instruction's own.
+        """
+        lost = self._statements(old, after)
+        if not lost or not (after in inlined or x86.KIND[self._program.reader.at(after).code] == x86.JUMP):
+            return []
+        last = x86.decode(self._program.file.read(origin, after - origin), origin)[-1]
+        if x86.KIND[last.code] != x86.PLAIN:
+            return []
+        own = old.lines.row_at(last.ip)._replace(flags=STATEMENT | lost[0].flags & PROLOGUE_END)
+        return [*(row._replace(address=last.ip) for row in lost), own]
+
+    def _statements(self, old: OldUnit, address: int) -> list[Row]:
+        return [row for row in old.lines.rows_in(address, address + 1) if row.flags & STATEMENT]
+
+    def _placed(self, old: OldUnit, rows: list[Row], distance: int) -> Iterator[Row]:
+        file = self._carrier.file
+        return (Row(row.address + distance, file(old, row.file), *row[2:]) for row in rows)

@@ -1,0 +1,104 @@
+"""Where a function's old code went."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.emit import Chunk
+from hotfold.binary.formats.address_map import COPIED
+
+Span = tuple[int, int]
+_SHORT_JUMP_BYTES = 2
+
+# What a stretch is to the old code at its origin.
+COPY = 0  # It follows that code byte by byte.
+STAND_IN = 1  # It does the work of the one instruction there.
+CALL = 2  # Likewise, and is a call.
+GLUE = 3  # Padding, or a jump that comes after that instruction has run.
+
+
+class Stretch(NamedTuple):
+    origin: int
+    start: int
+    end: int
+    kind: int
+    inlined_at: int
+    generation: int = 0
+    """How many copies of the same old code come before it."""
+
+
+def stretches_of(fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
+    """For each chunk of a function and its address, in the order of the new code."""
+    copies: Counter[tuple[int, int]] = Counter()
+    result = []
+    for chunk, address in fragments:
+        found: list[Stretch] = []
+        previous, generation = None, 0
+        for origin, start, end, kind, site in _instructions(chunk, address):
+            if kind != GLUE and (origin, site) != previous:
+                previous = origin, site
+                generation = copies[previous]
+                copies[previous] += 1
+            last = found[-1] if found and kind == COPY else None
+            if last and last[3:] == (COPY, site, generation) and last.start - last.origin == start - origin:
+                found[-1] = Stretch(last.origin, last.start, end, COPY, site, generation)
+            else:
+                found.append(Stretch(origin, start, end, kind, site, generation))
+        result.append(found)
+    return result
+
+
+def _instructions(chunk: Chunk, address: int) -> Iterator[tuple[int, int, int, int, int]]:
+    rows = {chunk.origins[row]: chunk.origins[row + 1 : row + 3] for row in range(0, len(chunk.origins), 3)}
+    sites = {end: 0 for _, end, _ in chunk.inlined} | {start: site for start, _, site in chunk.inlined}
+    row_start = site = 0
+    for start, end in pairwise(sorted({*rows, *sites, len(chunk.data)})):
+        row_start, site = start if start in rows else row_start, sites.get(start, site)
+        origin, row_kind = rows[row_start]
+        for each in x86.decode(chunk.data[start:end], address + start):
+            kind = x86.KIND[each.code]
+            if row_kind == COPIED:
+                # A jump that grew covers more than its old bytes, and nothing may point into it.
+                may_have_grown = kind in (x86.JUMP, x86.BRANCH) and each.len > _SHORT_JUMP_BYTES
+                yield origin + each.ip - address - row_start, each.ip, each.next_ip, STAND_IN * may_have_grown, site
+            else:
+                is_call = kind in (x86.CALL, x86.INDIRECT_CALL)
+                yield origin, each.ip, each.next_ip, GLUE if kind in (x86.JUMP, x86.NOP) else STAND_IN + is_call, site
+
+
+class Translation:
+    """From spans of old addresses to spans of new ones."""
+
+    def __init__(self, stretches: Iterable[Stretch]) -> None:
+        self._stretches = sorted(stretches)
+        self._origins = [stretch.origin for stretch in self._stretches]
+        self._longest = max((each.end - each.start for each in self._stretches if each.kind == COPY), default=0)
+
+    def __call__(self, spans: Iterable[Sequence[int]]) -> list[Span]:
+        found = []
+        for low, high, *_ in spans:
+            nearby = self._stretches[bisect_left(self._origins, low - self._longest) : bisect_left(self._origins, high)]
+            for origin, start, end, kind, _, _ in nearby:
+                if kind == COPY:
+                    found.append((max(start, start + low - origin), min(end, start + high - origin)))
+                elif origin >= low:
+                    found.append((start, end))
+        return joined(found)
+
+    def first(self, address: int) -> int | None:
+        """Where the first copy of an instruction starts."""
+        return next((start for start, _ in self([(address, address + 1)])), None)
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """Sorted, with those that touch made one."""
+    result: list[Span] = []
+    for start, end in sorted(span for span in spans if span[0] < span[1]):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        else:
+            result.append((start, end))
+    return result

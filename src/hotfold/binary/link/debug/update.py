@@ -1,0 +1,152 @@
+"""Give the output the input's debug sections, with a companion unit for the moved functions of each unit."""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
+
+from hotfold.binary.arch.x86.instructions import JUMP_BYTES, dwarf_numbers
+from hotfold.binary.emit import Unit
+from hotfold.binary.formats.dwarf import names as dw
+from hotfold.binary.formats.dwarf.lists import spans_of
+from hotfold.binary.formats.dwarf.new_unit import Contribution
+from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
+from hotfold.binary.formats.dwarf.sections import (
+    MAX_SECTION_BYTES,
+    DwarfError,
+    compressed,
+    is_compressed,
+    read_sections,
+)
+from hotfold.binary.formats.dwarf.units import INFO, read_units
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.link.debug.companion import Companion, MovedFunction
+from hotfold.binary.link.debug.stretches import stretches_of
+from hotfold.binary.link.linker import Linker
+from hotfold.binary.program import Program
+from hotfold.parallel import map_in_parallel
+from hotfold.progress import Progress
+
+_ADDRESS_INDEX = ".debug_aranges"
+_STRINGS = (".debug_str", ".debug_line_str")
+# Damage shows as a read past the end, a missing abbreviation or a number out of range.
+_DAMAGE = (DwarfError, UnwindError, struct.error, LookupError, OverflowError, RecursionError)
+
+
+def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
+    """Returns notes on what was lost."""
+    debug_file = program.debug_file
+    if not debug_file.section(INFO) and not debug_file.section(".zdebug_info"):
+        link = debug_file.section(".gnu_debuglink")
+        return (
+            ["The link to its debug file was dropped; pass that file with --debug-file to keep lines and variables."]
+            if link
+            else []
+        )
+    try:
+        update = _Update(program, units, linker)
+        sections = update.run(progress)
+    except _DAMAGE as error:
+        return [f"The debug data of {debug_file.path} could not be read ({error}), so the copy has none."]
+    for name, data in sections.items():
+        if data:
+            is_packed = is_compressed(debug_file) and name.startswith(".debug_")
+            section = linker.writer.set_unloaded(name, compressed(bytes(data)) if is_packed else bytes(data))
+            section.flags, section.align = (elf.SHF_COMPRESSED, 8) if is_packed else (0, 1)
+            if name in _STRINGS:
+                section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
+    notes = [f"It includes the debug data of {debug_file.path}."] if debug_file is not program.file else []
+    if program.file.mentions(".text"):
+        notes.append("valgrind will have no lines for moved code: the program may look up its .text section by name.")
+    else:
+        linker.writer.call_new_code_text()
+    if update.has_split_units:
+        notes.append("Moved code has lines, but no variables: they are in .dwo files, which are not rewritten.")
+    return notes
+
+
+class _Update:
+    def __init__(self, program: Program, units: Sequence[Unit], linker: Linker) -> None:
+        self._program, self._units, self._linker = program, units, linker
+        self._sections = sections = read_sections(program.debug_file)
+        self._entries = {
+            unit.address: linker.chunk_addresses(position)[unit.entries[unit.address][0]]
+            + unit.entries[unit.address][1]
+            for position, unit in enumerate(units)
+        }
+        self._old = list(read_units(sections))
+        self.has_split_units = any(
+            {dw.AT_dwo_name, dw.AT_GNU_dwo_name} & unit.root.attributes.keys() for unit in self._old
+        )
+        spans = (
+            (span.start, span.end, number)
+            for number, unit in enumerate(self._old)
+            for span in spans_of(unit, unit.root)
+        )
+        self._spans = sorted(span for span in spans if 1 < span[0] < span[1])
+        self._patch_ends = {
+            address + skip: address + JUMP_BYTES
+            for unit in units
+            for address in unit.patches
+            for skip in range(1, JUMP_BYTES)
+        }
+        self._opened = lru_cache(maxsize=32)(lambda number: OldUnit(self._old[number]))
+
+    def run(self, progress: Progress) -> dict[str, bytearray]:
+        # Several units may describe one inline function. Each needs its edits, but only one describes the copy.
+        work: dict[int, list[int]] = {}
+        for position, unit in enumerate(self._units):
+            for number in self._numbers_at(unit.address):
+                work.setdefault(number, []).append(position)
+        results = map_in_parallel(self._update_unit, sorted(work.items()), "Updating the debug data", progress, batch=4)
+        sections = {name: bytearray(data) for name, data in self._sections.items()}
+        for edits, contribution in results:
+            for name, offset, data, is_appended in edits:
+                if is_appended:
+                    struct.pack_into("<I", sections[INFO], offset, len(sections[name]))
+                    offset = len(sections[name])
+                sections[name][offset : offset + len(data)] = data
+            if contribution:
+                _append(sections, contribution)
+        if any(len(data) > MAX_SECTION_BYTES for data in sections.values()):
+            raise DwarfError("it would outgrow 4 GiB")
+        return sections
+
+    def _numbers_at(self, address: int) -> list[int]:
+        position, numbers = bisect_right(self._spans, (address + 1,)), []
+        while position and address < self._spans[position - 1][1]:
+            position -= 1
+            numbers.append(self._spans[position][2])
+        return sorted(set(numbers))
+
+    def _unit_at(self, address: int) -> OldUnit | None:
+        return next(map(self._opened, self._numbers_at(address)), None)
+
+    def _update_unit(self, item: tuple[int, list[int]]) -> tuple[list[Edit], Contribution | None]:
+        number, positions = item
+        old = self._opened(number)
+        companion = Companion(old, self._unit_at, self._program, self._entries)
+        edits, is_empty = list(old.line_edits(self._patch_ends)), True
+        for position in positions:
+            unit = self._units[position]
+            if unit.address in old.functions:
+                edits += old.scope_edits(old.tree_at(old.functions[unit.address].offset), self._patch_ends)
+            if self._numbers_at(unit.address)[0] == number:
+                chunks = zip(unit.chunks, self._linker.chunk_addresses(position), strict=True)
+                fragments = stretches_of((chunk, address) for chunk, address in chunks if chunk.origins)
+                companion.add(MovedFunction(unit.address, fragments, dwarf_numbers(unit.unreliable_registers)))
+                is_empty = False
+        return edits, None if is_empty else companion.finish()
+
+
+def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:
+    starts = {name: len(sections.setdefault(name, bytearray())) for name in contribution.sections}
+    info = contribution.sections[INFO]
+    for field, name in contribution.offsets:
+        struct.pack_into("<I", info, field, struct.unpack_from("<I", info, field)[0] + starts[name])
+    for name, data in contribution.sections.items():
+        sections[name] += data
+    if sections.get(_ADDRESS_INDEX):
+        pairs = b"".join(struct.pack("<QQ", start, end - start) for start, end in [*contribution.spans, (0, 0)])
+        sections[_ADDRESS_INDEX] += struct.pack("<IHIBB4x", 12 + len(pairs), 2, starts[INFO], 8, 0) + pairs

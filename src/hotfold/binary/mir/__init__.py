@@ -1,0 +1,1 @@
+"""A function as the passes see it."""

@@ -1,0 +1,1 @@
+"""What a rewrite did, in plain numbers."""

@@ -1,0 +1,55 @@
+"""Put a profile's counts on a function's blocks and edges."""
+
+import numpy as np
+
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Function
+from hotfold.profile.counts import CALLED, RESUMED, Profile
+
+# Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.
+_HOT_SHARE, _OWN_SHARE = 0.99, 1e-4
+_LEAST_HOT_COUNT = 64
+
+
+class Counts:
+    def __init__(self, profile: Profile) -> None:
+        edges = profile.edges
+        self._keys = edges["source"].astype(np.int64) << 32 | edges["target"]
+        self._counts = np.append(edges["count"], 0)
+        self.entries = profile.entries()
+        self.resumed = profile.arrivals(RESUMED)
+        self.targets: dict[int, list[tuple[int, int]]] = {}
+        """For each indirect call: its count for each target, and that target."""
+        for site, target, count in profile.targets.tolist():
+            self.targets.setdefault(site, []).append((count, target))
+        self.hot = _least_hot_count(profile)
+
+    def attach(self, function: Function) -> list[int]:
+        """Returns the rows of the profile's edges that found their place."""
+        blocks = [*function.blocks, *function.tables]
+        side_doors = list(dict.fromkeys((*function.pads.values(), *function.patches.values())))
+        keys = [block.site << 32 | successor.origin for block in blocks for successor in block.successors]
+        keys += [CALLED << 32 | function.address, *(RESUMED << 32 | block.origin for block in side_doors)]
+        rows = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+        rows = np.where(self._keys[rows] == keys, rows, -1)
+        counts = iter(self._counts[rows].tolist())
+        for block in blocks:
+            for position, successor in enumerate(block.successors):
+                block.counts[position] = count = next(counts)
+                successor.count += count
+        for block in (function.entry, *side_doors):
+            block.count += next(counts)
+        for block in blocks:
+            if block.exit == cfg.DISPATCH:
+                block.counts = [block.count]
+            elif block.counts:
+                # Lost increments and samples can leave less going in than coming out.
+                block.count = max(block.count, sum(block.counts))
+        return list(rows[rows >= 0].tolist())
+
+
+def _least_hot_count(profile: Profile) -> int:
+    falling = np.append(np.sort(profile.edges["count"])[::-1], 0)
+    shares = falling.cumsum(dtype=float)
+    cutoff = min(falling[shares.searchsorted(_HOT_SHARE * shares[-1])], _OWN_SHARE * shares[-1])
+    return max(int(cutoff), _LEAST_HOT_COUNT)

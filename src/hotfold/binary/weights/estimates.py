@@ -1,0 +1,86 @@
+"""What the counts say about a function's code. None of this is a timing."""
+
+from collections import Counter
+
+from hotfold.binary.arch import fixups
+from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.emit.relax import jumps_of
+from hotfold.binary.formats.unwind.cfi import ENTRY
+from hotfold.binary.mir import cfg
+from hotfold.binary.mir.cfg import Function
+from hotfold.binary.program import Program
+from hotfold.binary.weights.attached import Counts
+
+_LOOP_SHARE = 0.9
+_LEAST_SHARE = 0.001
+_MAX_RUNS = 1000
+
+
+def executed_instructions(function: Function) -> int:
+    return sum(block.count * block.instructions for block in function.blocks if block.count)
+
+
+def taken_branches(function: Function) -> int:
+    """Jumps that were taken, with the blocks in their present order. Calls and returns are not counted."""
+    total = 0
+    for block, following in zip(function.blocks, [*function.blocks[1:], None], strict=True):
+        if block.count and block.exit == cfg.DISPATCH:
+            total += block.count
+        elif block.count:
+            targets = {
+                jump.target
+                for jump in jumps_of(block, following if following and following.fragment == block.fragment else None)
+            }
+            total += sum(
+                count for successor, count in zip(block.successors, block.counts, strict=True) if successor in targets
+            )
+    return total
+
+
+def departures(function: Function, counts: Counts) -> Counter[int]:
+    """How often control went to each old address outside the function, by a call or by a jump."""
+    found: Counter[int] = Counter()
+    for block in (*function.blocks, *function.tables):
+        if block.count:
+            for piece in block.pieces:
+                if piece.kind == cfg.CALL and piece.fixup and piece.fixup.kind == fixups.CODE:
+                    found[piece.fixup.target] += block.count
+                elif piece.kind and (seen := counts.targets.get(piece.origin)):
+                    total = sum(count for count, _ in seen)
+                    found.update({target: count * block.count // total for count, target in seen})
+            for successor, count in zip(block.successors, block.counts, strict=True):
+                if successor.exit == cfg.OUTSIDE:
+                    found[successor.origin] += count
+    return +found + _unreturned_jumps(function, counts) if function.has_labels else +found
+
+
+def _unreturned_jumps(function: Function, counts: Counts) -> Counter[int]:
+    """Jumps into the function's old code that no patch brought back. They are taken to go to what follows."""
+    jumps = [block for block in function.blocks if block.exit == cfg.END and block.pieces[-1].kind == cfg.INDIRECT_JUMP]
+    jumps = [block for block in jumps if not block.state.has_frame_of(ENTRY)] or jumps  # The rest are tail calls.
+    labels = sorted(function.patches)[1:]  # The first stands for the entry.
+    returned = sum(counts.resumed.get(label, 0) for label in labels)
+    lost = sum(block.count for block in jumps) - returned
+    return +Counter({block.site + len(block.pieces[-1].data): lost for block in jumps[:1]})
+
+
+def instructions_per_visit(program: Program, address: int) -> int:
+    """A guess for code without counts: a branch goes forwards half of the time, and back nine times in ten."""
+    part = program.part_at(address)
+    instructions = {each.ip: each for each in program.instructions_of(part)} if part else {}
+    total, pending = 0.0, {address: 1.0}
+    for _ in range(_MAX_RUNS):
+        if not pending:
+            break
+        address = min(pending)
+        share = pending.pop(address)
+        while share > _LEAST_SHARE and (instruction := instructions.get(address)):
+            total, kind, address = total + share, x86.KIND[instruction.code], instruction.next_ip
+            if kind in (x86.BRANCH, x86.JUMP):
+                target = instruction.near_branch_target
+                taken = share * (1 if kind == x86.JUMP else _LOOP_SHARE if target < address else 0.5)
+                pending[target] = pending.get(target, 0) + taken
+                pending[address] = pending.get(address, 0) + share - taken
+            if kind >= x86.BRANCH:
+                break
+    return round(total)

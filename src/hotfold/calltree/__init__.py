@@ -1,0 +1,1 @@
+"""Profiles of call paths and their formats. Nothing here needs LLVM."""

@@ -1,0 +1,1 @@
+"""All that works on LLVM IR, but for `gpu`."""

@@ -1,0 +1,1 @@
+"""Calling contexts: LLVM's passes for them, and our own instrumentation, runtime and use of the profile."""
