@@ -116,6 +116,8 @@ class Effects(NamedTuple):
 
 _info = InstructionInfoFactory()
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+# `rdssp` does nothing without a shadow stack. Linux emulates the others, and writes only part of the register.
+_MAY_KEEP_OPERAND = frozenset((Mnemonic.RDSSPD, Mnemonic.RDSSPQ, Mnemonic.SLDT, Mnemonic.SMSW, Mnemonic.STR))
 _SHIFTS = frozenset(
     getattr(Mnemonic, name) for name in ("SHL", "SHR", "SAR", "SAL", "ROL", "ROR", "RCL", "RCR", "SHLD", "SHRD")
 )
@@ -141,7 +143,7 @@ IGNORES_FLAGS, READS_FLAGS, ENDS_FLAGS = range(3)
 
 def _flag_use(code: Any) -> int:
     instruction = Instruction()
-    instruction.code = code
+    instruction.code, instruction.immediate8 = code, 1  # A rotation by zero would not read the carry.
     if KIND[code] in (CALL, INDIRECT_CALL, RETURN, INDIRECT_JUMP, TRAP):
         return ENDS_FLAGS
     if instruction.rflags_read << _FLAGS_SHIFT & FLAGS:
@@ -169,6 +171,8 @@ def effects(instruction: Instruction) -> Effects:
                 writes |= bit
             if access == OpAccess.WRITE and BITS[register] >= 32:
                 kills |= bit
+    if instruction.mnemonic in _MAY_KEEP_OPERAND:
+        return Effects(reads | writes & REGISTERS, writes, kills & FLAGS)
     return Effects(reads, writes, kills)
 
 

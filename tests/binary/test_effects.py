@@ -1,0 +1,153 @@
+"""The passes and the verifier share one table of what instructions read and write, so the CPU has to check it.
+
+Each instruction runs twice, on states that agree only in what it is said to read.
+"""
+
+import random
+import struct
+import subprocess
+from collections import defaultdict
+from typing import NamedTuple
+
+import pytest
+from iced_x86 import (
+    Code,
+    Decoder,
+    EncodingKind,
+    InstructionInfoFactory,
+    Mnemonic,
+    Register,
+    RegisterExt,
+    RflagsBits,
+)
+from rewriting import build
+
+from hotfold.binary.arch.x86 import instructions as x86
+
+STATE = struct.Struct("<18Q")
+WORD = (1 << 64) - 1
+MAPPED = 0x11000
+# The bit of each flag in the CPU's register, and in a mask.
+FLAGS = {
+    bit: getattr(RflagsBits, name) << 16
+    for name, bit in {"CF": 0, "PF": 2, "AF": 4, "ZF": 6, "SF": 7, "OF": 11}.items()
+}
+FORMS_PER_CODE, STATES_PER_FORM = 2, 4
+# Their results vary by themselves, or they change state that the harness does not reset.
+UNTESTABLE = {
+    getattr(Mnemonic, name)
+    for name in """CPUID RDTSC RDTSCP RDPID RDPRU RDPMC RDRAND RDSEED LSL WRFSBASE WRGSBASE WRPKRU POPF POPFQ
+    XRSTOR XRSTOR64 XSAVE XSAVE64 XSAVEC XSAVEC64 XSAVEOPT XSAVEOPT64 XGETBV TPAUSE UMWAIT MWAITX LDTILECFG
+    STTILECFG""".split()  # noqa: SIM905
+}
+
+
+class State(NamedTuple):
+    registers: tuple
+    flags: int
+    other: int = 0
+
+
+def is_testable(instruction):
+    if x86.KIND[instruction.code] > x86.NOP or instruction.encoding not in (EncodingKind.LEGACY, EncodingKind.VEX):
+        return False
+    info = InstructionInfoFactory().info(instruction)
+    is_far = instruction.memory_displ_size > 1 or instruction.segment_prefix
+    kept_by_harness = (RegisterExt.is_k, RegisterExt.is_tmm, RegisterExt.is_segment_register)
+    uses_other_state = any(test(used.register) for used in info.used_registers() for test in kept_by_harness)
+    return not (is_far or uses_other_state or instruction.mnemonic in UNTESTABLE)
+
+
+def encodings(generator):
+    """A few random forms of each instruction, with a memory operand and without."""
+    prefixes = [b"", b"", b"\x66", b"\xf2", b"\xf3"]
+    escapes = [b"", b"", b"\x0f", b"\x0f", b"\x0f\x38", b"\x0f\x3a"]
+    vex = [b"\xc5", b"\xc4\xe1", b"\xc4\xe2", b"\xc4\xe3"]
+    found = defaultdict(list)
+    for _ in range(400_000):
+        rex = generator.choice([b"", bytes([0x40 + generator.randrange(16)])])
+        start = generator.choice(prefixes) + rex + generator.choice(escapes)
+        data = (generator.choice(vex) if generator.random() < 0.3 else start) + generator.randbytes(12)
+        instruction = Decoder(64, data).decode()
+        forms = found[instruction.code, bool(instruction.memory_base)]
+        if len(forms) < FORMS_PER_CODE and is_testable(instruction):
+            forms.append(data[: instruction.len])
+    # Forms whose effects differ from those of their code: idioms for zero, and counts that come to zero.
+    special = "31c0 4831c0 29c0 30c0 6631c0 19c0 c1e000 c1e020 48c1e040 c0c008 c0d009 0fa4c800 87c0 89c0 0fbcc1 0fbdc1"
+    return [*(data for forms in found.values() for data in forms), *map(bytes.fromhex, special.split() * 4)]
+
+
+def states(instruction, reads, generator):
+    def value():
+        return generator.choice([0, 0, 1, WORD, generator.getrandbits(6), generator.getrandbits(64)])
+
+    used = InstructionInfoFactory().info(instruction).used_memory()
+    pointers = {x86.NUMBER.get(register, Register.NONE - 1) for each in used for register in (each.base, each.index)}
+    first = [MAPPED + 16 * generator.randrange(64) if number in pointers else value() for number in range(16)]
+    second = [each if reads >> number & 1 else each ^ generator.getrandbits(64) for number, each in enumerate(first)]
+    flags = sum(generator.getrandbits(1) << bit for bit in FLAGS)
+    unread = sum(1 << bit for bit, mask in FLAGS.items() if not reads & mask)
+    return State(tuple(first), flags), State(tuple(second), flags ^ unread)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each instruction that did not fault, with its two states before and its two after."""
+    harness = build(tmp_path_factory.mktemp("effects") / "harness", "one_instruction.c", "gcc -O1 -pie -fPIE")
+    generator, trials, requests = random.Random(0), [], []
+    for data in encodings(generator) * STATES_PER_FORM:
+        instruction = x86.decode(data)[0]
+        before = states(instruction, x86.effects(instruction).reads, generator)
+        trials.append((instruction, before))
+        requests += [data.ljust(16, b"\x90") + STATE.pack(*each.registers, each.flags, 0) for each in before]
+    answers = subprocess.run([harness], input=b"".join(requests), capture_output=True, check=True).stdout
+    after = [State(row[:16], *row[16:]) for row in STATE.iter_unpack(answers)]
+    pairs = zip(trials, zip(after[::2], after[1::2], strict=True), strict=True)
+    return [(instruction, before, pair) for (instruction, before), pair in pairs if pair[0].flags or pair[1].flags]
+
+
+def contradictions(instruction, before, after, effects):
+    _, writes, kills = effects
+    if after[0].other != after[1].other:
+        yield "memory, a vector register or a fault depends on something that is not read"
+    parts = [(x86.REGISTER_NAMES[number], 1 << number, number) for number in range(16)]
+    for name, mask, place in [*parts, *((f"flag {bit}", mask, -1 - bit) for bit, mask in FLAGS.items())]:
+        old, new = (
+            [each.registers[place] if place >= 0 else each.flags >> -1 - place & 1 for each in pair]
+            for pair in (before, after)
+        )
+        if not writes & mask and new != old:
+            yield f"{name} is written"
+        elif instruction.rflags_undefined << 16 & mask:
+            continue  # No program may count on it.
+        elif kills & mask and new[0] != new[1]:
+            yield f"{name} is not overwritten, or depends on something that is not read"
+        elif (new[0] ^ new[1]) & ((old[0] ^ new[0]) | (old[1] ^ new[1])):
+            yield f"part of {name} depends on something that is not read"
+
+
+def test_the_cpu_does_what_the_table_says(runs):
+    assert len({instruction.code for instruction, _, _ in runs}) > 1000
+    found = {f"{run[0]}: {each}" for run in runs for each in contradictions(*run, x86.effects(run[0]))}
+    assert not found, "\n".join(sorted(found))
+
+
+def test_the_rougher_table_of_flags_errs_only_towards_doubt(runs):
+    for instruction, _, _ in runs:
+        reads, _, kills = x86.effects(instruction)
+        use = x86.FLAG_USE[instruction.code]
+        assert use == x86.READS_FLAGS or not reads & x86.FLAGS, instruction
+        assert use != x86.ENDS_FLAGS or kills & x86.FLAGS == x86.FLAGS, instruction
+
+
+@pytest.mark.parametrize(
+    ("code", "wrong"),
+    [
+        (Code.MUL_RM64, lambda right: right._replace(writes=right.writes & ~(1 << x86.RDX))),
+        (Code.SETE_RM8, lambda right: right._replace(kills=right.writes)),
+        (Code.INC_RM32, lambda right: right._replace(writes=right.writes | x86.FLAGS, kills=x86.FLAGS)),
+    ],
+    ids=["a missing write", "a partial write as a whole one", "a flag that is kept"],
+)
+def test_a_wrong_entry_would_be_noticed(runs, code, wrong):
+    assert any(any(contradictions(*run, wrong(x86.effects(run[0])))) for run in runs if run[0].code == code)
