@@ -1,4 +1,4 @@
-.PHONY: bench bench-levers corpus test-binary-long
+.PHONY: bench bench-levers corpus test-binary-long fuzz mutants
 
 # SUBJECTS and PROGRAMS pick some by name.
 bench: .venv/installed packages-bench
@@ -12,3 +12,11 @@ corpus: .venv/installed packages-corpus
 
 test-binary-long: .venv/installed packages-test-binary
 	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py
+
+# Two programs for each seed.
+SEEDS ?= 1000
+fuzz: .venv/installed packages-test-binary packages-fuzz
+	HOTFOLD_TEST_SEEDS=$(SEEDS) $(BIN)/pytest -q -n auto -o tmp_path_retention_policy=failed tests/binary/long_fuzz.py
+
+mutants: .venv/installed packages-mutants
+	$(BIN)/python benchmarks/mutation/run.py

@@ -5,7 +5,13 @@ import pytest
 from binary import random_programs
 from rewriting import Trained, build_text, stripped
 
-COMPILERS = ["g++ -O2", "clang++-22 -O2", "g++ -O3 -no-pie -fno-pie", "clang++-22 -Os -stdlib=libc++", "g++ -O1"]
+COMPILERS = [
+    "g++ -O2",
+    "clang++-22 -O2",
+    "g++ -O3 -no-pie -fno-pie",
+    "clang++-22 -Os -stdlib=libc++",
+    f"g++ -O1 {random_programs.FAULTING}",
+]
 SPLITS = ["none", "cold", "warm", "random2", "randomN", "all"]
 MODES = ["none", "moderate", "aggressive", "cache"]
 

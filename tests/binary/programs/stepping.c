@@ -10,8 +10,14 @@ static long steps, lost;
 static volatile _Unwind_Word main_frame;
 
 static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *found) {
-    // `main` keeps a mark in rbx, which every frame on the way must restore.
-    *(int *)found |= _Unwind_GetCFA(context) == main_frame && _Unwind_GetGR(context, 3) == 0x600dbeef;
+    // Every step must restore the callee-saved registers of `main` as the first did. It keeps a mark in rbx.
+    static const int numbers[] = {3, 6, 12, 13, 14, 15};
+    static _Unwind_Word first[6];
+    if (_Unwind_GetCFA(context) != main_frame) return _URC_NO_REASON;
+    _Unwind_Word now[6];
+    for (int each = 0; each < 6; each++) now[each] = _Unwind_GetGR(context, numbers[each]);
+    if (!steps) memcpy(first, now, sizeof now);
+    *(int *)found |= now[0] == 0x600dbeef && !memcmp(first, now, sizeof now);
     return _URC_NO_REASON;
 }
 
@@ -26,6 +32,7 @@ APART int twice(int value) { return leaf(value) + leaf(value + 1); }
 
 APART int quick_exit_first(int value) {
     if (value % 8) return value + 1;
+    asm volatile(".irp name, rbx, r12, r13, r14, r15; not %%\\name; .endr" ::: "rbx", "r12", "r13", "r14", "r15");
     return twice(value) * twice(value + 2);
 }
 
