@@ -43,10 +43,7 @@ class Subject:
     def assert_all_caught(self, faults):
         assert faults
         for address, data in faults[:: len(faults) // _MOST_FAULTS + 1]:
-            try:
-                failures = Verifier(self.old, ElfFile("damaged", self.damaged(address, data))).failures()
-            except hotfold.HotfoldError:
-                continue  # The file no longer parses.
+            failures = Verifier(self.old, ElfFile("damaged", self.damaged(address, data))).failures()
             assert failures, f"{data.hex()} at {address:#x} went unnoticed"
 
 
