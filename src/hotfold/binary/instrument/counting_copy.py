@@ -133,5 +133,5 @@ def _runtime(
         routine("hotfold_attach", runtime.ATTACH, attach.attach_lines(len(records), slot_bytes, is_private), constants),
         routine("hotfold_record", runtime.RECORD, record),
         routine("hotfold_guard", runtime.GUARD, attach.guard_lines(slot_bytes)),
-        routine("hotfold_end_signal", runtime.END_SIGNAL, attach.END_SIGNAL_LINES),
+        routine("hotfold_end_signal", runtime.END_SIGNAL, attach.end_signal_lines()),
     ]

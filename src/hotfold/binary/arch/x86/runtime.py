@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 
 from hotfold.binary.arch import fixups
 from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.runtime_source import source_lines
 from hotfold.binary.arch.x86.snippets import Snippet, below_red_zone, push_target, snippet, uses
 from hotfold.profile import storage
 
@@ -27,54 +28,20 @@ _VARIABLES |= {"CHUNK": 2 * _PAGE, "PATH": 3 * _PAGE, "SLOT": 5 * _PAGE}
 COUNTERS_OFFSET = _VARIABLES["SLOT"] + storage.RECORD.size
 
 _EXACT_CALLS = 4096
-
-# The caller pushed the target, and then the number of its counter plus one. That counter's low half is how many more
-# calls the site may skip, and its high half how many were recorded.
-_RECORD = """
-    push rax; push rcx; push rdx; push rsi; push rdi
-    mov rcx, qword [rsp+56]; lea rax, [rel IMAGE]; sub rcx, rax; cmp rcx, {image_end}; jb inside
-    xor ecx, ecx
-inside:
-    mov eax, dword [rsp+48]; lea rdx, [rel SLOT+{counters}]; lea rdx, [rdx+rax*8-8]
-    mov edi, 1; mov esi, dword [rdx+4]; inc esi; mov dword [rdx+4], esi; cmp esi, {exact_calls}; jbe weighed
-    # This call stands for itself and for the next few, whose number varies so as not to fall in step with a pattern.
-    imul edi, esi, 0x2545F491; mov esi, edi; shr esi, 15; xor edi, esi; imul edi, edi, 0x2C1B3C6D; shr edi, 26; inc edi
-weighed:
-    lea esi, [rdi-1]; mov dword [rdx], esi
-    imul edx, eax, 0x2545F491; add edx, ecx; imul edx, edx, -0x61C8864F; shr edx, {hash_shift}; shl edx, 4
-    shl rax, 32; or rcx, rax; lea rax, [rel SLOT+{targets}]; add rdx, rax; mov esi, {probes}
-probe:
-    mov rax, qword [rdx]; cmp rax, rcx; je found
-    test rax, rax; jne occupied
-    lock cmpxchg qword [rdx], rcx; jmp probe
-occupied:
-    add rdx, 16; dec esi; jne probe
-    jmp leave
-found:
-    lock add qword [rdx+8], rdi
-leave:
-    pop rdi; pop rsi; pop rdx; pop rcx; pop rax
-    ret 16
-"""
 PROBES = 32
 """The hash table has this many entries after the last one that a hash can name."""
 
 
 def record_lines(image_end: int, counter_bytes: int, hash_bits: int, exact: bool) -> list[str]:
-    return lines_of(
-        _RECORD.format(
-            image_end=image_end,
-            counters=storage.RECORD.size,
-            targets=storage.RECORD.size + counter_bytes,
-            exact_calls=-1 if exact else _EXACT_CALLS,
-            hash_shift=32 - hash_bits,
-            probes=PROBES,
-        )
+    return source_lines(
+        "record.s",
+        IMAGE_END=image_end,
+        COUNTERS=storage.RECORD.size,
+        TARGETS=storage.RECORD.size + counter_bytes,
+        EXACT_CALLS=-1 if exact else _EXACT_CALLS,
+        HASH_SHIFT=32 - hash_bits,
+        PROBES=PROBES,
     )
-
-
-def lines_of(text: str) -> list[str]:
-    return [line.strip() for line in re.split("[;\n]", re.sub("#.*", "", text)) if line.strip()]
 
 
 def line_snippet(line: str, constants: Sequence[str] = (), original: int = 0) -> Snippet:

@@ -1,0 +1,4 @@
+# Where guard.s returns to.
+
+    mov eax, SYS_rt_sigreturn
+    syscall
