@@ -17,8 +17,8 @@ from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.eh_frame import read_frames
 from hotfold.binary.verify import Verifier
-from hotfold.parallel import map_in_parallel
-from hotfold.progress import silent
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import silent
 
 PROJECT = Path(__file__).resolve().parents[2]
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")

@@ -6,7 +6,7 @@ The names in `__all__` are the public API of the binary optimizer. `docs/api.md`
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 if TYPE_CHECKING:
     from hotfold.jobs.public import (

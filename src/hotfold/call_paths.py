@@ -4,9 +4,9 @@ from pathlib import Path
 
 from hotfold.calltree.paths import CallPath, CallPaths, merge_paths
 from hotfold.calltree.store import Store, is_store, map_file, read_store
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.report.flame import flame_page
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output, read_input, write_output
 
 __all__ = ["CallPath", "CallPaths", "convert_contexts", "read_call_paths", "write_flame_graph"]
 

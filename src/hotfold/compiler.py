@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.llvm.driver_jobs import Job, ask_driver, run_program
 from hotfold.llvm.ir.isolation import isolated
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.remarks import Remark
 from hotfold.llvm.ir.toolchain import find_clang
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 __all__ = ["compile_with_contexts", "compile_with_profile"]
 

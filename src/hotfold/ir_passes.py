@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, read_input
 from hotfold.llvm.ir.isolation import isolated
 from hotfold.llvm.ir.module import MAX_INPUT_BYTES, Module, wants_text
 from hotfold.llvm.ir.remarks import Remark
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output, read_input
 
 __all__ = ["PASS_NAMES", "Remark", "run_ir_passes"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import hotfold
 from hotfold.binary.program import Program
 from hotfold.binary.weights import fit_profiles
-from hotfold.progress import silent
+from hotfold.support.progress import silent
 
 SOURCE = Path(__file__).with_name("machine.c")
 BOLT_RUNTIME = "-runtime-instrumentation-lib=/usr/lib/llvm-22/lib/libbolt_rt_instr.a"

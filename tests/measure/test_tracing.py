@@ -12,11 +12,11 @@ from confinement import CONTAINER, MOUNT, NAMESPACES, PTRACE, denying
 from elftools.elf.elffile import ELFFile
 from rewriting import build_text, tool
 
-from hotfold.errors import HotfoldError
 from hotfold.measure import namespace
 from hotfold.measure.keeper import Kept
 from hotfold.measure.launch import Launch
 from hotfold.measure.tracing.traps import EntryTraps
+from hotfold.support.errors import HotfoldError
 
 PROGRAMS = Path(__file__).parent / "programs"
 LIBRARY = ("-shared", "-fPIC", "-DLIBRARY")

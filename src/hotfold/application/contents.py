@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotfold.application.stored import DamageError
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input, write_output
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input, write_output
 
 SETTLED_NS = 30_000_000
 """File times advance in ticks of up to 10 ms. Once a file is this old, another write gives it another ctime."""

@@ -7,9 +7,9 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
-from hotfold.attributes import ACCESS_LIST, CAPABILITIES, attribute_names, take_over
-from hotfold.errors import HotfoldError
 from hotfold.measure.namespace import LIBC, can_enter_namespace, cover, enter_namespace, uncover
+from hotfold.support.attributes import ACCESS_LIST, CAPABILITIES, attribute_names, take_over
+from hotfold.support.errors import HotfoldError
 
 DENIED = (
     "This system denies the private mount namespace that `app run` needs, as a default container does; "

@@ -16,9 +16,9 @@ from hotfold.application.contents import Digests, contents_of
 from hotfold.application.manifest import MANIFEST, output_path, read_manifest
 from hotfold.application.root import Root
 from hotfold.application.status import AppStatus, file_states, require_whole_outputs
-from hotfold.attributes import SIGNATURES, attribute_names
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, write_output
+from hotfold.support.attributes import SIGNATURES, attribute_names
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output, write_output
 
 _NOT_EXPORTED = (*SIGNATURES, "security.selinux")  # The container's runtime labels its files.
 

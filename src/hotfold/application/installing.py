@@ -11,8 +11,8 @@ from hotfold.application.record import Installed, Replacement, read_record, save
 from hotfold.application.root import Root
 from hotfold.application.status import AppStatus, file_states, require_whole_outputs
 from hotfold.application.store import Change, Store, open_store
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from hotfold.application.contents import Contents as Contents
 from hotfold.application.contents import contents_of as contents_of
 from hotfold.application.root import check_name
 from hotfold.application.stored import DamageError, encode, load
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, write_output
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, write_output
 
 VERSION = 1
 MANIFEST, OUTPUTS, PROFILES, REPORT, STAMPS = "manifest.json", "root", "profiles", "report.html", "stamps.json"

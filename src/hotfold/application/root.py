@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from hotfold.application.stored import DamageError
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _MAX_LINKS = 40  # As in the kernel.
 _IN_NO_NAME = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The other surrogates stand for bytes that are not UTF-8.

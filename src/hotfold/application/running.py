@@ -9,8 +9,8 @@ from typing import IO, Any
 
 from hotfold.application.covering import cover_for_command
 from hotfold.application.status import find_covers, left_out
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 Stream = int | IO[Any] | None
 

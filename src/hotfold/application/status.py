@@ -12,8 +12,8 @@ from hotfold.application.contents import SETTLED_NS, Digests
 from hotfold.application.manifest import STAMPS, Entry, Manifest, output_path, read_manifest
 from hotfold.application.record import original_behind
 from hotfold.application.root import Root
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 State = Literal["optimized", "skipped", "stale", "installed"]
 _WORTH_CACHING_BYTES = 4 << 20  # Hashing less takes a few milliseconds.

@@ -24,8 +24,8 @@ from hotfold.application.contents import Contents, Digests
 from hotfold.application.record import RECORD, VERSION, Installed, Record, Replacement, read_record, saved_path, stores
 from hotfold.application.root import Root
 from hotfold.application.stored import encode
-from hotfold.attributes import take_over
-from hotfold.errors import HotfoldError
+from hotfold.support.attributes import take_over
+from hotfold.support.errors import HotfoldError
 
 _PARTIAL = "partial"
 

@@ -6,8 +6,8 @@ from dataclasses import MISSING, asdict, fields, is_dataclass
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 T = TypeVar("T")
 _MAX_BYTES = 64 << 20

@@ -15,8 +15,8 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from hotfold.application.wheel_record import Record, RecordError
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_start, write_output
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_start, write_output
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_ENTRIES = 200_000

@@ -22,13 +22,13 @@ from hotfold.binary.verify import Verifier
 from hotfold.binary.weights import estimates
 from hotfold.binary.weights.attached import Counts
 from hotfold.binary.weights.candidates import barely_ran, worth_a_look
-from hotfold.errors import HotfoldError
 from hotfold.layout.chains import Edge
 from hotfold.layout.functions import order_functions
 from hotfold.layout.splits import Surroundings, call_gain_per_byte
-from hotfold.parallel import collector_paused, map_in_parallel
 from hotfold.profile.counts import Profile
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.parallel import collector_paused, map_in_parallel
+from hotfold.support.progress import Progress
 
 _MAX_ATTEMPTS = 3
 

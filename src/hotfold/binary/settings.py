@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 Split = Literal["none", "cold", "warm", "random2", "randomN", "all"]
 TailDuplication = Literal["none", "moderate", "aggressive", "cache"]

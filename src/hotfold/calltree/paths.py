@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hotfold.calltree import layout
 from hotfold.calltree.descriptions import UNHANDLED, UNWINDING, Description
 from hotfold.calltree.store import NO_PARENT, Store
-from hotfold.demangle import demangle
+from hotfold.support.demangle import demangle
 
 _OVER_LIMIT, _FLAT, _AFTER_UNWINDING = "[over memory limit]", "[flat]", "[after unwinding]"
 # Whatever is entered through a call of one of these ran on the way out, or after code that does not count had resumed.

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from hotfold.calltree import layout
 from hotfold.calltree.descriptions import Description, decode
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 Indices = NDArray[np.int64]
 Counts = NDArray[np.uint64]

@@ -7,8 +7,8 @@ import numpy as np
 
 from hotfold.calltree.descriptions import INDIRECT, Description
 from hotfold.calltree.store import NO_PARENT, Store, is_store, map_file, read_store, runs
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 MAX_YAML_BYTES = 256 << 20
 MAX_CALL_DEPTH = 2000

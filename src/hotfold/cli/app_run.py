@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from hotfold.application.covering import cover_for_command
 from hotfold.application.status import find_covers, left_out
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.namespace import LIBC
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127  # As in a shell.
 

@@ -9,9 +9,9 @@ import hotfold
 from hotfold.cli.binary import CheckFile, Command, show
 from hotfold.cli.output import JsonFlag, warn
 from hotfold.cli.progress import terminal_progress
-from hotfold.errors import HotfoldError
-from hotfold.progress import Progress
 from hotfold.report.text import printable
+from hotfold.support.errors import HotfoldError
+from hotfold.support.progress import Progress
 
 if TYPE_CHECKING:
     from hotfold.measure.compare import BenchOptions, Comparison

@@ -104,11 +104,11 @@ def simulate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a kernel on simulated waves, and report where they split and how many lanes idle."""
-    from hotfold.files import check_output, write_output
     from hotfold.gpu import simulate_kernel
     from hotfold.gpu.argument_files import ArgumentFiles, ArgumentSyntaxError
     from hotfold.report.gpu_html import simulation_page
     from hotfold.report.gpu_text import simulation_json, simulation_text
+    from hotfold.support.files import check_output, write_output
 
     sizes = _sizes(global_size, "--global"), _sizes(local_size, "--local")
     try:

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from hotfold.cli.streams import ReaderLeftError, guard_standard_streams
-from hotfold.errors import HotfoldError
-from hotfold.termination import exit_when_terminated
+from hotfold.support.errors import HotfoldError
+from hotfold.support.termination import exit_when_terminated
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hotfold.progress import SURVEYING, TRAINING, Progress, silent
+from hotfold.support.progress import SURVEYING, TRAINING, Progress, silent
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 
 class ReaderLeftError(Exception):

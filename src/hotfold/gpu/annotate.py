@@ -6,7 +6,6 @@ so a refusal leaves the module as it was. Uniform branches, and functions that a
 
 import re
 
-from hotfold.errors import HotfoldError
 from hotfold.gpu import masks
 from hotfold.gpu.masks import MaskOp
 from hotfold.gpu.plan import Facts, Plan, Step, UnstructuredError, plan_masks
@@ -20,6 +19,7 @@ from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import Opcode
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.remarks import Remark, remark_at
+from hotfold.support.errors import HotfoldError
 
 PASS_NAME = "si-annotate-control-flow"
 _STRUCTURIZE = "run `hotfold gpu annotate`, which has LLVM structurize the function first"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hotfold.errors import HotfoldError
-from hotfold.files import check_output, read_input, write_output
 from hotfold.gpu.results import Simulation
 from hotfold.gpu.simulator.arguments import Argument, LocalMemory
 from hotfold.gpu.simulator.datatypes import Array
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import check_output, read_input, write_output
 
 MAX_ARRAY_BYTES = 4 << 30
 

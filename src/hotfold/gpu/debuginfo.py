@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hotfold.errors import HotfoldError
-from hotfold.files import read_input
 from hotfold.gpu.frontend import MAX_SOURCE_BYTES
 from hotfold.gpu.metadata import metadata_text, node_operands
 from hotfold.llvm.ir import values
@@ -15,6 +13,8 @@ from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import Opcode
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.toolchain import llvm_version
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import read_input
 
 _VALUE_RECORD = 2  # LLVMDbgRecordValue
 # Changes of width, parts of a vector, and the address space that clang gives every variable.

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from hotfold.files import StrPath
 from hotfold.gpu import frontend, masks
 from hotfold.gpu.causes import Narrator, branch_position, plain_name
 from hotfold.gpu.debuginfo import Position, SourceMap
@@ -22,6 +21,7 @@ from hotfold.llvm.ir.cfg import ControlFlowGraph
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import Opcode
 from hotfold.llvm.ir.module import Module
+from hotfold.support.files import StrPath
 
 # These add branches of their own to an atomic operation.
 SOURCE_FLAGS = ("-amdgpu-atomic-optimizer-strategy=None",)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
 from hotfold.gpu.target import check_target, complete_data_layout
 from hotfold.llvm.ir.attributes import string_attribute
 from hotfold.llvm.ir.isolation import summarize
 from hotfold.llvm.ir.module import Module, read_module
 from hotfold.llvm.ir.toolchain import find_clang, find_tool, llvm_version
 from hotfold.llvm.ir.values import name_of
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 DEFAULT_MCPU = "gfx900"
 MAX_SOURCE_BYTES = 64 << 20

@@ -1,7 +1,5 @@
 """From a kernel's source to annotated IR."""
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output
 from hotfold.gpu import frontend
 from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.frontend import CompileOptions
@@ -9,6 +7,8 @@ from hotfold.gpu.masks import annotated_functions
 from hotfold.gpu.structurize import structurize
 from hotfold.llvm.ir.module import wants_text
 from hotfold.llvm.ir.remarks import Remark
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output
 
 
 def annotate_file(path: StrPath, output: StrPath, options: CompileOptions | None = None) -> list[Remark]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from hotfold.errors import HotfoldError
 from hotfold.gpu.metadata import function_metadata
 from hotfold.llvm.ir.attributes import string_attribute
 from hotfold.llvm.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.module import Module
+from hotfold.support.errors import HotfoldError
 
 _KERNEL_CONVENTIONS = (76, 91)  # spir_kernel, amdgpu_kernel
 

@@ -8,8 +8,6 @@ from typing import Any
 from hotfold.binary.program import Program
 from hotfold.binary.rewrite import Rewritten
 from hotfold.binary.settings import Settings
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.jobs.checked import Checker
 from hotfold.measure.patience import Patience
 from hotfold.measure.ratio import ratio
@@ -17,7 +15,9 @@ from hotfold.measure.rounds import Rounds
 from hotfold.measure.sides import Build, Programs
 from hotfold.measure.trials import OUTPUT
 from hotfold.measure.verdict import compare_outputs
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 _ROUNDS = 8
 _CANDIDATES: dict[str, dict[str, Any]] = {

@@ -8,15 +8,15 @@ from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.rewrite import Rewritten
 from hotfold.binary.summary.results import Check
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.jobs.blame import culprits
 from hotfold.jobs.counting_runs import CountingRun, training_launch
 from hotfold.measure.launch import Stream
 from hotfold.measure.stage import stage_for
 from hotfold.measure.trials import MAX_RUNS, STATUS, OutOfRunsError, Trials, ending, trials_of
 from hotfold.profile.counts import Profile
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 # How many times the original's time a copy may take before it counts as hanging.
 RESULT_SLOWDOWN, COUNTING_SLOWDOWN, EXACT_SLOWDOWN = 5, 20, 200

@@ -12,9 +12,9 @@ from hotfold.binary.formats.elf.symbols import function_symbols
 from hotfold.binary.formats.unwind.eh_frame import read_frames
 from hotfold.binary.summary.results import OriginalAddress, Verified
 from hotfold.binary.verify import Verifier
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress, silent
 
 
 def verify(original: StrPath, optimized: StrPath, *, progress: Progress = silent) -> Verified:

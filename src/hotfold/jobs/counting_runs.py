@@ -10,15 +10,15 @@ from typing import NoReturn
 from hotfold.binary.instrument.counting_copy import counting_copy
 from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Selection
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.launch import Launch
 from hotfold.measure.stage import Stage
 from hotfold.measure.staging import Staging, secret_file
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.profile.counts import Profile
 from hotfold.profile.storage import read_profile
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 _MOST_TARGET_BYTES = 2 << 20
 _LEAST_TARGET_BYTES = 32 << 10

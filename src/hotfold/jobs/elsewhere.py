@@ -2,8 +2,8 @@
 
 import os
 
-from hotfold.files import StrPath
 from hotfold.measure.sampling import TimeShares
+from hotfold.support.files import StrPath
 
 _MOST = 0.5
 _LEAST_SAMPLES = 100

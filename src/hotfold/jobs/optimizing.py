@@ -14,8 +14,6 @@ from hotfold.binary.settings import Settings
 from hotfold.binary.summary.results import Optimized
 from hotfold.binary.summary.totals import summarize
 from hotfold.binary.weights import Fitted, fit_profiles
-from hotfold.errors import HotfoldError
-from hotfold.files import Paths, StrPath, check_output, path_list
 from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
@@ -26,7 +24,9 @@ from hotfold.jobs.wheels import optimize_wheel, refuse_options
 from hotfold.measure.observer import Observer
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.trials import ending, fatal_signal
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import Paths, StrPath, check_output, path_list
+from hotfold.support.progress import Progress, silent
 
 
 def optimize(

@@ -1,7 +1,7 @@
 """Write a rewritten program, with the owner, mode and extended attributes of its original."""
 
-from hotfold.attributes import take_over
-from hotfold.files import StrPath, write_output
+from hotfold.support.attributes import take_over
+from hotfold.support.files import StrPath, write_output
 
 
 def write_program(path: StrPath, data: bytes, original: StrPath) -> list[str]:

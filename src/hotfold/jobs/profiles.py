@@ -10,13 +10,13 @@ from hotfold.binary.weights import fit_profiles
 from hotfold.binary.weights.bolt import as_fdata
 from hotfold.binary.weights.load import own_counts
 from hotfold.binary.weights.stale import shapes_of
-from hotfold.files import Paths, StrPath, check_output, path_list, write_output
 from hotfold.profile.counts import RESUMED
 from hotfold.profile.merge import merged_file
 from hotfold.profile.places import spare_notes
 from hotfold.profile.shapes import Shapes
 from hotfold.profile.storage import encode_profile
-from hotfold.progress import Progress, silent
+from hotfold.support.files import Paths, StrPath, check_output, path_list, write_output
+from hotfold.support.progress import Progress, silent
 
 
 def show_profile(

@@ -9,9 +9,9 @@ from hotfold.binary.summary.page_rows import survey
 from hotfold.binary.summary.results import Optimized
 from hotfold.binary.summary.totals import summarize
 from hotfold.binary.weights import fit_profiles
-from hotfold.files import Paths, StrPath, check_output, path_list, write_output
-from hotfold.progress import Progress, silent
 from hotfold.report.binary_page import binary_page
+from hotfold.support.files import Paths, StrPath, check_output, path_list, write_output
+from hotfold.support.progress import Progress, silent
 
 
 def write_report(

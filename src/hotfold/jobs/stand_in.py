@@ -11,11 +11,11 @@ from typing import NamedTuple
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program, parse_address
 from hotfold.binary.weights.bolt import bolt_names
-from hotfold.errors import HotfoldError
-from hotfold.files import check_output, read_input, read_start, write_output
 from hotfold.jobs.outputs import write_program
 from hotfold.profile.fdata import read_fdata
 from hotfold.profile.storage import MAGIC, stored_code_id
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import check_output, read_input, read_start, write_output
 
 _MAX_LIST_BYTES = 64 << 20
 

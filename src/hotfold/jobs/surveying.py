@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.foreground import run_in_foreground
 from hotfold.measure.launch import Launch
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.sampling import Sampler, TimeShares
 from hotfold.measure.trials import ending
-from hotfold.progress import SURVEYING, Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import SURVEYING, Progress, silent
 
 _FEW_SAMPLES = 100
 

@@ -11,8 +11,6 @@ from hotfold.binary.instrument.counting_copy import counting_copy
 from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Functions, Selection
 from hotfold.binary.summary.results import Instrumented, Recorded, declined_functions
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output, read_input, write_output
 from hotfold.jobs.counting_runs import CountingRun, training_launch
 from hotfold.jobs.outputs import write_program
 from hotfold.measure.foreground import run_in_foreground
@@ -22,7 +20,9 @@ from hotfold.measure.stage import stage_for
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.profile.counts import Profile
 from hotfold.profile.storage import MAX_FILE_BYTES, encode_profile, stored_code_id
-from hotfold.progress import TRAINING, Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output, read_input, write_output
+from hotfold.support.progress import TRAINING, Progress, silent
 
 MAY_BE_OUR_FAULT = "hotfold's counting copy may be the cause; `hotfold optimize --check` finds the functions to blame."
 _MAX_PATH_BYTES = 4095

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Unpack
 
 from hotfold.application.wheel import installed_name, is_wheel, open_wheel
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure import compare
 from hotfold.measure.compare import BenchOptions, Comparison
 from hotfold.measure.launch import Launch
 from hotfold.measure.placeholder import WITH_A_FOLDER, with_folder
 from hotfold.measure.sides import Sides, shuffled
 from hotfold.measure.staging import staging_folder, watching_opens
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 def bench(first: StrPath, second: StrPath, command: Sequence[StrPath], **options: Unpack[BenchOptions]) -> Comparison:

@@ -10,8 +10,6 @@ from typing import IO, Any
 
 from hotfold.application.wheel import Wheel, installed_name, is_wheel, open_wheel
 from hotfold.binary.summary.results import DeclinedFunction, Optimized
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, check_output
 from hotfold.jobs.app.engine import Improved, improve
 from hotfold.jobs.app.results import AppFile
 from hotfold.jobs.app.steps import Built
@@ -20,8 +18,10 @@ from hotfold.measure.check_files import check_files_at
 from hotfold.measure.placeholder import WITH_A_FOLDER, with_folder
 from hotfold.measure.sampling import FileTime
 from hotfold.measure.staging import staging_folder
-from hotfold.progress import Progress
 from hotfold.report.text import without_advice
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, check_output
+from hotfold.support.progress import Progress
 
 NOT_LOADED = "the command did not load it"
 _LOW_SHARE = 0.5

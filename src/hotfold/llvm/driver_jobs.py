@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 _WORD = r' "((?:[^"\\]|\\.)*)"'
 _JOB = re.compile(rf"^(?:{_WORD})+\n", re.MULTILINE | re.DOTALL)

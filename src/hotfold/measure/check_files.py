@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, file_version, scratch_folder
 from hotfold.measure.digest import digest_of
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, file_version, scratch_folder
 
 
 class CheckFiles:

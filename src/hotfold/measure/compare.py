@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, TypedDict, Unpack, get_args
 
-from hotfold.errors import HotfoldError
-from hotfold.files import Paths, StrPath, path_list
 from hotfold.measure.check_files import check_files_at
 from hotfold.measure.digest import NOTHING
 from hotfold.measure.launch import Launch
@@ -20,7 +18,9 @@ from hotfold.measure.shared_input import shared_input
 from hotfold.measure.sides import Sides, two_programs
 from hotfold.measure.trials import OUTPUT, STATUS, file_label
 from hotfold.measure.verdict import Match, Speedup, compare_outputs, match_of, speedup_of
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import Paths, StrPath, path_list
+from hotfold.support.progress import Progress, silent
 
 ROUNDS = 10
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from typing import IO
 
-from hotfold.files import StrPath
+from hotfold.support.files import StrPath
 
 _CHUNK_BYTES = 1 << 20
 NOTHING = hashlib.sha256().digest()

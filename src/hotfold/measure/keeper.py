@@ -17,7 +17,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
-from hotfold.errors import HotfoldError
 from hotfold.measure import namespace
 from hotfold.measure.family import Family, Streams
 from hotfold.measure.launch import Launch, Stream, cannot_run
@@ -25,6 +24,7 @@ from hotfold.measure.overlay import Overlay, only_runs
 from hotfold.measure.tracing.covers import CoverHook
 from hotfold.measure.tracing.supervisor import Supervisor, can_trace
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
 
 _PR_SET_CHILD_SUBREAPER = 36
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

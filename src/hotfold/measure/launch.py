@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure import namespace
 from hotfold.measure.placeholder import substituted
 from hotfold.measure.shared_input import SharedInput
 from hotfold.measure.watching import Watcher
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 Stream = int | IO[Any] | None
 

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _MARK = "/./."  # Starts the text of our links, which tells them from the user's wherever they were moved.
 _SEARCH_DEPTH = 2

@@ -5,8 +5,8 @@ import os
 from functools import cache
 from pathlib import Path
 
-from hotfold.files import StrPath
 from hotfold.measure.probe import succeeds_in_child
+from hotfold.support.files import StrPath
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000

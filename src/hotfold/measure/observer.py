@@ -4,11 +4,11 @@ import os
 import time
 from contextlib import suppress
 
-from hotfold.errors import HotfoldError
 from hotfold.measure.processes import Processes
 from hotfold.measure.sampling import TimeShares
 from hotfold.measure.sampling.clock import ClockHook
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 

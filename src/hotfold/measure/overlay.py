@@ -18,9 +18,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from hotfold.files import StrPath, file_version
 from hotfold.measure import seccomp
 from hotfold.measure.namespace import cover, enter_namespace, uncover
+from hotfold.support.files import StrPath, file_version
 
 # For each system call, the arguments that hold a folder's descriptor and a path.
 _PATH_ARGUMENTS: dict[int, tuple[tuple[int | None, int], ...]] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 Warn = Callable[[str], None]
 """Called with a sentence that cannot wait for the result."""

@@ -5,8 +5,8 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, path_list
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, path_list
 
 PLACEHOLDER = "{}"
 WITH_A_FOLDER = "`env PYTHONPATH={} python train.py`"

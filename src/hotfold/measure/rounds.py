@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.check_files import CheckFiles, not_written
 from hotfold.measure.demand import Demand, Idleness
 from hotfold.measure.launch import Launch
@@ -20,7 +18,9 @@ from hotfold.measure.sides import Sides, listed
 from hotfold.measure.timing import Captured, Run, in_order_of_round, interleaved, one_by_one
 from hotfold.measure.verdict import batches_of
 from hotfold.measure.written_files import WrittenFiles, is_temporary, watching_writes
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 Mode = Literal["auto", "interleaved", "elapsed"]
 _INPUT_SECONDS = 3

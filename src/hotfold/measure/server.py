@@ -14,13 +14,13 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.demand import Demand, Idleness
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience
 from hotfold.measure.processes import Processes
 from hotfold.measure.timing import SHORTEST_SECONDS, Captured, Run, last_line, on_one_core
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 READY_SECONDS = 30.0
 _CANNOT_RUN = (126, 127)  # Statuses of the shell.

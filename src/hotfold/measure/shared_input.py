@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.namespace import LIBC
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _STDIN = 0
 _CHUNK_BYTES = 1 << 16

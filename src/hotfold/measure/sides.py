@@ -14,14 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
 from hotfold.measure.launch import Launch, standing_in
 from hotfold.measure.namespace import can_enter_namespace
 from hotfold.measure.placeholder import PLACEHOLDER
 from hotfold.measure.stage import stage_for, synchronize
 from hotfold.measure.staging import staging_folder, watching_opens, write_stand_in
 from hotfold.measure.stand_ins import file_clock_ns
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 MAX_PROGRAM_BYTES = 8 << 30
 _Copy = TypeVar("_Copy")

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, file_version
 from hotfold.measure.launch import Launch, standing_in
 from hotfold.measure.mirror import Mirror
 from hotfold.measure.staging import replace_contents, staging_folder, uninterrupted, watching_opens, write_stand_in
 from hotfold.measure.strays import new_programs
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, file_version
 
 
 class Stage:

@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, scratch_folder, write_output
 from hotfold.measure.keeper import JOB_SIGNALS
 from hotfold.measure.namespace import LIBC
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, scratch_folder, write_output
 
 Copy = TypeVar("Copy")
 _FIRST_OPEN = 0x20 | 0x80000000  # IN_OPEN | IN_ONESHOT

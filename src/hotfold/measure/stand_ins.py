@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.staging import replace_contents, uninterrupted, watching_opens, write_stand_in
 from hotfold.measure.strays import new_programs
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _CLOCK_REALTIME_COARSE = 5  # The clock of files' times.
 

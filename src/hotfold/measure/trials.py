@@ -10,15 +10,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, Generic, TypeVar
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.check_files import CheckFiles, check_files_at, not_written
 from hotfold.measure.digest import NOTHING
 from hotfold.measure.launch import Launch, Stream
 from hotfold.measure.shared_input import shared_input
 from hotfold.measure.staging import Copy, Staging
 from hotfold.measure.timing import Captured
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 Other = TypeVar("Other")
 MAX_RUNS = 200

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from hotfold.measure.seccomp import Call
-from hotfold.measure.tracing.tracee import Tracee
+from hotfold.measure.tracee import Tracee
 
 TICK_SECONDS = 0.02
 

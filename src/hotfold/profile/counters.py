@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold import packing
 from hotfold.profile.counts import Edges, check_counts, edges_from
+from hotfold.support import packing
 
 SOURCE, TARGET, LEAVES, ENTERS = range(4)
 CALL_SITE = 0xFFFFFFFF

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 MAX_FILE_BYTES = 4 << 30
 _LOCATION = r"([0-5])\s+((?:\\.|[^\s\\])+)\s+(?:0x)?([0-9a-f]{1,16})\s+"

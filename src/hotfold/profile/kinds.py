@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from hotfold.files import StrPath, read_start
 from hotfold.profile import perf_data, storage
+from hotfold.support.files import StrPath, read_start
 
 
 def kind_of(path: StrPath) -> Literal["hotfold", "perf", "fdata"]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.profile.counts import MAX_TOTAL, Profile, merged
 from hotfold.profile.fdata import Fdata, read_fdata
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.storage import encode_profile, read_profile
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 def merged_file(paths: Sequence[StrPath], ignore_bad: bool) -> tuple[bytes, list[str]]:

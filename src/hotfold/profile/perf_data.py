@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import zstandard
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 MAGIC = b"PERFILE2"
 MAX_FILE_BYTES = 16 << 30

@@ -8,7 +8,7 @@ import glob
 import hashlib
 import os
 
-from hotfold.files import StrPath
+from hotfold.support.files import StrPath
 
 SPARE_SUFFIX = ".prof"
 _ID_BYTES = 4

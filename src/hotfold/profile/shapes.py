@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold import packing
+from hotfold.support import packing
 
 
 class FunctionShape(NamedTuple):

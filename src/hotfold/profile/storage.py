@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold import packing
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.profile import places
 from hotfold.profile.counters import TARGET_ENTRY, CounterPlan
 from hotfold.profile.counts import EDGE, Profile, check_counts, merged
 from hotfold.profile.shapes import Shapes
+from hotfold.support import packing
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 MAGIC, VERSION = b"HOTFOLDP", 1
 PAGE_BYTES = 4096

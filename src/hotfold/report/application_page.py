@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from hotfold.application.manifest import Entry, Manifest, Rewrite
-from hotfold.files import StrPath
 from hotfold.report.code_shape import function_name, prospects
 from hotfold.report.conclusions import sentences
 from hotfold.report.figures import counted, most_speedup, percent, size
 from hotfold.report.file_groups import Groups, groups, share_of
 from hotfold.report.text import printable, shell_word, styled, without_advice
+from hotfold.support.files import StrPath
 
 _OPEN_FILES, _LEAST_OPEN_SHARE = 10, 0.005
 _LONGEST_NAME = 300

@@ -5,9 +5,9 @@ from pathlib import Path
 from hotfold.binary.summary.concentration import Concentration
 from hotfold.binary.summary.page_rows import BlockRow, Survey
 from hotfold.binary.summary.results import Optimized
-from hotfold.demangle import demangle
 from hotfold.report.code_shape import prospects
 from hotfold.report.text import page_with, printable
+from hotfold.support.demangle import demangle
 
 _LISTED_DECLINES = 500
 # Below this share of matched counts, the work that is missing could overturn a conclusion.

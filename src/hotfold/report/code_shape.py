@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from hotfold.demangle import demangle
 from hotfold.report.figures import percent, size
 from hotfold.report.text import printable
+from hotfold.support.demangle import demangle
 
 # The first-level instruction cache of most x86-64 CPUs, and the smallest second-level one.
 _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 32 << 10, 256 << 10

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold import packing
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.errors import HotfoldError
+from hotfold.support import packing
+from hotfold.support.errors import HotfoldError
 
 MAP_SECTION = ".hotfold.map"
 _MAGIC, _VERSION = b"HOTFOLDM", 1

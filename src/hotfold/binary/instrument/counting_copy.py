@@ -27,12 +27,12 @@ from hotfold.binary.passes.split import keep_parts
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.recover import Recovery
-from hotfold.errors import HotfoldError
-from hotfold.parallel import collector_paused, map_in_parallel
 from hotfold.profile import storage
 from hotfold.profile.counters import CALL_SITE, LEAVES, TARGET, CounterPlan
 from hotfold.profile.shapes import FunctionShape, Shapes
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.parallel import collector_paused, map_in_parallel
+from hotfold.support.progress import Progress
 
 _HASH_BITS = (11, 16)  # The least and the most.
 _TARGETS_PER_SITE = 8

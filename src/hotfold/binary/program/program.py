@@ -14,8 +14,8 @@ from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.code_index import Part as Part
 from hotfold.binary.program.observers import Observers
 from hotfold.binary.program.observers.scan import Scan, scan_code
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 class Program(CodeIndex):

@@ -5,7 +5,7 @@ from pathlib import Path
 from hotfold.binary.formats.address_map import MAP_SECTION
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 _GO_SECTIONS = (".gopclntab", ".go.buildinfo", ".note.go.buildid", ".data.rel.ro.gopclntab")
 # Sections that list code addresses for a runtime to look up or to patch.

@@ -14,8 +14,8 @@ from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.symbols import symbol_addresses
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Addresses, Files
-from hotfold.parallel import map_in_parallel
-from hotfold.progress import Progress
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress
 
 _RANGES_PER_ITEM = 8
 _MAX_TABLE_JUMP_BYTES = 128

@@ -15,9 +15,9 @@ from hotfold.binary.verify.image import compare_images
 from hotfold.binary.verify.old_references import check_patches, sweep
 from hotfold.binary.verify.redirection import check_pointers
 from hotfold.binary.verify.start import check_start
-from hotfold.errors import HotfoldError
-from hotfold.parallel import map_in_parallel
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress, silent
 
 
 class Verifier:

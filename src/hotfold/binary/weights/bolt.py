@@ -12,10 +12,10 @@ from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.attached import Counts
 from hotfold.binary.weights.inferred import Observed
-from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import Profile
 from hotfold.profile.fdata import NOWHERE, Fdata, Location
-from hotfold.progress import Progress
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress
 
 _UNNAMED = "__BOLT_FDE_FUNCat"
 # What follows these may differ between builds.

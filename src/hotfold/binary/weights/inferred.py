@@ -13,11 +13,11 @@ from hotfold.binary.mir.cfg import Block, Declined, Function
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.estimates import instructions_per_visit
-from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.sampling import COUNT_PER_SAMPLE, Node, flow_from_samples
-from hotfold.progress import Progress
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress
 
 Row = tuple[int, int, int]
 

@@ -10,8 +10,6 @@ from hotfold.binary.arch.x86.cpu import has_jump_erratum
 from hotfold.binary.program import Program
 from hotfold.binary.weights import bolt, perf, stale
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.profile.counts import MAX_TOTAL, Profile, merged
 from hotfold.profile.fdata import read_fdata
 from hotfold.profile.kinds import kind_of
@@ -19,7 +17,9 @@ from hotfold.profile.perf_data import read_perf_data
 from hotfold.profile.places import spare_notes
 from hotfold.profile.sampling import COUNT_PER_SAMPLE
 from hotfold.profile.storage import read_profile, siblings, stored_code_id
-from hotfold.progress import Progress
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress
 
 _LEAST_MATCH = 0.5
 

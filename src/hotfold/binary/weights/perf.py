@@ -15,8 +15,8 @@ from hotfold.binary.formats.address_map import MAP_SECTION, read_map
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program
 from hotfold.binary.weights.inferred import Observed
-from hotfold.errors import HotfoldError
 from hotfold.profile.perf_data import MappedFile, Recording
+from hotfold.support.errors import HotfoldError
 
 _CHECKED_ADDRESSES = 100
 _MOST_MISPLACED = 0.1  # In another build, about three samples in four fall inside an instruction.

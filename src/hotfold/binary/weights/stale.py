@@ -9,11 +9,11 @@ from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import Recovery
 from hotfold.binary.weights.inferred import Observed
-from hotfold.parallel import map_in_parallel
 from hotfold.profile.counts import CALLED, RESUMED, Edges, Profile
 from hotfold.profile.matching import matched_blocks, matched_functions
 from hotfold.profile.shapes import FunctionShape, Shapes
-from hotfold.progress import Progress
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress
 
 
 def shapes_of(program: Program, progress: Progress) -> list[FunctionShape]:

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.errors import HotfoldError
 from hotfold.gpu.debuginfo import SourceMap
 from hotfold.gpu.metadata import function_metadata, metadata_text
 from hotfold.gpu.simulator.computations import pad_for_wide_loads
@@ -23,6 +22,7 @@ from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import TypeKind
 from hotfold.llvm.ir.module import Module
+from hotfold.support.errors import HotfoldError
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.gpu import frontend
 from hotfold.gpu.debuginfo import Position, SourceMap, decode_source
 from hotfold.gpu.explain import find_sites
@@ -25,7 +23,9 @@ from hotfold.gpu.target import WaveShape, is_kernel, wave_shape
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.module import Module
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress, silent
 
 DEFAULT_BUDGET = 1_000_000
 MAX_WORK_ITEMS = 1 << 30

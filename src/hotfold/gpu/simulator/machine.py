@@ -16,7 +16,7 @@ from hotfold.gpu.simulator.datatypes import Array, Data, UnsupportedError
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.simulator.program import RUNNING, Program, Segment
 from hotfold.gpu.simulator.waves import Batch, Grid, LaneError, Running, Selection, unpack
-from hotfold.progress import Progress
+from hotfold.support.progress import Progress
 
 MAX_GROUP_BYTES = 1 << 31
 _BATCH_LANES = 1 << 15  # Enough to hide Python's cost per operation, and few enough for the processor's cache.

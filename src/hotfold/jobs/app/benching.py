@@ -6,10 +6,10 @@ from typing import Unpack
 
 from hotfold.application.record import saved_original
 from hotfold.application.status import find_covers, left_out
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.measure.compare import BenchOptions, Comparison, compare
 from hotfold.measure.sides import CoveredFiles
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 
 def bench_app(folder: StrPath, command: Sequence[StrPath], **options: Unpack[BenchOptions]) -> Comparison:

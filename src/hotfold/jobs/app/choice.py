@@ -9,9 +9,9 @@ from hotfold.application.contents import Digests
 from hotfold.application.manifest import Entry, Manifest, Rewrite, output_path, profile_path
 from hotfold.application.root import Root
 from hotfold.application.status import file_states
-from hotfold.files import StrPath
 from hotfold.jobs.app.subjects import Stored
 from hotfold.measure.sampling import FileTime
+from hotfold.support.files import StrPath
 
 LEAST_SHARE = 0.01
 TOO_LITTLE = "too little time is spent in it"

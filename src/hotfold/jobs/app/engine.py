@@ -15,8 +15,6 @@ from hotfold.binary.formats.elf.reader import MAX_FILE_BYTES
 from hotfold.binary.rewrite import rewrite
 from hotfold.binary.summary.results import Check
 from hotfold.binary.weights import fit_profiles
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
 from hotfold.jobs.app import steps
 from hotfold.jobs.app.choice import TOO_LITTLE
 from hotfold.jobs.app.runs import Runs, runs_of
@@ -28,10 +26,12 @@ from hotfold.measure.staging import secret_file, write_stand_in
 from hotfold.measure.stand_ins import StandIn, file_clock_ns
 from hotfold.measure.tracing.supervisor import can_trace
 from hotfold.measure.trials import MAX_RUNS, OutOfRunsError
-from hotfold.memory import available_bytes
 from hotfold.profile.storage import encode_profile
-from hotfold.progress import Progress
-from hotfold.scheduler import Job, run_jobs
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
+from hotfold.support.memory import available_bytes
+from hotfold.support.progress import Progress
+from hotfold.support.scheduler import Job, run_jobs
 
 Result = TypeVar("Result")
 

@@ -11,12 +11,12 @@ from hotfold.application import manifest as layout
 from hotfold.application.contents import Digests
 from hotfold.application.manifest import Manifest, contents_of, output_path, profile_path, read_manifest, write_manifest
 from hotfold.application.status import write_stamps
-from hotfold.errors import HotfoldError
-from hotfold.files import write_output
 from hotfold.jobs.app.subjects import Subject
 from hotfold.jobs.outputs import write_program
 from hotfold.measure.staging import uninterrupted
 from hotfold.report.application_page import render
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import write_output
 
 _PARTIAL = ".hotfold-partial"
 

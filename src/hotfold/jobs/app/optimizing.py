@@ -13,7 +13,6 @@ from hotfold.application.manifest import REPORT, Entry, Manifest
 from hotfold.application.root import Root, other_names
 from hotfold.application.status import FileState, file_states
 from hotfold.binary.settings import Settings
-from hotfold.files import Paths, StrPath, path_list
 from hotfold.jobs.app.choice import EXCLUDED, TOO_LITTLE, FileChoice
 from hotfold.jobs.app.engine import Improved, improve
 from hotfold.jobs.app.folder import earlier_manifest, write_folder
@@ -21,8 +20,9 @@ from hotfold.jobs.app.results import AppFile, AppOptimized
 from hotfold.jobs.app.subjects import Options
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.staging import staging_folder
-from hotfold.progress import Progress, silent
 from hotfold.report.conclusions import sentences
+from hotfold.support.files import Paths, StrPath, path_list
+from hotfold.support.progress import Progress, silent
 
 
 def optimize_app(

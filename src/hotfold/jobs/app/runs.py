@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from hotfold.binary.summary.results import Check
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
 from hotfold.jobs.app.subjects import Subject
 from hotfold.jobs.blame import culprits
 from hotfold.measure.launch import Launch
@@ -18,7 +16,9 @@ from hotfold.measure.staging import write_stand_in
 from hotfold.measure.stand_ins import Chosen, OneAmong, StandIn, StandIns
 from hotfold.measure.tracing.traps import EntryTraps
 from hotfold.measure.trials import STATUS, Outcome, Trials, ending, trials_of
-from hotfold.progress import Progress, silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
+from hotfold.support.progress import Progress, silent
 
 _TRAPPED_SLOWDOWN = 200
 _STDOUT, _STDERR = 1, 2

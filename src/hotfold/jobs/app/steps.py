@@ -18,13 +18,13 @@ from hotfold.binary.summary.concentration import concentration
 from hotfold.binary.summary.results import Optimized
 from hotfold.binary.summary.totals import summarize
 from hotfold.binary.weights import Fitted, fit_profiles
-from hotfold.errors import HotfoldError
 from hotfold.jobs.app.results import Source
 from hotfold.jobs.app.subjects import Options, Stored, Subject
 from hotfold.measure.staging import write_stand_in
 from hotfold.profile.counts import Profile, merged
 from hotfold.profile.storage import encode_profile, read_profile
-from hotfold.progress import silent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.progress import silent
 
 _LEAST_MATCH = 0.9
 # How far the share of samples in profiled functions may fall, and how much further by chance, over the root of their

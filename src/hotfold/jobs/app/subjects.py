@@ -15,7 +15,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.settings import Settings
 from hotfold.measure.stand_ins import Place
 
-_OPTIMIZER = ("binary", "graph", "layout", "profile")
+_OPTIMIZER = ("binary", "graph", "layout", "profile", "support")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hotfold.errors import HotfoldError
 from hotfold.graph.order import postorder
 from hotfold.llvm.contexts.generate import CALLSITE, INCREMENT, INCREMENT_STEP
 from hotfold.llvm.contexts.guid import guid_of
@@ -29,6 +28,7 @@ from hotfold.llvm.ir.enums import Linkage, Opcode, Visibility
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.remarks import Remark, remark_at
 from hotfold.llvm.ir.values import blocks, instructions, is_musttail, name_of, users
+from hotfold.support.errors import HotfoldError
 
 _PASS = "ctx-instr-lower"
 _RUNTIME = "__llvm_ctx_profile_"

@@ -15,8 +15,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Annotated, Any, NewType, get_args, get_origin
 
-from hotfold.errors import HotfoldError
 from hotfold.llvm.ir.toolchain import library, llvm_version
+from hotfold.support.errors import HotfoldError
 
 Value = NewType("Value", int)
 Block = NewType("Block", int)

@@ -15,9 +15,9 @@ import traceback
 from collections.abc import Callable
 from typing import IO, NoReturn, TypeVar, cast
 
-from hotfold.errors import HotfoldError
 from hotfold.llvm.ir.toolchain import library, llvm_version
-from hotfold.termination import end_with_parent
+from hotfold.support.errors import HotfoldError
+from hotfold.support.termination import end_with_parent
 
 Result = TypeVar("Result")
 

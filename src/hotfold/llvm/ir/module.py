@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input, write_output
 from hotfold.llvm.ir.capi import (
     Bool,
     CApi,
@@ -27,6 +25,8 @@ from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.isolation import isolated, summarize
 from hotfold.llvm.ir.toolchain import llvm_version
 from hotfold.llvm.ir.values import name_of, take_message
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input, write_output
 
 MAX_INPUT_BYTES = 1 << 30
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
-from hotfold.errors import HotfoldError
 from hotfold.llvm.ir.capi import Bool, CApi, Handle, Int, Pointer, Text, to_bytes
 from hotfold.llvm.ir.module import Module
+from hotfold.support.errors import HotfoldError
 
 _DEFAULT_OPTIMIZATION, _DEFAULT_MODEL = 2, 0
 

@@ -6,7 +6,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 # Newest first. Before 19 the C API cannot see debug records; 23 renumbers the branch opcodes.
 SUPPORTED_VERSIONS = (22, 21, 20, 19)

@@ -1,11 +1,11 @@
 """Where a command's CPU time goes, file by file, without root, `perf` or hardware counters."""
 
-from hotfold.errors import HotfoldError
 from hotfold.measure.sampling.clock import ClockHook, can_use_clock
 from hotfold.measure.sampling.interrupts import InterruptHook
 from hotfold.measure.sampling.shares import FileTime, Method, TimeShares
 from hotfold.measure.tracing.supervisor import can_trace
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
 
 __all__ = ["FileTime", "Sampler", "TimeShares", "can_use_clock"]
 

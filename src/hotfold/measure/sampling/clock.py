@@ -11,12 +11,12 @@ import struct
 from contextlib import suppress
 from functools import cache
 
-from hotfold.errors import HotfoldError
 from hotfold.measure.mappings import Mapping, mapping_at
 from hotfold.measure.namespace import LIBC
 from hotfold.measure.probe import succeeds_in_child
 from hotfold.measure.sampling.shares import Tally
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
 
 _SYS_PERF_EVENT_OPEN, _CLOSE_ON_EXEC = 298, 8
 _SOFTWARE, _CPU_CLOCK = 1, 0

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotfold.measure.sampling.shares import Tally
+from hotfold.measure.tracee import Tracee
 from hotfold.measure.tracing.supervisor import MAPPING_CODE
-from hotfold.measure.tracing.tracee import Tracee
 from hotfold.measure.watching import Hook
 
 _PERIOD_SECONDS = 0.002

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hotfold.files import StrPath
 from hotfold.measure.seccomp import Call
+from hotfold.measure.tracee import SYSCALL_INSTRUCTION, Tracee
 from hotfold.measure.tracing.loading import load_in_place
-from hotfold.measure.tracing.tracee import SYSCALL_INSTRUCTION, Tracee
 from hotfold.measure.watching import Hook
+from hotfold.support.files import StrPath
 
 _OPEN, _OPENAT = 2, 257
 _O_LARGEFILE, _AT_FDCWD = 0x8000, -100

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotfold.measure.mappings import read_mappings
-from hotfold.measure.tracing.tracee import Tracee
+from hotfold.measure.tracee import Tracee
 
 _OPEN, _CLOSE, _MMAP, _MUNMAP, _BRK = 2, 3, 9, 11, 12
 _MAP_FIXED = 0x10

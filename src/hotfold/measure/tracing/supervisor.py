@@ -18,15 +18,14 @@ from functools import cache
 from resource import struct_rusage
 from typing import NoReturn
 
-from hotfold.errors import HotfoldError
-from hotfold.measure import seccomp
+from hotfold.measure import ptrace, seccomp
 from hotfold.measure.family import Family, Streams
 from hotfold.measure.launch import Launch, cannot_run
 from hotfold.measure.namespace import LIBC
 from hotfold.measure.probe import succeeds_in_child
-from hotfold.measure.tracing import ptrace
-from hotfold.measure.tracing.tracee import Process, ThreadEndedError, Tracee, status_of
+from hotfold.measure.tracee import Process, ThreadEndedError, Tracee, status_of
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
 
 MAPPING_CODE = seccomp.Call(9, 2, 4, 4)  # mmap with PROT_EXEC
 _BIRTHS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)

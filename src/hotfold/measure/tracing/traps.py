@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath
+from hotfold.measure import ptrace
 from hotfold.measure.mappings import DELETED, Mapping
 from hotfold.measure.seccomp import Call
-from hotfold.measure.tracing import ptrace
-from hotfold.measure.tracing.tracee import Process, Tracee, signal_code, status_of
+from hotfold.measure.tracee import Process, Tracee, signal_code, status_of
 from hotfold.measure.watching import Hook
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath
 
 _INT3 = 0xCC
 _SI_KERNEL, _SIG_IGN, _SA_RESETHAND = 0x80, 1, 0x80000000

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import MAX_FILE_BYTES, ElfFile
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 _SYSTEM_FOLDER = Path("/usr/lib/debug")
 

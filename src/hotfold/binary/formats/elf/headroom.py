@@ -24,7 +24,7 @@ from itertools import pairwise
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Header, Section, Segment
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 IsReferenced = Callable[[range, list[int]], bool]
 """Whether the program names an address in the span. A number that may be no address counts only if it is listed."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Header, Section, Segment
-from hotfold.errors import HotfoldError
-from hotfold.files import StrPath, read_input
+from hotfold.support.errors import HotfoldError
+from hotfold.support.files import StrPath, read_input
 
 MAX_FILE_BYTES = 8 << 30
 # Old and new code reach each other with 32-bit displacements.

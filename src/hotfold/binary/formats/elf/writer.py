@@ -17,7 +17,7 @@ from hotfold.binary.formats.elf.format import Header, Section, Segment, align_up
 from hotfold.binary.formats.elf.headroom import IsReferenced, plan_headroom
 from hotfold.binary.formats.elf.reader import MAX_ADDRESS, ElfFile
 from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, with_local_functions
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 OLD_SECTION_PREFIX = ".hotfold.old"
 _ALIASES = ".hotfold.names"

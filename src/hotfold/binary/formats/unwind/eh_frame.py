@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind import encoding
 from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError
-from hotfold.parallel import collector_paused
+from hotfold.support.parallel import collector_paused
 
 _RECORD_START = struct.Struct("<II")
 _USUAL_RANGE = struct.Struct("<ii")

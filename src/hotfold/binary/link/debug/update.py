@@ -25,8 +25,8 @@ from hotfold.binary.link.debug.companion import Companion, MovedFunction
 from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
-from hotfold.parallel import map_in_parallel
-from hotfold.progress import Progress
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import Progress
 
 _ADDRESS_INDEX = ".debug_aranges"
 _STRINGS = (".debug_str", ".debug_line_str")

@@ -15,8 +15,8 @@ from hotfold.binary.arch.x86.value_flow import BYTE_ARGUMENTS, Place, Uses, Valu
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.parallel import map_in_parallel
-from hotfold.progress import silent
+from hotfold.support.parallel import map_in_parallel
+from hotfold.support.progress import silent
 from hotfold.support.sorted_addresses import Addresses, is_among
 
 WIDEST_ACCESS = 512

@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from hotfold.files import StrPath
+from hotfold.support.files import StrPath
 
 CAPABILITIES, ACCESS_LIST = "security.capability", "system.posix_acl_access"
 SIGNATURES = ("security.ima", "security.evm")  # They vouch for the old bytes.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from hotfold.errors import HotfoldError
+from hotfold.support.errors import HotfoldError
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from hotfold.memory import available_bytes
-from hotfold.scheduler import Job, run_jobs
+from hotfold.support.memory import available_bytes
+from hotfold.support.scheduler import Job, run_jobs
 
 
 @pytest.mark.parametrize(("memory", "most_at_once"), [(1000, 3), (100, 2), (10, 1)])

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hotfold.measure import ptrace
 from hotfold.measure.mappings import Mapping, mapping_at, read_mappings
-from hotfold.measure.tracing import ptrace
-from hotfold.measure.tracing.ptrace import Registers, request
+from hotfold.measure.ptrace import Registers, request
 
 SYSCALL_INSTRUCTION = b"\x0f\x05"
 _RED_ZONE_BYTES, _MAX_PATH_BYTES, _SIGINFO_BYTES = 128, 4096, 128

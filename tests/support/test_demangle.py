@@ -1,6 +1,6 @@
 import pytest
 
-from hotfold.demangle import demangle
+from hotfold.support.demangle import demangle
 
 
 @pytest.mark.parametrize(

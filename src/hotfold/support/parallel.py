@@ -12,9 +12,9 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar, cast
 
-from hotfold import termination
-from hotfold.errors import HotfoldError
-from hotfold.progress import Progress
+from hotfold.support import termination
+from hotfold.support.errors import HotfoldError
+from hotfold.support.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection, wait
 from typing import Generic, NamedTuple, TypeVar, cast
 
-from hotfold.parallel import forked_workers
+from hotfold.support.parallel import forked_workers
 
 Result = TypeVar("Result")
 _TICK_SECONDS = 1
