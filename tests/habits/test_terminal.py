@@ -118,8 +118,8 @@ def test_closed_or_full_streams_leave_the_status_right():
 BUSY_WORKERS = """
 import os
 from hotfold.cli.output import entry_point
-from hotfold.files import scratch_folder
-from hotfold.parallel import map_in_parallel
+from hotfold.support.files import scratch_folder
+from hotfold.support.parallel import map_in_parallel
 os.sched_getaffinity = lambda process: {0, 1}
 def work(item):
     os.write(1, b"%d\\n" % os.getpid())

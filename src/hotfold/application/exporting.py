@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotfold.application.contents import Digests, contents_of
-from hotfold.application.manifest import MANIFEST, output_path, read_manifest
+from hotfold.application.manifest import MANIFEST, output_path, profile_path, read_manifest
 from hotfold.application.root import Root
 from hotfold.application.status import AppStatus, file_states, require_whole_outputs
 from hotfold.support.attributes import SIGNATURES, attribute_names
@@ -45,7 +45,7 @@ def export_app(folder: StrPath, output: StrPath, root: StrPath = "/") -> AppExpo
     if not sources:
         stale = [f"{file.path} is stale, as {file.reason}" for file in status.stale]
         raise HotfoldError(f"There is nothing to export: {(stale or [f'{folder} has no optimized file'])[0]}.")
-    inputs = [place for entry in manifest.files for place in (output_path(folder, entry.path), tree.path(entry.path))]
+    inputs = [place for entry in manifest.files for place in (output_path(folder, entry.path), profile_path(folder, entry.path), tree.path(entry.path))]
     check_output(output, [Path(folder, MANIFEST), *inputs])
 
     def fill(layer: Path) -> None:
