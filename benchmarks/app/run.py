@@ -42,10 +42,15 @@ def compiler(name, **targets):
     return Application(train, judge, **targets)
 
 
+def ruby(*flags):
+    return Application([*flags, "--", "ruby", WORKLOADS / "train.rb"], ["--", "ruby", WORKLOADS / "judge.rb"], 1.10)
+
+
 APPLICATIONS = {
     "clang": compiler("clang++-22", target=1.35, most_runs=70, most_bytes=4e9),
     "g++": compiler("g++", target=1.12),
-    "ruby": Application(["--", "ruby", WORKLOADS / "train.rb"], ["--", "ruby", WORKLOADS / "judge.rb"], 1.10),
+    "ruby": ruby(),
+    "ruby-exports": ruby("--promote-exports"),
     "redis": Application(
         ["--exclude", "redis-benchmark", "--", WORKLOADS / "train-redis.sh", SOCKET],
         [

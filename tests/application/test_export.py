@@ -70,8 +70,9 @@ def test_stale_files_are_left_out(cli, tmp_path, root, folder):
         assert [each.name for each in layer if not each.isdir()] == [f"usr/lib/{'long' * 30}"]
     with pytest.raises(hotfold.HotfoldError, match=r"nothing to export: .* is missing"):
         hotfold.export_app(folder, tmp_path / "empty.tar", folder)
-    with pytest.raises(hotfold.HotfoldError, match="is the input"):
-        hotfold.export_app(folder, folder / "manifest.json", root)
+    for own in (folder / "manifest.json", put(folder / "profiles/usr/lib" / ("long" * 30), b"counts")):
+        with pytest.raises(hotfold.HotfoldError, match="is the input"):
+            hotfold.export_app(folder, own, root)
 
 
 def test_buildah_changes_only_the_files(tmp_path, root, folder):

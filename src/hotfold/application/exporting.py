@@ -45,8 +45,8 @@ def export_app(folder: StrPath, output: StrPath, root: StrPath = "/") -> AppExpo
     if not sources:
         stale = [f"{file.path} is stale, as {file.reason}" for file in status.stale]
         raise HotfoldError(f"There is nothing to export: {(stale or [f'{folder} has no optimized file'])[0]}.")
-    inputs = [place for entry in manifest.files for place in (output_path(folder, entry.path), profile_path(folder, entry.path), tree.path(entry.path))]
-    check_output(output, [Path(folder, MANIFEST), *inputs])
+    stored = [place(folder, entry.path) for entry in manifest.files for place in (output_path, profile_path)]
+    check_output(output, [Path(folder, MANIFEST), *stored, *(tree.path(entry.path) for entry in manifest.files)])
 
     def fill(layer: Path) -> None:
         with tarfile.open(layer, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:

@@ -26,6 +26,7 @@ class Settings:
     inline: bool = True
     promote_calls: bool = True
     promote_cases: bool = True
+    promote_exports: bool = False
     redirect_pointers: bool = False
     copy_dispatch: bool = True
     superblocks: bool = True

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import hotfold
 from hotfold.binary.settings import Settings
 from hotfold.cli import app_summary
-from hotfold.cli.binary import CheckFile, Exact, HugePages, IgnoreFailure, RedirectPointers, show
+from hotfold.cli.binary import CheckFile, Exact, HugePages, IgnoreFailure, PromoteExports, RedirectPointers, show
 from hotfold.cli.output import JsonFlag, warn
 from hotfold.cli.progress import terminal_progress
 
@@ -28,6 +28,7 @@ def optimize(
     ignore_failure: IgnoreFailure = False,
     redirect_pointers: RedirectPointers = False,
     huge_pages: HugePages = False,
+    promote_exports: PromoteExports = False,
     json: JsonFlag = False,
 ) -> None:
     """Find the files in which a command spends its time, and write faster copies of them to a folder."""
@@ -38,7 +39,9 @@ def optimize(
             command,
             include=include or (),
             exclude=exclude or (),
-            settings=Settings(redirect_pointers=redirect_pointers, huge_pages=huge_pages),
+            settings=Settings(
+                redirect_pointers=redirect_pointers, huge_pages=huge_pages, promote_exports=promote_exports
+            ),
             exact=exact,
             ignore_failure=ignore_failure,
             check_files=check_file or (),

@@ -37,6 +37,9 @@ IgnoreFailure = Annotated[bool, Option("--ignore-failure", help="Go on if the tr
 RedirectPointers = Annotated[
     bool, Option(help="Point relocations at moved code. Changes the order of function addresses.")
 ]
+PromoteExports = Annotated[
+    bool, Option(help="Let a library call its own exports directly. Another file's patch on one then misses calls.")
+]
 HugePages = Annotated[bool, Option(help="Ask for huge pages for large hot code. Adds two madvise calls at start-up.")]
 DebugFile = Annotated[Path | None, Option(help="The program's separate debug file.", readable=False)]
 
@@ -89,6 +92,7 @@ def optimize(
     bypass_plt: Annotated[bool, _switch("Call libraries through the GOT.")] = _DEFAULT.bypass_plt,
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
     huge_pages: HugePages = _DEFAULT.huge_pages,
+    promote_exports: PromoteExports = _DEFAULT.promote_exports,
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""

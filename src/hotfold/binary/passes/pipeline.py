@@ -6,7 +6,7 @@ from hotfold.binary.mir.cfg import Function
 from hotfold.binary.passes.align import align_code, keep_pointer_alignment
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.context import Context
-from hotfold.binary.passes.imports import bypass_plt
+from hotfold.binary.passes.imports import bypass_plt, bypass_plt_to_own_exports
 from hotfold.binary.passes.inline import Inliner
 from hotfold.binary.passes.jumps import thread_jumps
 from hotfold.binary.passes.lower_tables import lower_dispatch
@@ -30,6 +30,7 @@ def pipeline(context: Context) -> list[Pass]:
     settings, inliner = context.settings, Inliner()
     table: list[tuple[Pass, bool]] = [
         (inliner.open_side_entries, settings.inline),  # First: callers see the function before any pass.
+        (bypass_plt_to_own_exports, settings.bypass_plt and settings.promote_exports),
         (promote_calls, settings.promote_calls),  # Before inlining, which then sees direct calls.
         (inliner.inline_calls, settings.inline),
         (thread_jumps, settings.thread_jumps),  # After inlining, which turns returns into jumps.

@@ -43,6 +43,8 @@ def _is_promotable(function: Function, block: Block, piece: Piece, context: Cont
 
 def _usual_targets(piece: Piece, context: Context) -> list[tuple[float, int]]:
     """Each with its share of the calls."""
+    if piece.fixup and (export := context.own_export_in(piece.fixup.target)):
+        return [(1.0, export)]
     seen = sorted(context.counts.targets.get(piece.origin, ()), reverse=True)
     rest = total = sum(count for count, _ in seen)
     chosen = []

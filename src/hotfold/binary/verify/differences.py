@@ -195,9 +195,10 @@ class Walk(CopyWalk):
             detour.registers._replace(stale=detour.registers.stale | x86.FLAGS), guards=detour.guards + 1
         )
         register, constant = x86.register_operand(new, 0), x86.immediate_operand(new)
-        if _compares_target(new, old, has_scratch=address is not None):
+        is_jump = KIND[old.code] in (x86.JUMP, x86.INDIRECT_JUMP)
+        if _compares_target(new, self._past_stub(old), has_scratch=address is not None):
             _check_no_stale_register(detour)
-            if KIND[old.code] == x86.INDIRECT_JUMP and not self.files.old_frames.at(old.ip).state.has_frame_of(ENTRY):
+            if is_jump and not self.files.old_frames.at(old.ip).state.has_frame_of(ENTRY):
                 raise Mismatch("a jump inside a function is treated as a tail call")
             if address is None and not self.files.old.is_position_independent:
                 address = constant
@@ -220,15 +221,21 @@ class Walk(CopyWalk):
         self.push(branch.next_ip, old.ip, equal if condition == x86.NOT_EQUAL else unequal, state)
         return True
 
+    def _past_stub(self, transfer: Instruction) -> Instruction:
+        """For a direct call or jump to a stub that only jumps through a slot, that jump."""
+        code, target = self.files.old_code, transfer.near_branch_target
+        is_to_stub = KIND[transfer.code] in (x86.CALL, x86.JUMP) and code.stub_slot(target) is not None
+        return code.first_of(target) if is_to_stub else transfer
+
     def _skip_old(self, old: Instruction, detour: Detour) -> tuple[int, Detour] | None:
         """Run one old instruction that the new code does without."""
         kind, registers = KIND[old.code], detour.registers
         if kind == x86.NOP or (old.code == Code.ENDBR64 and detour.call):
             return old.next_ip, detour
+        if kind in (x86.JUMP, x86.INDIRECT_JUMP) and detour.target:
+            return detour.target, NO_DETOUR
         if kind == x86.JUMP:
             return old.near_branch_target, detour
-        if kind == x86.INDIRECT_JUMP and detour.target:
-            return detour.target, NO_DETOUR
         if kind == x86.RETURN and detour.call:
             return detour.returns_to, Detour(registers)
         if (callee := _callee(old, detour)) and not detour.call:
@@ -260,10 +267,8 @@ class Walk(CopyWalk):
 
 
 def _callee(old: Instruction, detour: Detour) -> int | None:
-    kind = KIND[old.code]
-    return (
-        old.near_branch_target if kind == x86.CALL else (detour.target or None) if kind == x86.INDIRECT_CALL else None
-    )
+    is_call = KIND[old.code] in (x86.CALL, x86.INDIRECT_CALL)
+    return (detour.target or old.near_branch_target or None) if is_call else None
 
 
 def _check_no_stale_register(detour: Detour) -> None:
