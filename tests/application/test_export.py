@@ -11,6 +11,7 @@ from confinement import CONTAINER, denying
 from fit import tools
 
 import hotfold
+from hotfold.application.manifest import profile_path, read_manifest
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_stale_files_are_left_out(cli, tmp_path, root, folder):
         assert [each.name for each in layer if not each.isdir()] == [f"usr/lib/{'long' * 30}"]
     with pytest.raises(hotfold.HotfoldError, match=r"nothing to export: .* is missing"):
         hotfold.export_app(folder, tmp_path / "empty.tar", folder)
-    for own in (folder / "manifest.json", put(folder / "profiles/usr/lib" / ("long" * 30), b"counts")):
+    for own in (folder / "manifest.json", put(profile_path(folder, read_manifest(folder).files[1].path), b"counts")):
         with pytest.raises(hotfold.HotfoldError, match="is the input"):
             hotfold.export_app(folder, own, root)
 
