@@ -12,6 +12,7 @@ from hotfold.binary.arch.x86.assembler import assemble
 from hotfold.binary.arch.x86.columns import Columns
 from hotfold.binary.arch.x86.liveness import plainly_reads_flags
 from hotfold.binary.arch.x86.value_flow import Place, Use, ValueFlow
+from hotfold.binary.program import Program
 from hotfold.support.sorted_addresses import distinct
 
 START = 0x1000
@@ -97,3 +98,11 @@ def test_columns_skip_no_instruction_that_has_the_operand(random):
 @given(st.lists(st.lists(st.integers(-5, 5)), min_size=1))
 def test_distinct_addresses_are_the_sorted_union(parts):
     assert distinct(*(np.array(part, np.int64) for part in parts)).tolist() == sorted(set().union(*parts))
+
+
+def test_only_addresses_inside_a_function_have_one(tour):
+    program = Program.open(tour.program)
+    edges = [edge + skip for part in program.parts for edge in part[:2] for skip in (-1, 0)]
+    addresses = [-(1 << 31), -1, 0, *edges, 1 << 40]
+    expected = [part.start if (part := program.part_at(each)) else 0 for each in addresses]
+    assert program.parts_holding(np.array(addresses)).tolist() == expected

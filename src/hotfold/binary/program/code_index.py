@@ -111,7 +111,7 @@ class CodeIndex:
     def parts_holding(self, addresses: Addresses) -> Addresses:
         """For each address, the start of its part, or 0."""
         starts, ends = np.array([0, *self._starts]), np.append(0, self.part_ends)
-        position = starts.searchsorted(addresses, side="right") - 1
+        position = np.maximum(starts.searchsorted(addresses, side="right") - 1, 0)  # A number may be negative.
         return np.where(addresses < ends[position], starts[position], 0)
 
     def next_part_start(self, address: int) -> int:
