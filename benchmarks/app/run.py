@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -96,8 +97,10 @@ def measure(name, application, rounds):
     folder = WORK / name
     shutil.rmtree(folder, ignore_errors=True)
     optimize = [*HOTFOLD, "app", "optimize", "--json", "-o", folder, *application.train]
-    one_run = min(cost_of(application.train[application.train.index("--") + 1 :]).cpu_seconds for _ in range(2))
-    job, refresh = cost_of(optimize), cost_of(optimize)
+    training = application.train[application.train.index("--") + 1 :]
+    # The machine's speed drifts, so the unit of cost is measured on both sides of the job.
+    *before, job, after, again = map(cost_of, (training, training, optimize, training, training))
+    one_run, refresh = statistics.mean(each.cpu_seconds for each in (*before, after, again)), cost_of(optimize)
     files = [Path(file["path"]).name for file in json.loads(job.output)["files"] if file["state"] == "optimized"]
     bench = [*HOTFOLD, "app", "bench", "--json", "--rounds", str(rounds), folder, *application.judge]
     timed = json.loads(subprocess.run(bench, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True).stdout)

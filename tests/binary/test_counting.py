@@ -9,7 +9,13 @@ import pytest
 from rewriting import behaviour, build_text, entries, tool
 
 import hotfold
+from hotfold.binary.instrument.counting_copy import counting_copy
+from hotfold.binary.instrument.edge_counters import Increments
+from hotfold.binary.program import Program
+from hotfold.binary.program.selection import Selection
 from hotfold.profile.storage import read_profile
+from hotfold.support.files import write_output
+from hotfold.support.progress import silent
 
 pytestmark = pytest.mark.usefixtures("spares")
 
@@ -35,6 +41,17 @@ def test_thousands_of_processes_count_once_each_in_little_space(counting, ticks,
 def test_a_parent_and_its_children_lose_nothing_to_each_other(exact, processes, ticks, tmp_path):
     hotfold.record(processes, tmp_path / "counts", ["{}", "race"], exact=exact)
     assert ticks() == 12_001_000
+
+
+def test_plain_increments_count_the_same_in_one_process_with_fewer_counters(tour, tmp_path):
+    program, found = Program.open(tour.program), []
+    for increments in (Increments.BY_PROCESS, Increments.PLAIN):
+        profile = tmp_path / increments.name
+        copy = counting_copy(program, profile, Selection.named(program), False, silent, unless_exact=increments)
+        write_output(tmp_path / "copy", copy.data, 0o755)
+        assert behaviour(tmp_path / "copy", *tour.training) == tour.expected[tour.training]
+        found.append((copy.counters, read_profile(profile).edges.tolist()))
+    assert found[1][0] < 0.6 * found[0][0] and found[1][1] == found[0][1] != []
 
 
 def test_exact_counts_lose_nothing_to_threads(processes, ticks, tmp_path):

@@ -15,7 +15,7 @@ from hotfold.binary.arch.x86 import attach, runtime
 from hotfold.binary.arch.x86.cpu import has_jump_erratum
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind.encoding import UnwindError
-from hotfold.binary.instrument.edge_counters import Counting
+from hotfold.binary.instrument.edge_counters import Counting, Increments
 from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
@@ -55,12 +55,19 @@ class _Counted(NamedTuple):
 
 @collector_paused()
 def counting_copy(
-    program: Program, profile: Path, selection: Selection, exact: bool, progress: Progress, is_private: bool = False
+    program: Program,
+    profile: Path,
+    selection: Selection,
+    exact: bool,
+    progress: Progress,
+    is_private: bool = False,
+    unless_exact: Increments = Increments.BY_PROCESS,
 ) -> CountingCopy:
     """A private profile is one that only hotfold knows of. Its copy counts nowhere else, and handles no signal."""
+    increments = Increments.LOCKED if exact else unless_exact
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
-    results = map_in_parallel(partial(_add_counters, program, exact), parts, "Adding counters", progress)
+    results = map_in_parallel(partial(_add_counters, program, increments), parts, "Adding counters", progress)
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = [result for result in results if not isinstance(result, str)]
     if not counted:
@@ -82,11 +89,11 @@ def counting_copy(
     return CountingCopy(linker.writer.finish(), functions, len(plan.counted), declined)
 
 
-def _add_counters(program: Program, exact: bool, part: Part) -> _Counted | str:
+def _add_counters(program: Program, increments: Increments, part: Part) -> _Counted | str:
     try:
         recovery = Recovery(program, part)
         function, shape = recovery.function, recovery.shape()
-        counting = Counting(function, program, exact, recovery.without_live_flags())
+        counting = Counting(function, program, increments, recovery.without_live_flags())
     except Declined as reason:
         return str(reason)
     except UnwindError:

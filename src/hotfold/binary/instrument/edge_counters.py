@@ -6,6 +6,7 @@ did not leave by the other. A block with a call may be left never or twice, so a
 
 from array import array
 from collections import Counter
+from enum import Enum, auto
 
 from hotfold.binary.arch import fixups
 from hotfold.binary.arch.x86 import instructions as x86
@@ -21,11 +22,17 @@ from hotfold.profile.counts import CALLED, RESUMED
 _CALLS = (cfg.CALL, cfg.INDIRECT_CALL, cfg.SYSTEM_CALL)
 
 
+class Increments(Enum):
+    LOCKED = auto()  # Loses no count.
+    BY_PROCESS = auto()  # Forked children have counters of their own, under a lock. Only threads lose counts.
+    PLAIN = auto()  # Forked children lose some too, but the copy takes a third less time to make.
+
+
 class Counting:
-    def __init__(self, function: Function, program: Program, exact: bool, dead_flags: set[int]) -> None:
+    def __init__(self, function: Function, program: Program, increments: Increments, dead_flags: set[int]) -> None:
         """`dead_flags` are some of the addresses at which no flag is live."""
-        self._function, self._program, self._exact = function, program, exact
-        self._copies = runtime.counters_per_edge(exact)
+        self._function, self._program = function, program
+        self._exact, self._has_two_counters = increments is Increments.LOCKED, increments is Increments.BY_PROCESS
         self.counted, self.derived = array("I"), array("I")
         """Flat rows of a `CounterPlan`, with this function's blocks numbered from 1."""
         self._shared: dict[Piece, Piece] = {}
@@ -46,7 +53,8 @@ class Counting:
             blocks += self._count_edges(table)
         function.blocks = blocks
         self._count_entries()
-        self._divert_children()
+        if self._has_two_counters:
+            self._divert_children()
 
     def _choose_free_edges(self, with_calls: set[Block]) -> dict[Block, int]:
         """Only edges that lead forwards, so that the counts can be worked out in order."""
@@ -62,11 +70,12 @@ class Counting:
 
     def _counter(self, source: int, leaves: int, target: Block, like: Piece) -> list[Piece]:
         number = len(self.counted) // 4
-        self.counted.extend((source, target.origin, leaves, self._numbers.get(target, 0)) * self._copies)
+        row = source, target.origin, leaves, self._numbers.get(target, 0)
+        self.counted.extend(row * 2 if self._has_two_counters else row)
         increment, are_flags_live = runtime.count(number, is_locked=self._exact), self._are_flags_live(target.origin)
-        steps = [increment] if self._exact else [runtime.test_first_process(), increment]
+        steps = [runtime.test_first_process(), increment] if self._has_two_counters else [increment]
         pieces = added(runtime.keeping_flags(steps) if are_flags_live else steps, like)
-        if not self._exact:
+        if self._has_two_counters:
             own = next(piece for piece in pieces if piece.fixup == increment.fixup) if are_flags_live else pieces[-1]
             data, fixup, _ = runtime.count(number + 1, is_locked=True)
             self._shared[own] = own.standing_for(data, fixup)

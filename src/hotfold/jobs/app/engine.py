@@ -30,6 +30,7 @@ from hotfold.profile.storage import encode_profile
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath, read_input
 from hotfold.support.memory import available_bytes
+from hotfold.support.parallel import collector_paused
 from hotfold.support.progress import Progress
 from hotfold.support.scheduler import Job, run_jobs
 
@@ -276,7 +277,8 @@ def _subject(links: Sequence[FileTime], stored: Stored | None, folder: Path) -> 
 def _or_reason(work: Callable[[], Result], path: str) -> Result | str:
     """A full disk ends the job. Anything else concerns one file."""
     try:
-        return work()
+        with collector_paused():
+            return work()
     except HotfoldError as error:
         return _as_reason(error, path)
     except OSError:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hotfold.application.manifest import Rewrite, contents_of
 from hotfold.binary.instrument.counting_copy import counting_copy
+from hotfold.binary.instrument.edge_counters import Increments
 from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.rewrite import Rewritten, rewrite
@@ -83,7 +84,10 @@ def add_counters(subject: Subject, scope: Scope, options: Options) -> bool:
     program = subject.open()
     if scope.reached is not None and not any(part.start in scope.reached for part in program.functions()):
         raise HotfoldError("None of its functions ran.")
-    copy = counting_copy(program, subject.counts, scope.selection(program), options.exact, silent, is_private=True)
+    selection = scope.selection(program)
+    copy = counting_copy(
+        program, subject.counts, selection, options.exact, silent, is_private=True, unless_exact=Increments.PLAIN
+    )
     write_stand_in(subject.copy, copy.data, subject.original)
     return True
 

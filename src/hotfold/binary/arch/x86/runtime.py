@@ -2,7 +2,7 @@
 
 None of it makes a system call, not even in a forked child, which a seccomp filter might kill for it. So a child counts
 in its parent's slot. Each edge has two counters there: the process that took the slot has the first to itself, and its
-descendants share the second under a lock. An exact copy has one counter, and always locks.
+descendants share the second under a lock. An exact copy has one counter, and always locks; a plain one never does.
 """
 
 import re
@@ -62,10 +62,6 @@ def stack_change(line: str) -> int:
 
 def condition_named(mnemonic: str) -> int:
     return x86.condition_of(x86.decode(snippet(f"{mnemonic} LABEL").data)[0])
-
-
-def counters_per_edge(exact: bool) -> int:
-    return 1 if exact else 2
 
 
 @lru_cache(maxsize=1 << 12)
