@@ -4,7 +4,7 @@ import pytest
 from fit import tools
 
 from hotfold.binary.program import Program
-from hotfold.binary.rewrite import Compiled
+from hotfold.binary.compiling import Compiled
 from hotfold.binary.summary.concentration import concentration
 
 

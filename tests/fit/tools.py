@@ -7,7 +7,7 @@ from pathlib import Path
 
 import hotfold
 from hotfold.binary.program import Program
-from hotfold.binary.weights import fit_profiles
+from hotfold.binary.weights import match_profiles
 from hotfold.support.progress import silent
 
 SOURCE = Path(__file__).with_name("machine.c")
@@ -42,7 +42,7 @@ def sample_count(data):
 
 
 def edge_counts(profile, binary):
-    edges = fit_profiles([profile], Program.open(binary), silent).profile.edges
+    edges = match_profiles([profile], Program.open(binary), silent).profile.edges
     return {(source, target): count for source, target, count in edges.tolist()}
 
 

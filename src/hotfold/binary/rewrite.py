@@ -1,5 +1,9 @@
 """From a program and its profile to the optimized file: compile each function that ran, order them, link and verify."""
 
+from hotfold.binary.weights.attached import Weights
+from hotfold.binary.compiling import Compiled, Compiler
+from hotfold.binary.bottom_up import summarize_callees
+from hotfold.binary.passes.callees import Callees
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +13,7 @@ from typing import NamedTuple
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.link.debug import add_debug_data
-from hotfold.binary.link.linker import Linker
-from hotfold.binary.mir.cfg import Declined
-from hotfold.binary.passes.context import Context
+from hotfold.binary.link.linker import Linker, link
 from hotfold.binary.passes.pipeline import Pass, pipeline
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.redirectable import redirectable
@@ -20,7 +22,6 @@ from hotfold.binary.recover import recover
 from hotfold.binary.settings import Settings
 from hotfold.binary.verify import Verifier
 from hotfold.binary.weights import estimates
-from hotfold.binary.weights.attached import Counts
 from hotfold.binary.weights.candidates import barely_ran, worth_a_look
 from hotfold.layout.chains import Edge
 from hotfold.layout.functions import order_functions
@@ -33,29 +34,24 @@ from hotfold.support.progress import Progress
 _MAX_ATTEMPTS = 3
 
 
-class Compiled(NamedTuple):
-    """One function. Without a unit it stays where it is: for a reason, or because it never ran."""
-
-    address: int
-    unit: Unit | None = None
-    reason: str | None = None
-    executed: int = 0
-    """Instructions."""
-    matched_rows: list[int] = []  # noqa: RUF012
-    departures: Counter[int] = Counter()  # noqa: RUF012
-    """Where the old code went, and then where the new code goes."""
-    calls: Counter[int] = Counter()  # noqa: RUF012
-
-
 @dataclass(frozen=True)
 class Rewritten:
     data: bytes
     functions: list[Compiled]
     """All that were looked at. Those that moved come first, in their new order."""
-    context: Context
+    compiler: Compiler
     linker: Linker
     stats: Counter[str]
     notes: list[str]
+
+
+def compiler_for(program: Program, profile: Profile, settings: Settings, selection: Selection) -> Compiler:
+    program.prepare_for_workers()
+    weights = Weights(profile)
+    pointers = redirectable(program, weights.entries) if settings.redirect_pointers else frozenset()
+    callees = Callees(program, weights, selection, pointers, settings.promote_exports)
+    is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
+    return Compiler(settings, callees, summarize_callees(callees), is_skylake)
 
 
 @collector_paused()
@@ -68,22 +64,19 @@ def rewrite(
     with_debug_data: bool = True,
 ) -> Rewritten:
     """A function whose copy does not pass the verifier is declined, and the rest are linked again without it."""
-    program.prepare_for_workers()
-    parts, counts = worth_a_look(program, profile, selection), Counts(profile)
-    is_skylake = settings.tune == "skylake" or (settings.tune == "auto" and profile.has_jump_erratum)
-    pointers = redirectable(program, counts.entries) if settings.redirect_pointers else frozenset()
-    context = Context(program, counts, settings, selection, pointers, is_skylake)
+    compiler = compiler_for(program, profile, settings, selection)
+    parts = worth_a_look(program, profile, selection)
     rare = barely_ran(program, profile) if settings.split in ("none", "cold", "warm") and not selection.only else {}
     parts = [part for part in parts if part.start not in rare]
-    functions = _compile_all(parts, context, progress)
+    functions = _compile_all(parts, compiler, progress)
     if settings.split == "warm":
-        context = replace(context, surroundings=_surroundings(functions))
-        functions = _compile_all(parts, context, progress)
+        compiler = replace(compiler, surroundings=_surroundings(functions))
+        functions = _compile_all(parts, compiler, progress)
     functions += [
         Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()
     ]
     for _ in range(_MAX_ATTEMPTS):
-        rewritten = _link(functions, context, with_debug_data, progress)
+        rewritten = _link(functions, compiler, with_debug_data, progress)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
             return rewritten
@@ -99,42 +92,22 @@ def _without(functions: list[Compiled], causes: dict[int, str]) -> list[Compiled
     """Whatever led to the copy of one of these functions will lead to its old code."""
     kept = [result for result in functions if result.address not in causes]
     return kept + [
-        result._replace(unit=None, reason=f"its copy failed the check: {causes[result.address]}")
+        replace(result, unit=None, reason=f"its copy failed the check: {causes[result.address]}")
         for result in functions
         if result.address in causes
     ]
 
 
-def _compile_all(parts: list[Part], context: Context, progress: Progress) -> list[Compiled]:
-    results = map_in_parallel(partial(_compile, context, pipeline(context)), parts, "Optimizing", progress)
+def _compile_all(parts: list[Part], compiler: Compiler, progress: Progress) -> list[Compiled]:
+    results = map_in_parallel(compiler.compile, parts, "Optimizing", progress)
     moved = [result for result in results if result.unit]
     if not moved:
         cause = next((result.reason for result in results if result.reason), "the profile has no counts for them")
-        raise HotfoldError(f"No function of {context.program.file.path} that ran can be moved ({cause}).")
-    if context.settings.reorder_functions:
+        raise HotfoldError(f"No function of {compiler.callees.program.file.path} that ran can be moved ({cause}).")
+    if compiler.settings.reorder_functions:
         order = order_functions(_hot_sizes(moved), [result.executed for result in moved], _call_graph(moved))
         moved = [moved[position] for position in order]
     return moved + [result for result in results if not result.unit]
-
-
-def _compile(context: Context, passes: list[Pass], part: Part) -> Compiled:
-    try:
-        function = recover(context.program, part)
-    except Declined as reason:
-        return Compiled(part.start, reason=context.selection.reason_against(part.start) or str(reason))
-    rows = context.counts.attach(function)
-    executed, departures = estimates.executed_instructions(function), estimates.departures(function, context.counts)
-    result = Compiled(part.start, None, context.selection.reason_against(part.start), executed, rows, departures)
-    if result.reason or not executed:
-        return result
-    function.stats["taken_branches_before"] = estimates.taken_branches(function)
-    for step in passes:
-        step(function, context)
-    function.stats["taken_branches_after"] = estimates.taken_branches(function)
-    function.avoids_boundaries = context.avoids_boundaries
-    result = result._replace(unit=emit(function), calls=estimates.departures(function, context.counts))
-    function.dissolve()
-    return result
 
 
 def _hot_sizes(moved: list[Compiled]) -> list[int]:
@@ -167,14 +140,14 @@ def _surroundings(functions: list[Compiled]) -> dict[int, Surroundings]:
     }
 
 
-def _link(functions: list[Compiled], context: Context, with_debug_data: bool, progress: Progress) -> Rewritten:
+def _link(functions: list[Compiled], compiler: Compiler, with_debug_data: bool, progress: Progress) -> Rewritten:
     progress("Linking", 0, 1)
     units = [result.unit for result in functions if result.unit]
-    redirected = context.redirectable.intersection(unit.address for unit in units)
-    linker = Linker(context.program, units, redirected, huge_pages=context.settings.huge_pages)
+    redirected = compiler.callees.redirectable.intersection(unit.address for unit in units)
+    linker = link(compiler.callees.program, units, redirected, huge_pages=compiler.settings.huge_pages)
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)
-    notes = add_debug_data(context.program, units, linker, progress) if with_debug_data else []
+    notes = add_debug_data(compiler.callees.program, units, linker, progress) if with_debug_data else []
     data = linker.writer.finish()
-    return Rewritten(data, functions, context, linker, stats, [*linker.notes, *notes])
+    return Rewritten(data, functions, compiler, linker, stats, [*linker.notes, *notes])

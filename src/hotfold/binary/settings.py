@@ -30,6 +30,7 @@ class Settings:
     redirect_pointers: bool = False
     copy_dispatch: bool = True
     superblocks: bool = True
+    sink_prologues: bool = True
     thread_jumps: bool = True
     bypass_plt: bool = True
     align: bool = True

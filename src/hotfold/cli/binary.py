@@ -88,6 +88,7 @@ def optimize(
         bool, _switch("Copy an interpreter's dispatch into its handlers.")
     ] = _DEFAULT.copy_dispatch,
     superblocks: Annotated[bool, _switch("Copy joins whose branch the copy settles.")] = _DEFAULT.superblocks,
+    sink_prologues: Annotated[bool, _switch("Build no frame on the paths to a quick exit.")] = _DEFAULT.sink_prologues,
     thread_jumps: Annotated[bool, _switch("Skip jumps to jumps.")] = _DEFAULT.thread_jumps,
     bypass_plt: Annotated[bool, _switch("Call libraries through the GOT.")] = _DEFAULT.bypass_plt,
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
@@ -207,6 +208,26 @@ def report(
     show(result, json, [f"Wrote {output}."])
 
 
+def dump(
+    binary: Binary,
+    profile: Annotated[list[Path], Option(help="Counts: ours, .fdata or perf.data.", readable=False)],
+    function: Annotated[str, Option(metavar="NAME", help="A symbol or an address.")],
+    after: Annotated[
+        str | None, Option(metavar="PASS", help="A pass, or `recover` for the original. By default, the last.")
+    ] = None,
+    encodings: Annotated[bool, Option("--encodings", help="Show the bytes of each instruction.")] = False,
+    debug_file: DebugFile = None,
+    json: JsonFlag = False,
+) -> None:
+    """Show a function with its counts, as it is after any pass."""
+    with terminal_progress() as progress:
+        found = hotfold.dump(binary, profile, function, after=after, encodings=encodings, debug_file=debug_file, progress=progress)
+    if json:
+        print_json({"functions": [asdict(each) for each in found]})
+    else:
+        print("\n".join(printable(line) for each in found for line in each.text.split("\n")), end="")
+
+
 def show(result: "DataclassInstance", as_json: bool, lines: list[str]) -> None:
     if as_json:
         print_json(asdict(result))
@@ -214,4 +235,4 @@ def show(result: "DataclassInstance", as_json: bool, lines: list[str]) -> None:
         print("\n".join(map(printable, lines)))
 
 
-COMMANDS = (optimize, record, instrument, verify, address, report)
+COMMANDS = (optimize, record, instrument, verify, address, report, dump)

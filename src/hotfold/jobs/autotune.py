@@ -42,7 +42,7 @@ def fastest(
     With a checker, only those that pass it are timed.
     """
     binary, original_data = program.file.path, program.file.data
-    others = {name: build(replace(given.context.settings, **change)) for name, change in _CANDIDATES.items()}
+    others = {name: build(replace(given.compiler.settings, **change)) for name, change in _CANDIDATES.items()}
     failed = [name for name, copy in others.items() if checker and checker.difference(copy)]
     copies = {"the given settings": given} | {name: copy for name, copy in others.items() if name not in failed}
     builds = [Build(binary, binary, original_data, original_data)]

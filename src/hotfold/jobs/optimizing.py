@@ -13,7 +13,7 @@ from hotfold.binary.rewrite import rewrite
 from hotfold.binary.settings import Settings
 from hotfold.binary.summary.results import Optimized
 from hotfold.binary.summary.totals import summarize
-from hotfold.binary.weights import Fitted, fit_profiles
+from hotfold.binary.weights import MatchedProfile, match_profiles
 from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
@@ -70,7 +70,7 @@ def optimize(
     check_output(output, inputs)
     program = Program.open(binary, debug_file)
     selection, notes = Selection.named(program, skip, only), []
-    fitted = fit_profiles(profiles, program, progress) if profiles else None
+    matching = match_profiles(profiles, program, progress) if profiles else None
     observer = Observer()
     checking = checker_for(program, selection, command, check_files, [*inputs, output], progress)
     with checking if check else nullcontext() as checker:
@@ -79,13 +79,13 @@ def optimize(
             checker.trials.launch = replace(launch, watcher=observer)
             checker.learn_original(ignore_failure, stdout)
             checker.trials.launch = launch
-            fitted = fitted or Fitted(checker.train(exact), 1.0)
+            matching = matching or MatchedProfile(checker.train(exact), 1.0)
             selection = checker.selection
-        elif not fitted:
+        elif not matching:
             training = train(program, command, selection, exact, stdout, progress, observer)
             notes += _judge(training, ignore_failure, output)
-            fitted = Fitted(training.profile, 1.0)
-        build = partial(rewrite, program, fitted.profile, progress=progress)
+            matching = MatchedProfile(training.profile, 1.0)
+        build = partial(rewrite, program, matching.profile, progress=progress)
         build_given = partial(build, settings or Settings())
         rewritten = build_given(selection)
         if checker:
@@ -97,7 +97,7 @@ def optimize(
             build_other = partial(build, selection=selection)
             rewritten, verdict = fastest(program, rewritten, build_other, command, checker, ignore_failure, progress)
             notes = [verdict, *notes]
-    result = replace(summarize(program, fitted, rewritten), check=checker.report() if checker else None)
+    result = replace(summarize(program, matching, rewritten), check=checker.report() if checker else None)
     notes = [*notes, *result.notes, *write_program(output, rewritten.data, binary)]
     notes += time_elsewhere(observer.shares, binary) if observer.shares else []
     return replace(result, notes=notes, saw_server=observer.saw_server)

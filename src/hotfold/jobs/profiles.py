@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hotfold.binary.program import Program
 from hotfold.binary.summary.results import FunctionCount, ProfileSummary
-from hotfold.binary.weights import fit_profiles
+from hotfold.binary.weights import match_profiles
 from hotfold.binary.weights.bolt import as_fdata
 from hotfold.binary.weights.load import own_counts
 from hotfold.binary.weights.stale import shapes_of
@@ -27,7 +27,7 @@ def show_profile(
     counts = own_counts(profile, program)
     matched = 1.0
     if counts is None:
-        counts, matched, *_ = fit_profiles([profile], program, progress)
+        counts, matched, *_ = match_profiles([profile], program, progress)
     inner = counts.edges[counts.edges["source"] > RESUMED]
     totals: Counter[int] = Counter()
     for start, count in zip(
@@ -63,7 +63,7 @@ def convert_profile(
     """Write a profile of any kind as `.fdata` if `output` ends so, or else as hotfold's. Returns the share that fit."""
     check_output(output, [profile, binary])
     program = Program.open(binary, debug_file)
-    counts, matched, *_ = fit_profiles([profile], program, progress)
+    counts, matched, *_ = match_profiles([profile], program, progress)
     if os.fspath(output).lower().endswith(".fdata"):
         write_output(output, as_fdata(counts, program, progress).encode())
     else:

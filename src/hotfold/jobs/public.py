@@ -1,5 +1,6 @@
 """What `hotfold` exports."""
 
+from hotfold.jobs.dumping import dump as dump
 from hotfold.application.exporting import export_app as export_app
 from hotfold.application.installing import install_app as install_app
 from hotfold.application.installing import uninstall_app as uninstall_app

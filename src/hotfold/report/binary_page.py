@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hotfold.binary.summary.concentration import Concentration
-from hotfold.binary.summary.page_rows import BlockRow, Survey
+from hotfold.binary.summary.page_data import BlockRow, PageData
 from hotfold.binary.summary.results import Optimized
 from hotfold.report.code_shape import prospects
 from hotfold.report.text import page_with, printable
@@ -14,14 +14,14 @@ _LISTED_DECLINES = 500
 _WELL_MATCHED = 0.9
 
 
-def binary_page(title: str, result: Optimized, survey: Survey, spread: Concentration) -> str:
+def binary_page(title: str, result: Optimized, page: PageData, spread: Concentration) -> str:
     functions = [
         vars(each) | {"name": _name(each.name), "before": _rows(each.before), "after": _rows(each.after)}
-        for each in survey.functions
+        for each in page.functions
     ]
     declined = [(_name(each.name), each.address, printable(each.reason)) for each in result.declined[:_LISTED_DECLINES]]
     summary = vars(result) | {"declined": declined, "declined_count": len(result.declined)}
-    data = vars(survey) | {"title": printable(title), "functions": functions, "summary": summary}
+    data = vars(page) | {"title": printable(title), "functions": functions, "summary": summary}
     conclusions = prospects(Path(title).name, result, *spread) if result.profile_matched >= _WELL_MATCHED else []
     return page_with("binary.html", data | {"conclusions": conclusions})
 
@@ -30,8 +30,8 @@ def _name(symbol: str) -> str:
     return printable(demangle(symbol))
 
 
-def _rows(blocks: list[BlockRow]) -> list[tuple[int, int, int, int, str]]:
-    return [(block.origin, block.size, block.count, block.fragment, _note(block)) for block in blocks]
+def _rows(blocks: list[BlockRow]) -> list[tuple[int, int, int, int, str, list[str]]]:
+    return [(block.origin, block.size, block.count, block.fragment, _note(block), list(block.code)) for block in blocks]
 
 
 def _note(block: BlockRow) -> str:

@@ -1,89 +1,97 @@
 """Encode a function's fragments, and derive their unwind rows, exception tables and address map from the pieces."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from hotfold.binary.arch import fixups
+from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.arch.fixups import Fixup
-from hotfold.binary.arch.x86 import snippets
-from hotfold.binary.arch.x86.instructions import nops
-from hotfold.binary.arch.x86.padding import BOUNDARY_BYTES
-from hotfold.binary.emit import unit
-from hotfold.binary.emit.relax import Jump, Placement
-from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Chunk, Place, Unit
-from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER
+from hotfold.binary.emit.relax import Jump, Placement, place_blocks
+from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chunk, Place, Unit
+from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, TableClaim
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Function, Piece
 
 
-def emit(function: Function, constants: Sequence[bytes] = ()) -> Unit:
+def emit(function: Function, constants: Sequence[bytes] = (), avoids_boundaries: bool = False) -> Unit:
     """Fixups name `constants` as they would tables."""
-    return _Emitter(function, constants).unit
+    return _Emitter(function, avoids_boundaries).emit(constants)
 
 
 class _Emitter:
-    def __init__(self, function: Function, constants: Sequence[bytes]) -> None:
-        self._function = function
+    def __init__(self, function: Function, avoids_boundaries: bool) -> None:
+        self._function, self._target, self._pads_hot_branches = function, function.target, avoids_boundaries
         self._fixups: list[int] = []
+        self._places: dict[Node, Place] = {}
+        self._chunks: list[Chunk] = []
+
+    def emit(self, constants: Sequence[bytes]) -> Unit:
+        function = self._function
         fragments = [list(blocks) for _, blocks in groupby(function.blocks, attrgetter("fragment"))]
         placements = [self._place(blocks) for blocks in fragments]
-        self._places: dict[Block, Place] = {
-            block: (number, offset)
-            for number, placement in enumerate(placements)
-            for block, offset in placement.offsets.items()
-        }
-        numbers = [block.table.number for block in function.tables if block.table] or range(len(constants))
+        for number, placement in enumerate(placements):
+            self._places |= {block: (number, offset) for block, offset in placement.offsets.items()}
+        numbers = [table.number for table in function.tables] or range(len(constants))
         self._table_chunks = {number: len(fragments) + position for position, number in enumerate(numbers)}
-        codes = [self._encode(number, placement) for number, placement in enumerate(placements)]
-        self._chunks = [chunk for chunk, _ in codes]
+        handlers = [self._encode(placement) for placement in placements]
         for table in function.tables:
             self._add_table(table)
-        self._chunks += [Chunk(unit.CONSTANTS, data, 8) for data in constants]
-        for number, (_, handlers) in enumerate(codes):
-            self._add_exception_table(number, fragments[number][0].fragment, handlers)
-        entries = {**function.side_entries, function.address: function.entry}
-        self.unit = Unit(
+        self._chunks += [Chunk(Section.CONSTANTS, data, 8) for data in constants]
+        for number, blocks in enumerate(fragments):
+            self._add_exception_table(number, blocks[0].fragment, handlers[number])
+        entries = {**function.entries.late_calls, function.address: function.entry}
+        return Unit(
             function.address,
             function.name,
             self._chunks,
             array("i", self._fixups),
             {address: self._places[block] for address, block in entries.items()},
-            {address: self._places[block] for address, block in function.patches.items()},
-            function.table_jumps,
-            function.personality,
+            {address: self._places[block] for address, block in function.entries.patches.items()},
+            list(dict.fromkeys(_table_claims(function))) if function.tables else [],
+            function.exceptions.personality,
             function.stats,
             function.unreliable_registers,
         )
 
     def _place(self, blocks: list[Block]) -> Placement:
         # In an exception table, offset 0 means "no landing pad".
-        starts_with_pad = blocks[0] in (*self._function.pads.values(), *self._function.trampolines.values())
-        return Placement(blocks, int(starts_with_pad), self._avoids_boundaries(blocks[0].fragment))
+        starts_with_pad = blocks[0] in (*self._function.exceptions.pads.values(), *self._function.exceptions.trampolines.values())
+        return place_blocks(self._target, blocks, int(starts_with_pad), self._avoids_boundaries(blocks[0].fragment))
 
-    def _avoids_boundaries(self, fragment: int) -> bool:
-        return self._function.avoids_boundaries and fragment == cfg.HOT
+    def _avoids_boundaries(self, fragment: Fragment) -> bool:
+        return self._pads_hot_branches and fragment == HOT
 
-    def _encode(self, number: int, placement: Placement) -> tuple[Chunk, list[tuple[int, Handler | None]]]:
-        """The chunk, and the offsets at which its handler changes."""
+    def _encode(self, placement: Placement) -> list[tuple[int, Handler | None]]:
+        """Adds a chunk, and returns the offsets at which its handler changes."""
+        number = len(self._chunks)
         code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
-        inlined: list[tuple[int, int, int]] = []
+        inlined, stale = list[Annotation](), list[Annotation]()
         state, state_offset = cfi.ENTRY, 0
         handler: Handler | int | None = 0
         distance = None  # From new offsets to old addresses, while they run in step.
-        for (block, start), jumps in zip(placement.offsets.items(), placement.jumps, strict=True):
-            pieces = block.pieces
+        for block, jumps in placement.jumps.items():
+            pieces, start = block.pieces, placement.offsets[block]
             if jumps:
                 pieces = [*pieces, self._jump(block, jumps[0], placement, True)]
                 if len(jumps) > 1:
                     pieces.append(self._jump(block, jumps[1], placement, False))
             if start > len(code):
-                pieces = [_padding(block, start - len(code)), *pieces]
+                pieces = [_padding(block, self._target.isa.nops(start - len(code))), *pieces]
             for piece in pieces:
                 offset = len(code)
                 if piece.state is not state:
@@ -104,43 +112,47 @@ class _Emitter:
                     self._add_fixup(number, offset, piece.fixup)
                 code += piece.data
                 if piece.inlined_at:
-                    inlined.append((offset, len(code), piece.inlined_at))
-        fragment = next(iter(placement.offsets)).fragment
-        align = max(self._function.align if fragment == cfg.HOT else 1, *(block.align for block in placement.offsets))
-        align = max(align, BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
+                    inlined.append(Annotation(offset, len(code), piece.inlined_at))
+                if piece.stale:
+                    stale.append(Annotation(offset, len(code), piece.stale))
+        fragment = next(iter(placement.jumps)).fragment
+        align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))
+        align = max(align, self._target.padding.BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
         rows = None if state is cfi.UNDESCRIBED else bytes(unwind)
-        return Chunk(min(fragment, unit.COLD), bytes(code), align, rows, None, array("I", origins), inlined), handlers
+        self._chunks.append(Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale))
+        return handlers
 
     def _jump(self, block: Block, jump: Jump, placement: Placement, is_first: bool) -> Piece:
-        data, fixup = snippets.jump(jump.condition, jump.is_short), None
+        snippets = self._target.snippets
+        data, fixup = snippets.jump(jump.condition, jump.size == snippets.SHORT_JUMP_BYTES), None
         if (target := placement.offsets.get(jump.target)) is not None:
             data += (target - jump.end).to_bytes(jump.size - len(data), "little", signed=True)
         else:
-            data, fixup = data + bytes(4), Fixup(len(data), *self._target(jump.target, fixups.CODE))
+            data, fixup = data + bytes(4), Fixup(len(data), *self._reference(jump.target, Refers.CODE))
+        piece = block.end.standing_for(data, fixup)
         # A jump that replaces an old one continues its row of the address map.
-        is_added = not (block.jump_bytes and is_first)
-        return Piece(block.site, data, block.state, block.handler, cfg.RUN, fixup, 1, is_added, block.inlined_at)
+        piece.is_added = not (block.jump_bytes and is_first)
+        return piece
 
-    def _target(self, block: Block, outside_kind: int) -> tuple[int, int, int]:
-        return (outside_kind, block.origin, 0) if block.exit == cfg.OUTSIDE else (fixups.CHUNK, *self._places[block])
+    def _reference(self, block: Node, outside_kind: Refers) -> tuple[Refers, int, int]:
+        return (outside_kind, block.origin, 0) if isinstance(block, External) else (Refers.CHUNK, *self._places[block])
 
     def _add_fixup(self, number: int, offset: int, fixup: Fixup) -> None:
         field, kind, target, addend, relative = fixup
-        if kind == fixups.TABLE:
-            kind, target = fixups.CHUNK, self._table_chunks[target]
+        if kind == Refers.TABLE:
+            kind, target = Refers.CHUNK, self._table_chunks[target]
         self._fixups.extend((number, offset + field, kind, target, addend, FROM_FIELD_END if relative else FROM_ZERO))
 
-    def _add_table(self, block: Block) -> None:
-        assert block.table
-        number, anchor = len(self._chunks), block.table.new_anchor
+    def _add_table(self, table: Table) -> None:
+        number, anchor = len(self._chunks), table.new_anchor
         width = 8 if anchor is None else 4
-        for index, position in enumerate(block.table.entries):
+        for index, position in enumerate(table.entries):
             # An entry that was no address of code leads into the table itself, and so still faults.
-            target = (fixups.CHUNK, number, 0) if position < 0 else self._target(block.successors[position], fixups.OLD)
-            self._fixups.extend((number, width * index, *target[:2], target[2] - (anchor or 0), FROM_ZERO))
-        self._chunks.append(Chunk(unit.CONSTANTS, bytes(width * len(block.table.entries)), width))
+            kind, target, addend = (Refers.CHUNK, number, 0) if position < 0 else self._reference(table.successors[position], Refers.OLD)
+            self._fixups.extend((number, width * index, kind, target, addend - (anchor or 0), FROM_ZERO))
+        self._chunks.append(Chunk(Section.CONSTANTS, bytes(width * len(table.entries)), width))
 
-    def _add_exception_table(self, number: int, fragment: int, handlers: list[tuple[int, Handler | None]]) -> None:
+    def _add_exception_table(self, number: int, fragment: Fragment, handlers: list[tuple[int, Handler | None]]) -> None:
         if all(handler == PASS_THROUGH for _, handler in handlers):
             return
         function, chunk, table_number = self._function, self._chunks[number], len(self._chunks)
@@ -149,24 +161,30 @@ class _Emitter:
             if handler is not None:
                 pad: int | None = 0
                 if handler.pad:
-                    home, pad = self._places[
-                        function.trampolines.get((fragment, handler.pad)) or function.pads[handler.pad]
+                    pad_chunk, pad = self._places[
+                        function.exceptions.trampolines.get((fragment, handler.pad)) or function.exceptions.pads[handler.pad]
                     ]
-                    if home != number:
-                        assert home > number
-                        distant_pads.append((home, pad))
+                    if pad_chunk != number:
+                        assert pad_chunk > number
+                        distant_pads.append((pad_chunk, pad))
                         pad = None
                 ranges.append(Range(start, end - start, pad, handler.action))
-        table = encode_table(ranges, function.actions)
-        for field, (home, offset) in zip(table.pad_fields, distant_pads, strict=True):
-            self._fixups.extend((table_number, field, fixups.CHUNK, home, offset, number))
+        table = encode_table(ranges, function.exceptions.actions)
+        for field, (pad_chunk, offset) in zip(table.pad_fields, distant_pads, strict=True):
+            self._fixups.extend((table_number, field, Refers.CHUNK, pad_chunk, offset, number))
         for field, address in table.type_fields:
-            self._fixups.extend((table_number, field, fixups.OLD, address, 4, FROM_FIELD_END))
+            self._fixups.extend((table_number, field, Refers.OLD, address, 4, FROM_FIELD_END))
         chunk.exception_table = table_number
-        self._chunks.append(Chunk(unit.EXCEPTION_TABLES, table.data))
+        self._chunks.append(Chunk(Section.EXCEPTION_TABLES, table.data))
 
 
-def _padding(block: Block, size: int) -> Piece:
-    """That before inlined code belongs to the caller: it may never run, and gdb breaks at a callee's lowest address."""
-    padding = block.start().standing_for(nops(size))
+def _table_claims(function: Function) -> Iterator[TableClaim]:
+    for block in function.blocks:
+        if block.access and isinstance(table := block.successors[0], Table):
+            yield TableClaim(block.access.load, block.access.base_value, table.anchor or 0, len(table.entries))
+
+
+def _padding(block: Block, nops: bytes) -> Piece:
+    """Padding before inlined code counts as the caller's: it may never run, and gdb would break on it."""
+    padding = block.start.standing_for(nops)
     return replace(padding, origin=padding.inlined_at, inlined_at=0) if padding.inlined_at else padding

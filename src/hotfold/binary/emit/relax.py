@@ -1,30 +1,35 @@
 """Turn a fragment's edges into jumps, each as short as its distance allows."""
 
+from typing import NamedTuple
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from hotfold.binary.emit.boundaries import BoundaryPadding
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block
 
-_SHORT_BYTES = 2
 
 
 @dataclass(slots=True)
 class Jump:
     condition: int | None
-    target: Block
-    size: int = _SHORT_BYTES
+    target: Node
+    size: int = 0
     end: int = 0
-
-    @property
-    def is_short(self) -> bool:
-        return self.size == _SHORT_BYTES
 
 
 def jumps_of(block: Block, following: Block | None) -> list[Jump]:
-    if block.exit == cfg.GOTO:
+    if block.exit is Exit.GOTO:
         return [] if block.successors[0] is following else [Jump(None, block.successors[0])]
-    if block.exit != cfg.BRANCH:
+    if block.exit is not Exit.BRANCH:
         return []
     (taken, other), condition = block.successors, block.condition
     if taken is following or (other is not following and block.counts[1] > block.counts[0]):
@@ -32,49 +37,48 @@ def jumps_of(block: Block, following: Block | None) -> list[Jump]:
     return [Jump(condition, taken)] if other is following else [Jump(condition, taken), Jump(None, other)]
 
 
-class Placement:
-    """The offset of each block of one fragment, and the jumps at its end."""
+class Placement(NamedTuple):
+    """Of one fragment."""
 
-    def __init__(self, blocks: list[Block], start: int = 0, avoid_boundaries: bool = False) -> None:
-        self.jumps = list(map(jumps_of, blocks, [*blocks[1:], None]))
-        self.offsets = offsets = dict.fromkeys(blocks, 0)
-        short = []
-        for jumps in self.jumps:
+    offsets: dict[Node, int]
+    jumps: dict[Block, list[Jump]]
+    """Those at the end of each block, in the order of the blocks."""
+    size: int
+
+
+def place_blocks(target: Target, blocks: list[Block], start: int = 0, avoids_boundaries: bool = False) -> Placement:
+    all_jumps = dict(zip(blocks, map(jumps_of, blocks, [*blocks[1:], None]), strict=True))
+    offsets: dict[Node, int] = dict.fromkeys(blocks, 0)
+    snippets, short = target.snippets, []
+    for jumps in all_jumps.values():
+        for jump in jumps:
+            if jump.target in offsets:
+                jump.size = snippets.SHORT_JUMP_BYTES
+                short.append(jump)
+            else:
+                _widen(target, jump)
+    padding = BoundaryPadding(target, blocks) if avoids_boundaries else None
+    rows = [(block, block.size, jumps) for block, jumps in all_jumps.items()]
+    # Jumps only ever grow, so this ends.
+    while True:
+        position = start
+        for block, size, jumps in rows:
+            offsets[block] = position = position + -position % block.align
+            position += size
+            if padding and block.count:
+                position += padding.plan(block, position - size, sum(jump.size for jump in jumps))
             for jump in jumps:
-                if jump.target in offsets:
-                    short.append(jump)
-                else:
-                    _widen(jump)
-        padding = BoundaryPadding(blocks) if avoid_boundaries else None
-        rows = list(zip(blocks, [block.size for block in blocks], self.jumps, strict=True))
-        # Jumps only ever grow, so this ends.
-        while True:
-            position = start
-            for block, size, jumps in rows:
-                if block.align > 1:
-                    position += alignment_padding(block, position)
-                offsets[block] = position
-                position += size
-                if padding and block.count:
-                    position += padding.plan(block, position - size, sum(jump.size for jump in jumps))
-                for jump in jumps:
-                    jump.end = position = position + jump.size
-            far = [jump for jump in short if not -128 <= offsets[jump.target] - jump.end < 128]
-            if not far:
-                break
-            for jump in far:
-                _widen(jump)
-            short = [jump for jump in short if jump.is_short]
-        self.size = position
-        if padding:
-            padding.apply()
+                jump.end = position = position + jump.size
+        far = [jump for jump in short if offsets[jump.target] - jump.end not in snippets.SHORT_JUMP_REACH]
+        if not far:
+            break
+        for jump in far:
+            _widen(target, jump)
+        short = [jump for jump in short if jump.size == snippets.SHORT_JUMP_BYTES]
+    if padding:
+        padding.apply()
+    return Placement(offsets, all_jumps, position)
 
 
-def alignment_padding(block: Block, position: int) -> int:
-    """None if it would take more than `max_padding`."""
-    padding = -position % block.align
-    return padding if padding <= block.max_padding else 0
-
-
-def _widen(jump: Jump) -> None:
-    jump.size = 5 if jump.condition is None else 6
+def _widen(target: Target, jump: Jump) -> None:
+    jump.size = len(target.snippets.jump(jump.condition, is_short=False)) + 4

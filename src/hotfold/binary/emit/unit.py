@@ -1,13 +1,23 @@
 """What a worker hands back for one function."""
 
+from typing import NamedTuple
+from hotfold.binary.formats.address_map import TableClaim
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
 from hotfold.binary.formats.unwind.eh_frame import Personality
-
-# Where a chunk goes. The first three are the fragments of `cfg`.
-HOT, WARM, COLD, CONSTANTS, EXCEPTION_TABLES = range(5)
 
 # A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
 FIXUP_COLUMNS = 6
@@ -18,9 +28,15 @@ Place = tuple[int, int]
 """A chunk's number, and an offset in it."""
 
 
+class Annotation(NamedTuple):
+    start: int
+    end: int
+    value: int
+
+
 @dataclass(slots=True)
 class Chunk:
-    home: int
+    section: Section
     data: bytes
     align: int = 1
     unwind: bytes | None = None
@@ -28,8 +44,10 @@ class Chunk:
     exception_table: int | None = None
     origins: "array[int]" = field(default_factory=lambda: array("I"))
     """Rows of the address map, with offsets for new addresses."""
-    inlined: list[tuple[int, int, int]] = field(default_factory=list)
-    """The start and end offsets of code from another function, and the address of the call that it replaces."""
+    inlined: list[Annotation] = field(default_factory=list)
+    """Code from another function, with the address of the call that it replaces."""
+    stale: list[Annotation] = field(default_factory=list)
+    """Code in which some registers do not hold what they did, with their mask."""
 
 
 @dataclass(slots=True)
@@ -40,8 +58,7 @@ class Unit:
     fixups: "array[int]"
     entries: dict[int, Place]
     patches: dict[int, Place]
-    table_jumps: list[tuple[int, int, int, int]]
-    """As the address map lists them."""
+    table_jumps: list[TableClaim]
     personality: Personality | None
     stats: Counter[str]
     unreliable_registers: int

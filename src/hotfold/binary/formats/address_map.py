@@ -1,5 +1,8 @@
 """The map from new addresses to old, which every output carries in a loaded section so that `strip` keeps it."""
 
+from enum import IntEnum
+from typing import NamedTuple
+from collections.abc import Callable, Container
 import struct
 from dataclasses import dataclass
 
@@ -14,10 +17,25 @@ MAP_SECTION = ".hotfold.map"
 _MAGIC, _VERSION = b"HOTFOLDM", 1
 _HEADER = struct.Struct("<8sII32s")  # Magic, version, whether this is a counting copy, and the original's code ID.
 
-# What the bytes from a row's new address up to the next row's are.
-COPIED = 0  # They follow the old ones from the row's old address on.
-ADDED = 1  # They all stand for the instruction at the row's old address.
-FILLER = 2  # They never run.
+
+class RowKind(IntEnum):
+    """What the bytes from a row's new address up to the next row's are. The values are stored."""
+
+    COPIED = 0  # They follow the old ones from the row's old address on.
+    ADDED = 1  # They all stand for the instruction at the row's old address.
+    FILLER = 2  # They never run.
+
+
+COPIED, ADDED, FILLER = RowKind
+
+
+class TableClaim(NamedTuple):
+    """About a jump through a table, for the verifier to check."""
+
+    load: int  # The old address of the instruction that reads the entry.
+    base_value: int  # What its base register holds.
+    anchor: int  # What entries are relative to, or 0.
+    size: int
 
 
 @dataclass(frozen=True)
@@ -28,7 +46,7 @@ class AddressMap:
     entries: NDArray[np.uint32]
     """Where other functions, patches and pointers may enter moved code: the new address, the old, and the function."""
     tables: NDArray[np.uint32]
-    """Jumps through tables: the function, the old load, its base register's value, the anchor or 0, and the size."""
+    """Jumps through tables: the function, and a `TableClaim`."""
     is_counting: bool = False
 
     def original(self, addresses: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -38,12 +56,17 @@ class AddressMap:
         moved = old[row] + np.where(kind[row] == COPIED, addresses - new[row], 0)
         return np.where(kind[row] == FILLER, addresses, moved)
 
-    def copies(self, address: int) -> list[int]:
-        """Where the instruction at an old address was copied to."""
+    def copies(self, address: int, starts_between: Callable[[int, int], Container[int]]) -> list[int]:
+        """Where the instruction at an old address was copied to.
+
+        A jump that grew seems to hold the old bytes that followed it, so `starts_between` must tell the new
+        instructions in a row.
+        """
         new, old, kind = self.rows.T
         skip = np.uint32(address) - old[:-1]  # Wraps around where the row starts later.
-        inside = (kind[:-1] == COPIED) & (skip < np.diff(new))
-        return list((new[:-1][inside] + skip[inside]).tolist())
+        rows = np.flatnonzero((kind[:-1] == COPIED) & (skip < np.diff(new)))
+        found = zip(*(column.tolist() for column in (new[rows], new[rows + 1], new[rows] + skip[rows])), strict=True)
+        return [copy for start, end, copy in found if copy in starts_between(start, end)]
 
     def encode(self) -> bytes:
         new, old, kind = self.rows.T

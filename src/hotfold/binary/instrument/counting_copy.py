@@ -1,5 +1,16 @@
 """Make a copy of a program that counts what it runs."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 import hashlib
 import os
 from array import array
@@ -11,22 +22,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch.x86 import attach, runtime
-from hotfold.binary.arch.x86.cpu import has_jump_erratum
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind.encoding import UnwindError
-from hotfold.binary.instrument.edge_counters import Counting, Increments
+from hotfold.binary.instrument.edge_counters import EdgeCounters, Increments
 from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
-from hotfold.binary.link.linker import Linker
-from hotfold.binary.mir.cfg import Declined
+from hotfold.binary.link.linker import link
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
-from hotfold.binary.passes.lower_tables import lower_dispatch
+from hotfold.binary.passes.lower_tables import lower_tables
 from hotfold.binary.passes.split import keep_parts
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.selection import Selection
-from hotfold.binary.recover import Recovery
+from hotfold.binary.recover import recover_with_listing
+from hotfold.binary.recover.shapes import shape_of
+from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
+from hotfold.binary.bottom_up import other_code
 from hotfold.profile import storage
 from hotfold.profile.counters import CALL_SITE, LEAVES, TARGET, CounterPlan
 from hotfold.profile.shapes import FunctionShape, Shapes
@@ -67,21 +78,21 @@ def counting_copy(
     increments = Increments.LOCKED if exact else unless_exact
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
-    results = map_in_parallel(partial(_add_counters, program, increments), parts, "Adding counters", progress)
+    results = map_in_parallel(partial(_add_counters, program, other_code(program, {}), increments), parts, "Adding counters", progress)
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = [result for result in results if not isinstance(result, str)]
     if not counted:
         cause = next(iter(declined.values()), "it has neither unwind entries nor function symbols")
         raise HotfoldError(f"No function of {program.file.path} can be moved ({cause}).")
     progress("Linking", 0, 1)
-    plan = _plan(counted)
+    plan = _plan(program.target, counted)
     units = [result.unit for result in counted]
-    functions, hooks = len(units), start_hooks(program.file, units)
+    functions, hooks = len(units), start_hooks(program.target, program.file, units)
     units += [hook.unit for hook in hooks]
     units += _runtime(program, plan, Shapes.of([result.shape for result in counted]), profile, exact, is_private)
-    runtime_bytes = storage.padded(runtime.COUNTERS_OFFSET + plan.slot_bytes)
+    runtime_bytes = storage.padded(program.target.counters.COUNTERS_OFFSET + plan.slot_bytes)
     del counted, results
-    linker = Linker(program, units, runtime_bytes=runtime_bytes)
+    linker = link(program, units, runtime_bytes=runtime_bytes)
     for position, hook in enumerate(hooks, functions):
         hook.install(linker.writer, linker.chunk_addresses(position)[0])
     if program.debug_file is program.file:  # The program may read it for its backtraces.
@@ -89,18 +100,19 @@ def counting_copy(
     return CountingCopy(linker.writer.finish(), functions, len(plan.counted), declined)
 
 
-def _add_counters(program: Program, increments: Increments, part: Part) -> _Counted | str:
+def _add_counters(program: Program, other: OtherCode, increments: Increments, part: Part) -> _Counted | str:
     try:
-        recovery = Recovery(program, part)
-        function, shape = recovery.function, recovery.shape()
-        counting = Counting(function, program, increments, recovery.without_live_flags())
+        recovered = recover_with_listing(program, part)
+        function, shape = recovered.function, shape_of(recovered)
+        counting = EdgeCounters(function, program, increments, blocks_with_dead_flags(recovered))
+        counting.add()
     except Declined as reason:
         return str(reason)
     except UnwindError:
         return "its unwind rules leave no room for a counter"
-    lower_dispatch(function, program)
+    lower_tables(function, other, not program.file.is_position_independent)
     keep_parts(function)
-    mark_indirect_targets(function, program)
+    mark_indirect_targets(function, program.reader.has_landing_mark)
     function.align = 16
     unit = emit(function)
     function.dissolve()
@@ -108,13 +120,13 @@ def _add_counters(program: Program, increments: Increments, part: Part) -> _Coun
     return _Counted(unit, counting.counted, counting.derived, shape)
 
 
-def _plan(results: list[_Counted]) -> CounterPlan:
+def _plan(target: Target, results: list[_Counted]) -> CounterPlan:
     first_blocks = np.cumsum([0, *(len(result.derived) // 4 for result in results)][:-1], dtype=np.uint32)
     counted = _joined([result.counted for result in results], first_blocks)
     derived = _joined([result.derived for result in results], first_blocks)
     wanted_bits = (_TARGETS_PER_SITE * int((counted[:, TARGET] == CALL_SITE).sum())).bit_length()
-    entries = (1 << min(max(wanted_bits, _HASH_BITS[0]), _HASH_BITS[1])) + runtime.PROBES
-    return CounterPlan(counted, derived, entries, has_jump_erratum())
+    entries = (1 << min(max(wanted_bits, _HASH_BITS[0]), _HASH_BITS[1])) + target.counters.PROBES
+    return CounterPlan(counted, derived, entries, target.padding.has_jump_erratum())
 
 
 def _joined(tables: list["array[int]"], first_blocks: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -128,17 +140,17 @@ def _joined(tables: list["array[int]"], first_blocks: NDArray[np.uint32]) -> NDA
 def _runtime(
     program: Program, plan: CounterPlan, shapes: Shapes, profile: Path, exact: bool, is_private: bool
 ) -> list[Unit]:
-    packed = plan.pack()
+    target, packed = program.target, plan.pack()
     plan_id = int.from_bytes(hashlib.sha256(packed).digest()[:8], "little") | 1
     records = storage.record(storage.PLAN, packed, plan_id) + storage.record(storage.SHAPES, shapes.pack())
     slot_header = storage.record_header(storage.SLOT, plan.slot_bytes, plan_id)
-    constants = attach.constants(program.file.code_id, records, slot_header, os.fsencode(profile))
+    constants = target.start_up.constants(program.file.code_id, records, slot_header, os.fsencode(profile))
     slot_bytes = storage.padded(storage.RECORD.size + plan.slot_bytes)
-    hash_bits = (plan.target_entries - runtime.PROBES).bit_length() - 1
-    record = runtime.record_lines(program.file.image_end, plan.counter_bytes, hash_bits, exact)
+    hash_bits = (plan.target_entries - target.counters.PROBES).bit_length() - 1
+    record = target.counters.record_lines(program.file.image_end, plan.counter_bytes, hash_bits, exact)
     return [
-        routine("hotfold_attach", runtime.ATTACH, attach.attach_lines(len(records), slot_bytes, is_private), constants),
-        routine("hotfold_record", runtime.RECORD, record),
-        routine("hotfold_guard", runtime.GUARD, attach.guard_lines(slot_bytes)),
-        routine("hotfold_end_signal", runtime.END_SIGNAL, attach.end_signal_lines()),
+        routine(target, "hotfold_attach", Routine.ATTACH, target.start_up.attach_lines(len(records), slot_bytes, is_private), constants),
+        routine(target, "hotfold_record", Routine.RECORD, record),
+        routine(target, "hotfold_guard", Routine.GUARD, target.start_up.guard_lines(slot_bytes)),
+        routine(target, "hotfold_end_signal", Routine.END_SIGNAL, target.start_up.end_signal_lines()),
     ]

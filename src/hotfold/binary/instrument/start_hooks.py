@@ -3,10 +3,20 @@
 By the time that its first counted function runs, the process may have changed user or root, or forbidden system calls.
 """
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86 import attach, runtime
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -28,14 +38,14 @@ class Hook(NamedTuple):
             writer.patch(self.dynamic_entry, elf.DYNAMIC.pack(_DT_INIT, address))
 
 
-def start_hooks(file: ElfFile, counted: Sequence[Unit]) -> list[Hook]:
+def start_hooks(target: Target, file: ElfFile, counted: Sequence[Unit]) -> list[Hook]:
     hooks, entry = [], file.header.entry
     is_program = file.header.type == elf.ET_EXEC or file.segment(elf.PT_INTERP)
     # A counted function attaches when it is entered through its patch.
     if is_program and _is_code(file, entry) and not any(entry in unit.patches for unit in counted):
-        hooks.append(Hook(_stub("hotfold_start", runtime.START, entry), None))
+        hooks.append(Hook(_stub(target, "hotfold_start", Routine.START, entry), None))
     if address := _place_for_init(file):
-        hooks.append(Hook(_stub("hotfold_init", runtime.INIT, file.dynamic.get(_DT_INIT, 0)), address))
+        hooks.append(Hook(_stub(target, "hotfold_init", Routine.INIT, file.dynamic.get(_DT_INIT, 0)), address))
     return hooks
 
 
@@ -55,5 +65,5 @@ def _is_code(file: ElfFile, address: int) -> bool:
     return any(section.address <= address < section.end for section in file.code_sections)
 
 
-def _stub(name: str, address: int, original: int) -> Unit:
-    return routine(name, address, attach.hook_lines(goes_on=bool(original)), original=original)
+def _stub(target: Target, name: str, address: int, original: int) -> Unit:
+    return routine(target, name, address, target.start_up.hook_lines(goes_on=bool(original)), original=original)

@@ -1,16 +1,15 @@
 """Cut moved code into runs that `dladdr` must name as it names their originals, for a program's own backtraces."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.reader import CodeReader
+from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.address_map import COPIED, FILLER
 from hotfold.binary.formats.elf.aliases import NO_SYMBOL, DynamicNames, Integers
 
-_LONGEST_INSTRUCTION = 15
 
 
 def named_runs(
@@ -20,15 +19,15 @@ def named_runs(
     new, old, kind = rows.astype(np.int64).T
     symbols = np.where(kind == FILLER, NO_SYMBOL, names.at(old))
     # A frame is named by the byte after its call, and the copy may go on with the code of another symbol.
-    after = names.at(old[:-1] + np.where(kind[:-1] == COPIED, np.diff(new), _LONGEST_INSTRUCTION))
+    after = names.at(old[:-1] + np.where(kind[:-1] == COPIED, np.diff(new), old_code.isa.LONGEST_BYTES))
     is_doubtful = (
         ((after != symbols[1:]) | (symbols[:-1] != symbols[1:])) & (kind[:-1] != FILLER) & (kind[1:] != FILLER)
     )
     added = []
     for row in np.flatnonzero(is_doubtful).tolist():
         start, end = new[row : row + 2].tolist()
-        last = x86.decode(read_new(start, end - start), start)[-1]
-        if x86.KIND[last.code] in (x86.CALL, x86.INDIRECT_CALL):
+        last = old_code.isa.decode(read_new(start, end - start), start)[-1]
+        if old_code.isa.KIND[last.code] in CALLS:
             call = old_code.at(int(old[row]) + (last.ip - start if kind[row] == COPIED else 0))
             added.append((row + 1, call.next_ip))
     places, old_returns = np.array(added, np.int64).reshape(-1, 2).T

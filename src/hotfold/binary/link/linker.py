@@ -1,5 +1,16 @@
 """Give units their addresses, and write them into a copy of the file."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -9,12 +20,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch import fixups
-from hotfold.binary.arch.x86 import snippets
-from hotfold.binary.arch.x86.huge_pages import advising_start
-from hotfold.binary.arch.x86.instructions import JUMP_BYTES, TRAP_BYTE, decode
-from hotfold.binary.arch.x86.runtime import COUNTERS_OFFSET
-from hotfold.binary.emit import unit as homes
+from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Unit
 from hotfold.binary.formats.address_map import FILLER, MAP_SECTION, AddressMap
 from hotfold.binary.formats.elf import format as elf
@@ -33,18 +39,25 @@ _HUGE_PAGE_BYTES = 2 << 20
 _SECTIONS = (".hotfold.hot", ".hotfold.warm", ".hotfold.cold", ".hotfold.tables", ".hotfold.except")
 
 
+def link(
+    program: Program,
+    units: Sequence[Unit],
+    redirected: Collection[int] = (),
+    runtime_bytes: int = 0,
+    huge_pages: bool = False,
+) -> "Linker":
+    """`redirected` are the functions whose pointers will lead straight to their copies."""
+    linker = Linker(program, units, redirected, runtime_bytes)
+    linker.place(huge_pages)
+    linker.write()
+    return linker
+
+
 class Linker:
     """Chunks are numbered across all units, in order. Each section holds its chunks in that order."""
 
-    def __init__(
-        self,
-        program: Program,
-        units: Sequence[Unit],
-        redirected: Collection[int] = (),
-        runtime_bytes: int = 0,
-        huge_pages: bool = False,
-    ) -> None:
-        """`redirected` are the functions whose pointers will lead straight to their copies."""
+    def __init__(self, program: Program, units: Sequence[Unit], redirected: Collection[int], runtime_bytes: int) -> None:
+        self._target, self._runtime_bytes = program.target, runtime_bytes
         self._program, self._units, self._redirected = program, units, sorted(redirected)
         self._chunks = [chunk for unit in units for chunk in unit.chunks]
         self._first_chunks = list(accumulate((len(unit.chunks) for unit in units), initial=0))
@@ -56,8 +69,11 @@ class Linker:
         )
         self.notes += writer.notes
         writer.symbols_from = program.debug_file if program.has_symbols else program.file
-        self._sections: dict[int, elf.Section] = {}
+        self._sections: dict[Section, elf.Section] = {}
         self._runtime_address = 0
+
+    def place(self, huge_pages: bool) -> None:
+        writer, runtime_bytes = self.writer, self._runtime_bytes
         if runtime_bytes:
             writer.start_segment(elf.PF_R | elf.PF_W)
             self._runtime_address = writer.place(
@@ -65,24 +81,28 @@ class Linker:
             ).address
         huge_pages = huge_pages and self._fills_huge_page()
         writer.start_segment(elf.PF_R | elf.PF_X, _HUGE_PAGE_BYTES if huge_pages else elf.PAGE_BYTES)
-        for home in (homes.HOT, homes.WARM, homes.COLD):
-            self._place(home)
+        for kind in CODE_SECTIONS:
+            self._place(kind)
         if huge_pages and writer.entry:
             self._advise_huge_pages()
         writer.start_segment(elf.PF_R)
-        for home in (homes.CONSTANTS, homes.EXCEPTION_TABLES):
-            self._place(home)
+        for kind in (Section.CONSTANTS, Section.EXCEPTION_TABLES):
+            self._place(kind)
+        code = (pair for pair in zip(self.addresses, self._chunks, strict=True) if pair[1].origins)
+        self._code = sorted(code, key=lambda pair: pair[0])
         self._rows = self._origin_rows()
         self._name_frames()
         writer.place_tables()
         self._entries = {
             address: self.addresses[first + chunk] + offset
-            for unit, first in zip(units, self._first_chunks, strict=False)
+            for unit, first in zip(self._units, self._first_chunks, strict=False)
             for address, (chunk, offset) in unit.entries.items()
         }
+
+    def write(self) -> None:
         self._fill_sections()
         self._write_unwind_tables()
-        self.address_map = self._write_map(is_counting=bool(runtime_bytes))
+        self.address_map = self._write_map(is_counting=bool(self._runtime_bytes))
         self._write_symbols()
         self._redirect_pointers()
         self._copy_probes()
@@ -93,20 +113,20 @@ class Linker:
 
     def _fills_huge_page(self) -> bool:
         hot, warm, cold = (
-            sum(len(chunk.data) for chunk in self._chunks if chunk.home == home)
-            for home in (homes.HOT, homes.WARM, homes.COLD)
+            sum(len(chunk.data) for chunk in self._chunks if chunk.section == kind)
+            for kind in CODE_SECTIONS
         )
         return hot >= _HUGE_PAGE_BYTES // 2 and hot + warm + cold >= _HUGE_PAGE_BYTES
 
     def _advise_huge_pages(self) -> None:
-        writer, hot = self.writer, self._sections[homes.HOT]
-        section = writer.place(".hotfold.start", len(advising_start(0, 0, 0, 0)), 1)
+        writer, hot = self.writer, self._sections[Section.HOT]
+        section = writer.place(".hotfold.start", len(self._target.advising_start(0, 0, 0, 0)), 1)
         end = min(elf.align_up(hot.end, _HUGE_PAGE_BYTES), section.end - section.end % _HUGE_PAGE_BYTES)
-        writer.fill(section, advising_start(section.address, hot.address, end - hot.address, writer.entry))
+        writer.fill(section, self._target.advising_start(section.address, hot.address, end - hot.address, writer.entry))
         writer.entry = section.address
 
-    def _place(self, home: int) -> None:
-        numbers = [number for number, chunk in enumerate(self._chunks) if chunk.home == home]
+    def _place(self, kind: Section) -> None:
+        numbers = [number for number, chunk in enumerate(self._chunks) if chunk.section == kind]
         if not numbers:
             return
         align = max(self._chunks[number].align for number in numbers)
@@ -115,14 +135,14 @@ class Linker:
             chunk = self._chunks[number]
             self.addresses[number] = address = address + -address % chunk.align
             address += len(chunk.data)
-        self._sections[home] = self.writer.place(_SECTIONS[home], address - start, align)
+        self._sections[kind] = self.writer.place(_SECTIONS[kind], address - start, align)
 
     def _fill_sections(self) -> None:
         base = min(section.address for section in self._sections.values())
         image = bytearray(max(section.end for section in self._sections.values()) - base)
-        for home, section in self._sections.items():
-            if home <= homes.COLD:
-                image[section.address - base : section.end - base] = TRAP_BYTE * section.size
+        for kind, section in self._sections.items():
+            if kind in CODE_SECTIONS:
+                image[section.address - base : section.end - base] = self._target.isa.TRAP_BYTE * section.size
         for chunk, address in zip(self._chunks, self.addresses, strict=True):
             image[address - base : address - base + len(chunk.data)] = chunk.data
         fields, values = self._resolve_fixups()
@@ -144,13 +164,13 @@ class Linker:
         values = target.astype(np.int64)
         hookable = self._program.observers.hookable  # A hook on the old entry must see every call.
         callees = {old: new for old, new in self._entries.items() if old not in hookable}
-        values[kind == fixups.CODE] = _translated(target[kind == fixups.CODE], callees)
+        values[kind == Refers.CODE] = _translated(target[kind == Refers.CODE], callees)
         pointers = {address: self._entries[address] for address in self._redirected}
-        values[kind == fixups.POINTER] = _translated(target[kind == fixups.POINTER], pointers)
-        values[kind == fixups.CHUNK] = addresses[(first_chunk + target)[kind == fixups.CHUNK]]
-        values[kind == fixups.COUNTER] = self._runtime_address + COUNTERS_OFFSET + 8 * counter[kind == fixups.COUNTER]
-        values[kind == fixups.COUNTER_NUMBER] = counter[kind == fixups.COUNTER_NUMBER]
-        values[kind == fixups.DATA] += self._runtime_address
+        values[kind == Refers.POINTER] = _translated(target[kind == Refers.POINTER], pointers)
+        values[kind == Refers.CHUNK] = addresses[(first_chunk + target)[kind == Refers.CHUNK]]
+        values[kind == Refers.COUNTER] = self._runtime_address + self._target.counters.COUNTERS_OFFSET + 8 * counter[kind == Refers.COUNTER]
+        values[kind == Refers.COUNTER_NUMBER] = counter[kind == Refers.COUNTER_NUMBER]
+        values[kind == Refers.DATA] += self._runtime_address
         values += addend
         values[base == FROM_FIELD_END] -= fields[base == FROM_FIELD_END] + 4
         values[base >= 0] -= addresses[(first_chunk + base)[base >= 0]]
@@ -202,8 +222,8 @@ class Linker:
             entries.update((self._entries[address], address, unit.address) for address in unit.entries)
             for address, (chunk, offset) in unit.patches.items():
                 target = self.addresses[first + chunk] + offset
-                distance = (target - address - JUMP_BYTES).to_bytes(4, "little", signed=True)
-                self.writer.patch(address, snippets.jump(None, is_short=False) + distance)
+                distance = (target - address - self._target.isa.JUMP_BYTES).to_bytes(4, "little", signed=True)
+                self.writer.patch(address, self._target.snippets.jump(None, is_short=False) + distance)
                 entries.add((target, address, unit.address))
         rows = np.array(sorted(entries), np.uint32).reshape(-1, 3)
         jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_jumps]
@@ -214,9 +234,7 @@ class Linker:
         return address_map
 
     def _origin_rows(self) -> NDArray[np.uint32]:
-        code = [pair for pair in zip(self.addresses, self._chunks, strict=True) if pair[1].origins]
-        code.sort(key=lambda pair: pair[0])
-        flat = array("I")
+        code, flat = self._code, array("I")
         for _, chunk in code:
             flat += chunk.origins
             flat.extend((len(chunk.data), 0, FILLER))
@@ -227,15 +245,8 @@ class Linker:
         return np.compress(~is_superseded, rows, axis=0)
 
     def _name_frames(self) -> None:
-        code = [pair for pair in zip(self.addresses, self._chunks, strict=True) if pair[1].origins]
-        code.sort(key=lambda pair: pair[0])
-
-        def read(address: int, size: int) -> bytes:
-            start, chunk = code[bisect_right(code, address, key=lambda pair: pair[0]) - 1]
-            return chunk.data[address - start : address - start + size]
-
         names = DynamicNames(self._program.file)
-        indexes, starts, sizes = named_runs(names, self._rows, self._program.reader, read)
+        indexes, starts, sizes = named_runs(names, self._rows, self._program.reader, self._new_bytes)
         if names.table and len(indexes):
             self.writer.add_aliases(names.table, names.aliases(indexes, starts, sizes), names.hash_tables(indexes))
 
@@ -243,11 +254,11 @@ class Linker:
         for unit, first in zip(self._units, self._first_chunks, strict=False):
             cold_count = 0
             for chunk, address in zip(unit.chunks, self.addresses[first : first + len(unit.chunks)], strict=True):
-                if chunk.home <= homes.COLD:
-                    cold_count += chunk.home == homes.COLD
-                    suffix = ("", ".warm", ".cold" if cold_count == 1 else f".cold.{cold_count}")[chunk.home]
+                if chunk.section in CODE_SECTIONS:
+                    cold_count += chunk.section == Section.COLD
+                    suffix = ("", ".warm", ".cold" if cold_count == 1 else f".cold.{cold_count}")[chunk.section]
                     symbol = Symbol(unit.name + suffix, address, len(chunk.data))
-                    self.writer.symbols.append((symbol, self._sections[chunk.home]))
+                    self.writer.symbols.append((symbol, self._sections[chunk.section]))
 
     def _redirect_pointers(self) -> None:
         relocations = self._program.relocations
@@ -259,19 +270,19 @@ class Linker:
             self.writer.patch(int(relocations.addend_addresses[row]), target.to_bytes(8, "little"))
         self.writer.exported_at = {address: self._entries[address] for address in self._redirected}
 
-    def _starts_instruction(self, address: int) -> bool:
-        """A jump that grew seems, in the address map, to hold the old bytes that followed it."""
-        starts = np.array(self.addresses)
-        number = int(np.where(starts <= address, starts, 0).argmax())
-        return any(each.ip == address for each in decode(self._chunks[number].data, self.addresses[number]))
+    def _new_bytes(self, address: int, size: int) -> bytes:
+        start, chunk = self._code[bisect_right(self._code, address, key=lambda pair: pair[0]) - 1]
+        return chunk.data[address - start : address - start + size]
+
+    def _instruction_starts(self, start: int, end: int) -> list[int]:
+        return [each.ip for each in self._target.isa.decode(self._new_bytes(start, end - start), start)]
 
     def _copy_probes(self) -> None:
         file = self._program.file
         copies = [
             probe._replace(address=address)
             for probe in probes.read_probes(file)
-            for address in self.address_map.copies(probe.address)
-            if self._starts_instruction(address)
+            for address in self.address_map.copies(probe.address, self._instruction_starts)
         ]
         section = file.section(probes.SECTION)
         if section and copies and not section.is_loaded:

@@ -1,1 +1,1 @@
-"""A function as the passes see it."""
+"""The machine IR: a function as the passes see it, its text form, and its validator."""

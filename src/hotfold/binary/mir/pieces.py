@@ -1,50 +1,62 @@
-"""Make pieces from added instructions, and take runs of old ones apart."""
+"""A piece is a run of old instructions, or one new one.
+
+It carries its origin, unwind state and exception handler, from which the emitter derives all tables.
+"""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 
-from hotfold.binary.arch.x86.instructions import decode
-from hotfold.binary.arch.x86.snippets import Snippet
-from hotfold.binary.formats.unwind.cfi import with_deeper_stack
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Piece
+from hotfold.binary.arch.fixups import Fixup, Snippet
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.formats.unwind.cfi import State, with_deeper_stack
+from hotfold.binary.formats.unwind.exceptions import Handler
 
 
-def added(snippets: Iterable[Snippet], like: Piece, last_kind: int = cfg.RUN) -> list[Piece]:
-    """New instructions, with the origin, unwind state and handler of `like`."""
-    pieces = [
-        Piece(
-            like.origin,
-            data,
-            with_deeper_stack(like.state, depth) if depth else like.state,
-            like.handler,
-            cfg.RUN,
-            fixup,
-            1,
-            True,
-            like.inlined_at,
-        )
-        for data, fixup, depth in snippets
-    ]
+@dataclass(slots=True, eq=False)
+class Piece:
+    """Never changed once made, so copies of a block share their pieces. One without data marks a place."""
+
+    origin: int
+    data: bytes
+    state: State
+    handler: Handler | None
+    kind: Kind = Kind.PLAIN
+    """A piece of any other kind is one instruction."""
+    fixup: Fixup | None = None
+    """It lies in the last instruction."""
+    instructions: int = 1
+    is_added: bool = False
+    """Whether the bytes stand for the instruction at `origin`, rather than being a copy of what is there."""
+    inlined_at: int = 0
+    stale: int = 0
+    """The registers that do not hold what they did at `origin`, which a debugger must not show."""
+
+    def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
+        """A new instruction in this one's place, or before it."""
+        return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, self.inlined_at, self.stale)
+
+
+def added(snippets: Iterable[Snippet], place: Piece, last_kind: Kind = Kind.PLAIN) -> list[Piece]:
+    """New instructions, with the origin, unwind state and handler of `place`."""
+    pieces = []
+    for data, fixup, depth in snippets:
+        pieces.append(piece := place.standing_for(data, fixup))
+        if depth:
+            piece.state = with_deeper_stack(place.state, depth)
     if last_kind:
         pieces[-1].kind = last_kind
     return pieces
 
 
-def end_of(block: Block) -> Piece:
-    """Stands for the place where a block's jumps go."""
-    return Piece(block.site, b"", block.state, block.handler, inlined_at=block.inlined_at)
-
-
-def single_instructions(piece: Piece) -> list[Piece]:
+def single_instructions(piece: Piece, isa: InstructionSet) -> list[Piece]:
     if piece.instructions == 1:
         return [piece]
-    singles = [
-        replace(
-            piece, origin=piece.origin + each.ip, data=piece.data[each.ip : each.next_ip], fixup=None, instructions=1
-        )
-        for each in decode(piece.data)
-    ]
+    singles = []
+    for each in isa.decode(piece.data):
+        single = piece.standing_for(piece.data[each.ip : each.next_ip])
+        single.origin, single.is_added = piece.origin + each.ip, False
+        singles.append(single)
     if piece.fixup:
         singles[-1].fixup = piece.fixup._replace(offset=piece.fixup.offset - (singles[-1].origin - piece.origin))
     return singles

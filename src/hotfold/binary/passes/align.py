@@ -1,33 +1,41 @@
 """Align hot functions and hot loops."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 import math
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Function
-from hotfold.binary.passes.context import Context
 
 _FUNCTION_BYTES = 16
 _LOOP_BYTES = 16
-_MAX_LOOP_PADDING = 15
 _LEAST_ITERATIONS = 4
 _MAX_POINTER_ALIGN = 64
 
 
-def align_code(function: Function, context: Context) -> None:
-    if context.counts.entries.get(function.address, 0) >= context.counts.hot:
+def align_code(function: Function, entries: Mapping[int, int], hot: int) -> None:
+    if entries.get(function.address, 0) >= hot:
         function.align = _FUNCTION_BYTES
-    repeats: dict[cfg.Block, int] = {}
+    repeats: dict[Node, int] = {}
     for block in function.blocks:
         repeats[block] = 0
-        for successor, count in zip(block.successors, block.counts, strict=True):
+        for successor, count in block.edges():
             if successor in repeats:
                 repeats[successor] += count
-    for block, count in repeats.items():
-        if count >= max(context.counts.hot, _LEAST_ITERATIONS * (block.count - count)) and block.fragment == cfg.HOT:
-            block.align, block.max_padding = _LOOP_BYTES, _MAX_LOOP_PADDING
+    for block in function.blocks:
+        count = repeats[block]
+        if count >= max(hot, _LEAST_ITERATIONS * (block.count - count)) and block.fragment == HOT:
+            block.align = _LOOP_BYTES
 
 
-def keep_pointer_alignment(function: Function, context: Context) -> None:
+def keep_pointer_alignment(function: Function, redirectable: Container[int]) -> None:
     """Programs use the low bits of pointers: to C++, an odd pointer to a member function means a virtual one."""
-    if function.address in context.redirectable:
+    if function.address in redirectable:
         function.align = max(function.align, math.gcd(function.address, _MAX_POINTER_ALIGN))

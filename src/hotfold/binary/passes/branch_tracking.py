@@ -1,22 +1,30 @@
-"""Start the target of each indirect jump with `endbr64` where the old one did, as indirect-branch tracking demands.
+"""Start the target of each indirect jump with a landing mark where the old one did, as indirect-branch tracking demands.
 
 A copy keeps its own, but stubs, counters and trampolines come before that.
 """
 
-from hotfold.binary.arch.x86.instructions import ENDBR64
-from hotfold.binary.mir.cfg import Block, Function
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from hotfold.binary.program import Program
 
 
-def mark_indirect_targets(function: Function, program: Program) -> None:
+def mark_indirect_targets(function: Function, was_marked: Callable[[int], bool]) -> None:
     """Last of all passes: nothing may be put before these marks."""
-    targets: list[tuple[int, Block]] = [*function.pads.items()]
-    targets += [(pad, trampoline) for (_, pad), trampoline in function.trampolines.items()]
-    for block in function.tables:
-        assert block.table
-        entries = zip(block.table.targets, block.table.entries, strict=True)
-        targets += [(address, block.successors[position]) for address, position in entries if address]
+    mark = function.target.isa.LANDING_MARK
+    targets: list[tuple[int, Node]] = [*function.exceptions.pads.items()]
+    targets += [(pad, trampoline) for (_, pad), trampoline in function.exceptions.trampolines.items()]
+    for table in function.tables:
+        entries = zip(table.targets, table.entries, strict=True)
+        targets += [(address, table.successors[position]) for address, position in entries if address]
     for address, block in targets:
-        is_marked = block.start().data.startswith(ENDBR64)
-        if block.is_code and not is_marked and program.file.read(address, len(ENDBR64)) == ENDBR64:
-            block.pieces.insert(0, block.start().standing_for(ENDBR64))
+        if isinstance(block, Block) and was_marked(address) and not (block.pieces and block.start.data.startswith(mark)):
+            block.pieces.insert(0, block.start.standing_for(mark))

@@ -3,43 +3,51 @@
 The PLT entry is itself only a jump through that slot, so lazy binding and interposition work as before.
 """
 
+from hotfold.binary.passes.callees import Callees
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from collections.abc import Callable
-
-from hotfold.binary.arch.x86 import snippets
-from hotfold.binary.arch.x86.instructions import JUMP_BYTES
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Function
-from hotfold.binary.mir.pieces import added, end_of
-from hotfold.binary.passes.context import Context
+from hotfold.binary.arch.kinds import Kind
 
 
-def bypass_plt(function: Function, context: Context) -> None:
+
+def bypass_plt(function: Function, slot_of: Callable[[int], int | None]) -> None:
     for block in function.blocks:
         if block.count:
-            _bypass(function, block, context.program.import_slot)
+            _bypass(function, block, slot_of)
 
 
-def bypass_plt_to_own_exports(function: Function, context: Context) -> None:
+def bypass_plt_to_own_exports(function: Function, callees: Callees) -> None:
     """A library calls the functions that it exports through its PLT too. As indirect calls, they can be promoted."""
 
     def slot_of(stub: int) -> int | None:
-        slot = context.program.import_slot(stub)
-        return slot if slot and context.own_export_in(slot) else None
+        slot = callees.program.import_slot(stub)
+        return slot if slot and callees.own_export_in(slot) else None
 
     for block in function.blocks:
-        if block.count >= context.counts.hot:
+        if block.count >= callees.weights.hot:
             _bypass(function, block, slot_of)
 
 
 def _bypass(function: Function, block: Block, slot_of: Callable[[int], int | None]) -> None:
+    snippets = function.target.snippets
     for position, piece in enumerate(block.pieces):
         # A call with prefixes is part of a thread-local access, which stays whole.
-        is_plain_call = piece.kind == cfg.CALL and len(piece.data) == JUMP_BYTES
+        is_plain_call = piece.kind == Kind.CALL and len(piece.data) == function.target.isa.JUMP_BYTES
         if is_plain_call and piece.fixup and (slot := slot_of(piece.fixup.target)):
-            block.pieces[position : position + 1] = added([snippets.call_through(slot)], piece, cfg.INDIRECT_CALL)
+            block.pieces[position : position + 1] = added([snippets.call_through(slot)], piece, Kind.INDIRECT_CALL)
             function.stats["plt_calls_bypassed"] += 1
-    target = block.successors[0] if block.exit == cfg.GOTO and block.jump_bytes else None
-    if target and target.exit == cfg.OUTSIDE and (slot := slot_of(target.origin)):
-        block.pieces += added([snippets.jump_through(slot)], end_of(block), cfg.INDIRECT_JUMP)
-        block.exit, block.successors, block.counts, block.jump_bytes = cfg.END, [], [], 0
+    target = block.successors[0] if block.exit is Exit.GOTO and block.jump_bytes else None
+    if isinstance(target, External) and (slot := slot_of(target.origin)):
+        block.pieces += added([snippets.jump_through(slot)], block.end, Kind.INDIRECT_JUMP)
+        block.exit, block.successors, block.counts, block.jump_bytes = Exit.LEAVE, [], [], 0
         function.stats["plt_calls_bypassed"] += 1

@@ -1,20 +1,28 @@
 """Send jumps that lead to another jump straight to its target. A branch to a lone tail call becomes one itself."""
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Function
-from hotfold.binary.passes.context import Context
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 
 _MAX_HOPS = 8
 
 
-def thread_jumps(function: Function, context: Context) -> None:
-    hops = {block for block in function.blocks if block.exit == cfg.GOTO and not block.pieces}
+def thread_jumps(function: Function) -> None:
+    hops = {block for block in function.blocks if block.exit is Exit.GOTO and not block.pieces}
     if not hops:
         return
     for block in function.blocks:
         for position, successor in enumerate(block.successors):
             for _ in range(_MAX_HOPS):
-                if successor not in hops:
+                if not isinstance(successor, Block) or successor not in hops:
                     break
                 function.stats["jumps_threaded"] += bool(successor.jump_bytes)
                 successor.counts[0] = successor.count = max(successor.count - block.counts[position], 0)

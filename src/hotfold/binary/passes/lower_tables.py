@@ -1,137 +1,143 @@
 """Send jumps through tables to the copies of their targets.
 
 Each table gets a copy. The load that reads it keeps its base register and gets a new displacement, so the old table and
-every label keep their values. Two things could tell: an index outside the table, for which a test takes the old way;
+every label keep their values. Two things could tell: an index outside the table, for which a test takes the old jump;
 and the register that carried the entry, which a stub sets to its old value wherever the target might read it.
 
 Where one case takes most of the jumps, a comparison goes there directly.
 """
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from functools import cache
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86 import snippets
-from hotfold.binary.arch.x86.snippets import Snippet
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Function, Piece
-from hotfold.binary.mir.pieces import added, end_of
 from hotfold.binary.program import Program
 
 _DOMINANT_SHARE = 0.7
 
 
-def lower_dispatch(function: Function, program: Program, hot_count: int | None = None) -> None:
-    """A table that was used at least `hot_count` times may get a comparison for its dominant case."""
-    if not function.tables:
-        return
-    predecessors = function.predecessors()
+def lower_tables(function: Function, other: OtherCode, is_fixed: bool, hot: int | None = None) -> None:
+    """A table that was used at least `hot` times may get a comparison for its dominant case."""
+    sites: dict[Node, list[Block]] = {table: [] for table in function.tables}
+    for block in function.blocks if sites else ():
+        if block.access:
+            sites[block.successors[0]].append(block)
+    # All are planned first: liveness must not be asked of a graph that is half changed.
+    liveness = Liveness(function, other)
+    lowerings = {table: _Lowering(function, table, liveness, is_fixed) for table in function.tables}
     following: dict[Block, list[Block]] = {}
-    for number, table in enumerate(function.tables):
-        lowering = _Lowering(program, table, number)
-        sites = predecessors[table]
-        for site in sites:
-            assert site.jump and table.table
-            claim = site.jump.load, site.jump.base_value, table.table.anchor or 0, len(table.table.entries)
-            function.table_jumps.append(claim)
-            may_test = hot_count is not None and len(sites) == 1 and table.count >= hot_count
-            following[site] = lowering.rewrite(site, may_test)
-            function.stats["cases_promoted"] += lowering.has_tested
+    for number, (table, lowering) in enumerate(lowerings.items()):
+        table.number, table.new_anchor = number, lowering.new_anchor
+        may_test = hot is not None and len(sites[table]) == 1 and table.count >= hot
+        following |= {site: lowering.rewrite(site, may_test) for site in sites[table]}
         function.blocks += lowering.add_stubs()
         function.unreliable_registers |= lowering.borrowed
-    function.blocks = [each for block in function.blocks for each in (block, *following.get(block, ()))]
+    if following:
+        function.blocks = [each for block in function.blocks for each in (block, *following.get(block, ()))]
 
 
 class _Lowering:
-    def __init__(self, program: Program, block: Block, number: int) -> None:
-        assert block.table and block.jump
-        self._program, self._block, self._table, self._jump = program, block, block.table, block.jump
-        self._table.number = number
+    def __init__(self, function: Function, table: Table, liveness: Liveness, is_fixed: bool) -> None:
+        self._function, self._table, self._access = function, table, table.access
+        self._isa, self._snippets = function.target.isa, function.target.snippets
         # Whole addresses would need relocating, so there the copy holds distances from the first old entry.
-        self._is_converted = self._table.anchor is None and program.file.is_position_independent
-        self._table.new_anchor = self._table.targets[0] if self._is_converted else self._table.anchor
-        self.has_tested = False
-        self._is_live = cache(program.is_live)
-        self.borrowed = 1 << self._jump.selector if self._is_converted and self._jump.loaded < 0 else 0
+        self._is_converted = table.anchor is None and not is_fixed
+        self.new_anchor = table.targets[0] if self._is_converted else table.anchor
+        self.borrowed = 1 << self._access.selector if self._is_converted and self._access.loaded == NO_REGISTER else 0
         """The register that carries the entry, where the old jump needed none."""
+        changed = self.borrowed
+        if self._access.loaded != NO_REGISTER:
+            changed = 1 << self._access.loaded | 1 << self._access.destination
+        self._live = [liveness.live(successor, changed) for successor in table.successors]
 
     def rewrite(self, site: Block, may_test: bool) -> list[Block]:
         """Returns the blocks that now follow the site."""
-        assert site.jump
-        jump, new_blocks = site.jump, []
+        assert site.access
+        access, new_blocks = site.access, []
         position = next(
-            position for position, piece in enumerate(site.pieces) if piece.origin == jump.load and not piece.is_added
+            position for position, piece in enumerate(site.pieces) if piece.origin == access.load and not piece.is_added
         )
         load, *rest = site.pieces[position:]
         is_bare = sum(piece.instructions for piece in rest) <= 1 + (self._table.anchor is not None)
         if may_test and is_bare and (index := self._dominant_index()) is not None:
-            case = self._direct_way(index, load)
-            site = _test(site, position, snippets.compare(jump.selector, index), x86.EQUAL, case)
-            new_blocks, position, self.has_tested = [case, site], 0, True
-        if not jump.is_bounded:
-            old_way = Block(load.origin, cfg.END, site.state, site.handler, [load, *rest], site=site.site)
+            case = self._direct_case(index, load)
+            site = _test(site, position, self._snippets.compare(access.selector, index), self._isa.EQUAL, case)
+            new_blocks, position = [case, site], 0
+            self._function.stats["cases_promoted"] += 1
+        if not access.is_bounded:
+            fallback = Block(load.origin, [], [], 0, [load, *rest], site.end, Exit.LEAVE)
             site = _test(
-                site, position, snippets.compare(jump.selector, len(self._table.entries)), x86.NOT_BELOW, old_way
+                site, position, self._snippets.compare(access.selector, len(self._table.entries)), self._isa.NOT_BELOW, fallback
             )
-            new_blocks, position = [*new_blocks, site, old_way], 0
-        site.pieces[position : position + 1] = self._new_load(jump, load)
+            new_blocks, position = [*new_blocks, site, fallback], 0
+        site.pieces[position : position + 1] = self._new_load(access, load)
         return new_blocks
 
     def add_stubs(self) -> list[Block]:
-        block, table = self._block, self._table
-        ways: dict[tuple[int, tuple[Snippet, ...]], int] = {}
+        table = self._table
+        cases: dict[tuple[int, tuple[Snippet, ...]], int] = {}
         for index, position in enumerate(table.entries):
             if position >= 0:
-                is_unchanged = block.successors[position].exit == cfg.OUTSIDE
+                is_unchanged = isinstance(table.successors[position], External)
                 restores = self._restores(index, bool(self.borrowed), not is_unchanged)
-                table.entries[index] = ways.setdefault((position, tuple(restores)), len(ways))
+                table.entries[index] = cases.setdefault((position, tuple(restores)), len(cases))
         successors, counts, stubs = [], [], []
-        shares = [0] * len(block.successors)
-        for position, _ in ways:
+        shares = [0] * len(table.successors)
+        for position, _ in cases:
             shares[position] += 1
-        for position, restores in ways:  # type: ignore[assignment]
-            target, count = block.successors[position], -(-block.counts[position] // shares[position])
-            if restores:
-                target = target.lead_in(added(restores, end_of(block)), count, end_of(block))
+        for position, code in cases:
+            target, count = table.successors[position], -(-table.counts[position] // shares[position])
+            if code:
+                target = target.lead_in(added(code, table.end), count, table.end)
                 stubs.append(target)
             successors.append(target)
             counts.append(count)
-        block.successors, block.counts = successors, counts
+        table.successors, table.counts = successors, counts
         return stubs
 
-    def _new_load(self, jump: cfg.TableJump, load: Piece) -> list[Piece]:
+    def _new_load(self, access: TableAccess, load: Piece) -> list[Piece]:
         table = self._table
-        register = jump.selector if self.borrowed else jump.loaded
+        register = access.selector if self.borrowed else access.loaded
         width = 8 if table.new_anchor is None else 4
-        code = [snippets.table_load(register, jump.base, jump.selector, width, table.number, jump.base_value)]
+        code = [self._snippets.table_load(register, access.base, access.selector, width, table.number, access.base_value)]
         if self._is_converted:
-            code.append(snippets.add_word(register, table.address))
-        if jump.loaded < 0:
-            code[-1:] = [code[-1], snippets.jump_to(register)] if self._is_converted else code[-1:]
-            code[-1] = snippets.tracked_like(load.data, code[-1])
+            code.append(self._snippets.add_word(register, table.origin))
+        if access.loaded == NO_REGISTER:
+            code[-1:] = [code[-1], self._snippets.jump_to(register)] if self._is_converted else code[-1:]
+            code[-1] = self._snippets.tracked_like(load.data, code[-1])
         return added(code, load, load.kind)
 
     def _restores(self, index: int, lost_index: bool, lost_entry: bool) -> list[Snippet]:
-        """What sets the registers that the target may read to the values that the old way gave them."""
-        jump, target, anchor = self._jump, self._table.targets[index], self._table.anchor
+        """What sets the registers that the target may read to the values that the old jump gave them."""
+        access, target, anchor = self._access, self._table.targets[index], self._table.anchor
         assert target is not None
-        values = {jump.selector: snippets.load_number(jump.selector, index)} if lost_index else {}
-        if lost_entry and jump.loaded >= 0:
-            if anchor is not None and jump.loaded != jump.destination:
-                values[jump.loaded] = snippets.load_number(jump.loaded, target - anchor)
-            values[jump.destination] = snippets.load_address(jump.destination, target)
-        return [code for register, code in values.items() if self._is_live(target, 1 << register)]
+        values = {access.selector: self._snippets.load_number(access.selector, index)} if lost_index else {}
+        if lost_entry and access.loaded != NO_REGISTER:
+            if anchor is not None and access.loaded != access.destination:
+                values[access.loaded] = self._snippets.load_number(access.loaded, target - anchor)
+            values[access.destination] = self._snippets.load_address(access.destination, target)
+        return [code for register, code in values.items() if self._live[self._table.entries[index]] >> register & 1]
 
     def _dominant_index(self) -> int | None:
-        block, entries = self._block, self._table.entries
-        position = block.counts.index(max(block.counts))
-        is_dominant = block.counts[position] >= _DOMINANT_SHARE * block.count and block.successors[position].is_code
+        table, entries = self._table, self._table.entries
+        position = table.counts.index(max(table.counts))
+        is_dominant = table.counts[position] >= _DOMINANT_SHARE * table.count and isinstance(table.successors[position], Block)
         return entries.index(position) if is_dominant and entries.count(position) == 1 else None
 
-    def _direct_way(self, index: int, load: Piece) -> Block:
-        block, position = self._block, self._table.entries[index]
-        count, block.counts[position] = block.counts[position], 0
-        block.count -= count
-        return block.successors[position].lead_in(added(self._restores(index, False, True), load), count, load)
+    def _direct_case(self, index: int, load: Piece) -> Block:
+        table, position = self._table, self._table.entries[index]
+        count, table.counts[position] = table.counts[position], 0
+        table.count -= count
+        return table.successors[position].lead_in(added(self._restores(index, False, True), load), count, load)
 
 
 def _test(site: Block, position: int, compare: Snippet, condition: int, taken: Block) -> Block:

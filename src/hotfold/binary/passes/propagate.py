@@ -7,106 +7,90 @@ is made up for on the way out if anything still reads it. Otherwise nothing chan
 
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86 import moves
-from hotfold.binary.arch.x86.snippets import Snippet
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Function, Piece
-from hotfold.binary.mir.pieces import added, end_of, single_instructions
-from hotfold.binary.passes.context import Context
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.operations import Move
+from hotfold.binary.mir.cfg import Block, Exit, Function
+from hotfold.binary.mir.pieces import Piece
 
 _MAX_DISTANCE = 4
 
 
-class _Rewrite(NamedTuple):
+class _Rewritten(NamedTuple):
+    pieces: list[Piece]
+    taken: int | None = None  # The position of the successor that the branch always takes.
+
+
+class _Propagation(NamedTuple):
+    position: int
     register: int
-    source_pieces: list[Piece]
-    copy_pieces: list[Piece]
-    way: int | None  # The successor that the copy's branch always takes.
+    copy: _Rewritten
 
 
-def settles_branch(source: Block, join: Block, context: Context) -> bool:
-    rewrite = _best_rewrite(source, join, context)
-    return rewrite is not None and rewrite.way is not None
+class Propagator:
+    def __init__(self, function: Function, other: OtherCode) -> None:
+        self._function, self._probes, self._liveness = function, other.probes, Liveness(function, other)
+        self._isa, self._data_flow = function.target.isa, function.target.data_flow
 
+    def settles_branch(self, source: Block, join: Block) -> bool:
+        found = self._find(source, join)
+        return found is not None and found.copy.taken is not None
 
-def propagate(function: Function, source: Block, copy: Block, context: Context) -> None:
-    rewrite = _best_rewrite(source, copy, context)
-    if rewrite is None:
-        return
-    source.pieces, copy.pieces = rewrite.source_pieces, rewrite.copy_pieces
-    function.unreliable_registers |= 1 << rewrite.register
-    function.stats["moves_propagated"] += 1
-    if rewrite.way is not None:
-        copy.go_to(copy.successors[rewrite.way], copy.count).jump_bytes = 0
-        function.stats["branches_settled"] += 1
+    def propagate(self, source: Block, copy: Block) -> None:
+        found, function = self._find(source, copy), self._function
+        if found is None:
+            return
+        del source.pieces[found.position]
+        copy.pieces = found.copy.pieces
+        function.unreliable_registers |= 1 << found.register
+        function.stats["moves_propagated"] += 1
+        if found.copy.taken is not None:
+            copy.go_to(copy.successors[found.copy.taken], copy.count).jump_bytes = 0
+            function.stats["branches_settled"] += 1
 
-
-def _best_rewrite(source: Block, copy: Block, context: Context) -> _Rewrite | None:
-    if not source.pieces or source.pieces[-1].kind != cfg.RUN or source.pieces[-1].is_added or not copy.pieces:
-        return None
-    if any(piece.handler and piece.handler.pad for piece in (source.pieces[-1], *copy.pieces)):
-        return None  # A fault could raise an exception whose handler reads the register.
-    singles = single_instructions(source.pieces[-1])
-    touched = 0
-    for position in reversed(range(max(len(singles) - _MAX_DISTANCE, 0), len(singles))):
-        if singles[position].origin in context.program.probes:
-            break
-        move = moves.move_of(singles[position].data)
-        if move and not touched & move.mask:
-            rewritten = _rewrite_copy(move, copy, context)
-            if rewritten:
-                return _Rewrite(
-                    move.register, [*source.pieces[:-1], *singles[:position], *singles[position + 1 :]], *rewritten
-                )
-        reads, writes, _ = x86.effects(x86.decode(singles[position].data)[0])
-        touched |= reads | writes
-    return None
-
-
-def _rewrite_copy(move: moves.Move, copy: Block, context: Context) -> tuple[list[Piece], int | None] | None:
-    """`missing` is what the move would have set, and nothing has overwritten since."""
-    reader, missing, is_source_intact = context.program.reader, move.sets, True
-    singles = [single for piece in copy.pieces for single in single_instructions(piece)]
-    pieces: list[Piece] = []
-    for piece in singles:
-        if not missing:
-            pieces.append(piece)
-            continue
-        if piece.kind != cfg.RUN or piece.is_added or piece.origin in reader.probes:
-            return None if missing & x86.REGISTERS else ([*pieces, *singles[len(pieces) :]], None)
-        instruction = x86.decode(piece.data)[0]
-        reads, writes, kills = x86.effects(instruction)
-        if piece is singles[-1] and copy.exit == cfg.BRANCH and missing & x86.REGISTERS:
-            holds = moves.condition_after(move, instruction, copy.condition)
-            if holds is not None:
-                return _settled(move, copy, pieces, 0 if holds else 1, context)
-        if reads & missing:
-            data = moves.substituted(move, instruction) if is_source_intact and not piece.fixup else None
-            if data is None or reads & missing & x86.FLAGS:
-                return None
-            piece = piece.standing_for(data)
-        elif writes & ~kills & missing & x86.REGISTERS:
+    def _find(self, source: Block, copy: Block) -> _Propagation | None:
+        if not source.pieces or not copy.pieces:
             return None
-        pieces.append(piece)
-        missing &= ~kills
-        is_source_intact &= not writes & move.source_mask
-    return (
-        None
-        if missing and context.program.is_live(singles[-1].origin + len(singles[-1].data), missing)
-        else (pieces, None)
-    )
-
-
-def _settled(
-    move: moves.Move, copy: Block, pieces: list[Piece], way: int, context: Context
-) -> tuple[list[Piece], int] | None:
-    branch = context.program.reader.at(copy.site)
-    if x86.KIND[branch.code] != x86.BRANCH:
+        if any(piece.handler and piece.handler.pad for piece in (*source.pieces[-_MAX_DISTANCE:], *copy.pieces)):
+            return None  # A fault could raise an exception whose handler reads the register.
+        touched = 1 << self._isa.STACK_POINTER | 1 << self._isa.FRAME_POINTER  # Unwinding may read those two.
+        last = list(enumerate(self._function.instructions(source)))[-_MAX_DISTANCE:]
+        for position, (piece, operation) in reversed(last):
+            if self._is_barrier(piece):
+                break
+            move = operation.move
+            if move and not touched & move.mask and (rewritten := self._rewrite(move, copy)):
+                return _Propagation(position, move.register, rewritten)
+            touched |= operation.reads | operation.writes
         return None
-    address = branch.next_ip if way else branch.near_branch_target
-    if context.program.is_live(address, x86.FLAGS):
-        return None
-    if context.program.is_live(address, 1 << move.register):
-        pieces = pieces + added([Snippet(moves.remade(move))], end_of(copy))
-    return pieces, way
+
+    def _is_barrier(self, piece: Piece) -> bool:
+        return bool(piece.kind) or piece.is_added or piece.origin in self._probes
+
+    def _rewrite(self, move: Move, copy: Block) -> _Rewritten | None:
+        missing, is_source_intact = move.sets, True  # What the move would have set, and nothing has overwritten since.
+        instructions, pieces = self._function.instructions(copy), list[Piece]()
+        for position, (piece, operation) in enumerate(instructions):
+            if not missing or self._is_barrier(piece):
+                is_read = self._liveness.live(copy, missing, position)
+                return None if is_read else _Rewritten([*pieces, *copy.pieces[position:]])
+            if piece is copy.pieces[-1] and copy.exit is Exit.BRANCH and missing & self._isa.REGISTERS:
+                holds = self._data_flow.condition_after(move, piece.data, copy.condition)
+                if holds is not None:
+                    return self._settled(move, copy, pieces, 0 if holds else 1)
+            if operation.reads & missing:
+                data = self._data_flow.substituted(move, piece.data) if is_source_intact and not piece.fixup else None
+                if data is None or operation.reads & missing & self._isa.FLAGS:
+                    return None
+                piece = piece.standing_for(data)
+            elif operation.writes & ~operation.kills & missing & self._isa.REGISTERS:
+                return None
+            pieces.append(piece)
+            missing &= ~operation.kills
+            is_source_intact &= not operation.writes & move.source_mask
+        return None if self._liveness.live_out(copy, missing) else _Rewritten(pieces)
+
+    def _settled(self, move: Move, copy: Block, pieces: list[Piece], taken: int) -> _Rewritten | None:
+        live = self._liveness.live(copy.successors[taken], self._isa.FLAGS | 1 << move.register)
+        if live & self._isa.FLAGS or not copy.jump_bytes:
+            return None
+        return _Rewritten([*pieces, copy.end.standing_for(self._data_flow.remade(move))] if live else pieces, taken)

@@ -4,14 +4,23 @@ A copy has the same pieces and the same successors as its original, so it adds n
 counts that came from its one predecessor.
 """
 
+from hotfold.binary.settings import TailDuplication
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
 from collections.abc import Callable
 from itertools import accumulate
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Function
-from hotfold.binary.passes.context import Context
 from hotfold.binary.passes.order import estimated_size
-from hotfold.binary.passes.propagate import propagate, settles_branch
+from hotfold.binary.passes.propagate import Propagator
 from hotfold.layout.cache_score import REACH_BYTES, cache_score
 
 # BOLT's limits.
@@ -23,7 +32,7 @@ _MAX_DISPATCH_BYTES = 96
 _MAX_DISPATCH_BLOCKS = 4
 
 
-def copy_tail(function: Function, source: Block, chain: list[Block], context: Context) -> list[Block]:
+def _copy_tail(source: Block, chain: list[Block], propagator: Propagator) -> list[Block]:
     """Send `source` to copies of `chain`, where each block leads to the next."""
     copies: list[Block] = []
     previous = source
@@ -41,15 +50,15 @@ def copy_tail(function: Function, source: Block, chain: list[Block], context: Co
         original.counts = [each - taken for each, taken in zip(original.counts, copy.counts, strict=True)]
         previous.successors[position] = previous = copy
         copies.append(copy)
-    propagate(function, source, copies[0], context)
+    propagator.propagate(source, copies[0])
     return copies
 
 
-def _copy_tails(function: Function, context: Context, choose: Callable[[Block], list[Block]], stat: str) -> None:
-    blocks = []
+def _copy_tails(function: Function, other: OtherCode, choose: Callable[[Block], list[Block]], stat: str) -> None:
+    blocks, propagator = [], Propagator(function, other)
     for block in function.blocks:
-        chain = choose(block) if block.exit == cfg.GOTO and block.counts[0] and block.successors[0] is not block else []
-        blocks += [block, *(copy_tail(function, block, chain, context) if chain else ())]
+        chain = choose(block) if block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block else []
+        blocks += [block, *(_copy_tail(block, chain, propagator) if chain else ())]
         if chain:
             function.stats[stat] += 1
     if len(blocks) > len(function.blocks):
@@ -57,18 +66,17 @@ def _copy_tails(function: Function, context: Context, choose: Callable[[Block], 
         function.drop_unreachable()
 
 
-def duplicate_tails(function: Function, context: Context) -> None:
+def duplicate_tails(function: Function, other: OtherCode, mode: TailDuplication) -> None:
     """One sweep over the order as it stands at the start."""
-    mode = context.settings.tail_duplication
     if mode != "none" and len(function.blocks) > 2:
         order = _Order(function)
-        _copy_tails(function, context, getattr(order, mode), "tails_duplicated")
+        _copy_tails(function, other, getattr(order, mode), "tails_duplicated")
 
 
 class _Order:
     def __init__(self, function: Function) -> None:
         self._blocks = blocks = [*function.blocks]
-        self._position = {block: index for index, block in enumerate(blocks)}
+        self._position: dict[Node, int] = {block: index for index, block in enumerate(blocks)}
         self._offsets = list(accumulate((max(estimated_size(block), 1) for block in blocks), initial=0))
 
     def moderate(self, source: Block) -> list[Block]:
@@ -77,41 +85,43 @@ class _Order:
 
     def aggressive(self, source: Block) -> list[Block]:
         """Follows the blocks that the tail falls into. A join may end the chain if it mostly jumps anyway."""
-        if not self._is_jump(source) or self._bytes_between(source, source.successors[0]) <= _CACHE_LINE_BYTES:
+        block = self._jump_target(source)
+        if not block or self._bytes_between(source, block) <= _CACHE_LINE_BYTES:
             return []
         chain: list[Block] = []
-        block: Block | None = source.successors[0]
         while block:
             chain.append(block)
-            if block is source or block.exit == cfg.DISPATCH or sum(each.size for each in chain) > _MAX_BYTES:
+            if block is source or block.exit is Exit.DISPATCH or sum(each.size for each in chain) > _MAX_BYTES:
                 return []
             following = self._falls_into(block)
-            if following and block.exit == cfg.BRANCH:
+            if following and block.exit is Exit.BRANCH:
                 return chain if 2 * block.counts[block.successors.index(following)] < block.count else []
             block = following
         return chain
 
     def cache(self, source: Block) -> list[Block]:
-        tail = source.successors[0]
-        if not self._is_jump(source) or tail.exit == cfg.DISPATCH or not tail.count or tail.size > _MAX_BYTES:
+        tail = self._jump_target(source)
+        if not tail or tail.exit is Exit.DISPATCH or not tail.count or tail.size > _MAX_BYTES:
             return []
-        if tail.exit == cfg.END and tail.size <= _ALWAYS_BYTES:
+        if tail.exit is Exit.LEAVE and tail.size <= _ALWAYS_BYTES:
             return [tail]
         following = self._position[source] + 1
         is_last_hot = following == len(self._blocks) or not self._blocks[following].count
         return [tail] if not is_last_hot and self._score_change(source, tail) > 0 else []
 
-    def _is_jump(self, source: Block) -> bool:
-        return source.successors[0] in self._position and self._falls_into(source) is None
+    def _jump_target(self, source: Block) -> Block | None:
+        target = source.successors[0]
+        return target if isinstance(target, Block) and self._falls_into(source) is None else None
 
     def _falls_into(self, block: Block) -> Block | None:
-        return next((each for each in block.successors if self._position.get(each) == self._position[block] + 1), None)
+        following = self._blocks[self._position[block] + 1 : self._position[block] + 2]
+        return next((each for each in following if each in block.successors), None)
 
     def _bytes_between(self, one: Block, other: Block) -> int:
         low, high = sorted((self._position[one], self._position[other]))
         return self._offsets[high] - self._offsets[low + 1]
 
-    def _span(self, block: Block, inserted_after: int = -1, inserted_bytes: int = 0) -> tuple[int, int]:
+    def _span(self, block: Node, inserted_after: int = -1, inserted_bytes: int = 0) -> tuple[int, int]:
         position = self._position[block]
         start, end = self._offsets[position : position + 2]
         return start + inserted_bytes * (position > inserted_after), end - start
@@ -123,7 +133,7 @@ class _Order:
         edges = [
             (block, successor, each)
             for block in dict.fromkeys((*nearby, tail))
-            for successor, each in zip(block.successors, block.counts, strict=True)
+            for successor, each in block.edges()
             if each and successor in self._position
         ]
         share, copy = min(1.0, count / tail.count), (self._offsets[position + 1], size)
@@ -139,19 +149,19 @@ class _Order:
         )
 
 
-def copy_dispatch(function: Function, context: Context) -> None:
+def copy_dispatch(function: Function, other: OtherCode, hot: int) -> None:
     """End each hot handler of an interpreter with its own copy of the shared dispatch.
 
     That saves the jump back, and gives the branch predictor one indirect jump for each handler to learn from.
     """
 
-    def way_to_dispatch(source: Block) -> list[Block]:
+    def path_to_dispatch(source: Block) -> list[Block]:
         chain: list[Block] = []
         block = source.successors[0]
-        while block.is_code and block is not source and block not in chain and len(chain) < _MAX_DISPATCH_BLOCKS:
+        while isinstance(block, Block) and block is not source and block not in chain and len(chain) < _MAX_DISPATCH_BLOCKS:
             chain.append(block)
-            if block.exit == cfg.DISPATCH:
-                is_shared = context.counts.hot <= source.counts[0] < 0.9 * chain[0].count
+            if block.exit is Exit.DISPATCH:
+                is_shared = hot <= source.counts[0] < 0.9 * chain[0].count
                 return chain if is_shared and sum(each.size for each in chain) <= _MAX_DISPATCH_BYTES else []
             if not block.successors or 10 * max(block.counts) < 9 * block.count:
                 break
@@ -159,15 +169,16 @@ def copy_dispatch(function: Function, context: Context) -> None:
         return []
 
     if function.tables:
-        _copy_tails(function, context, way_to_dispatch, "dispatches_copied")
+        _copy_tails(function, other, path_to_dispatch, "dispatches_copied")
 
 
-def form_superblocks(function: Function, context: Context) -> None:
+def form_superblocks(function: Function, other: OtherCode, hot: int) -> None:
     """Copy a small hot join into a predecessor that settles the join's branch."""
 
     def settled_join(source: Block) -> list[Block]:
         join = source.successors[0]
-        is_small_join = join.exit == cfg.BRANCH and join.size <= _MAX_BYTES and source.counts[0] >= context.counts.hot
-        return [join] if is_small_join and settles_branch(source, join, context) else []
+        if source.counts[0] < hot or not isinstance(join, Block) or join.exit is not Exit.BRANCH:
+            return []
+        return [join] if join.size <= _MAX_BYTES and Propagator(function, other).settles_branch(source, join) else []
 
-    _copy_tails(function, context, settled_join, "joins_copied")
+    _copy_tails(function, other, settled_join, "joins_copied")

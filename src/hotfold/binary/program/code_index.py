@@ -1,16 +1,18 @@
 """A file's ranges of code, their names, and what refers to them."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.targets import target_of
+from collections.abc import Callable, Sequence
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from iced_x86 import Instruction
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.reader import CodeReader
-from hotfold.binary.arch.x86.references import References
+from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
@@ -30,21 +32,15 @@ _MAX_CALLEE_DEPTH = 3
 _MAX_CALLEE_BYTES = 4096
 
 
-class Part(NamedTuple):
-    """A range of code: a function, or a part that the compiler split off one."""
-
-    start: int
-    end: int
-    frame: Frame | None
-
-
 class CodeIndex:
     def __init__(self, file: ElfFile, debug_file: ElfFile | None = None) -> None:
         """A separate debug file lends its names, but not its bounds: a stripped copy must give the same functions."""
         check_supported(file)
         self.file = file
         self.relocations = Relocations(file)
-        self.reader = CodeReader(file)
+        self.target = target_of(file)
+        self.isa = self.target.isa
+        self.reader = CodeReader(file, self.isa)
         self.eh_frame: EhFrame = read_frames(file)
         self._symbols = function_symbols(file)
         self.parts = self._find_parts()
@@ -53,13 +49,13 @@ class CodeIndex:
         self.names = {symbol.address: symbol.name for symbol in reversed(self._symbols)}
         self._starts = [part.start for part in self.parts]
         self.probes = self.reader.probes
-        self.never_returns = lru_cache(maxsize=None)(self._never_returns)
-        self.import_name = lru_cache(maxsize=None)(self.relocations.symbol_at)
-        self.import_slot = lru_cache(maxsize=None)(self._import_slot)
+        self.never_returns: Callable[..., bool] = lru_cache(maxsize=None)(self._never_returns)
+        self.import_name: Callable[[int], str] = lru_cache(maxsize=None)(self.relocations.symbol_at)
+        self.import_slot: Callable[[int], int | None] = lru_cache(maxsize=None)(self._import_slot)
 
     @cached_property
-    def references(self) -> References:
-        return References(self.file, self._starts, [part.end for part in self.parts])
+    def references(self) -> CrossReferences:
+        return self.target.cross_references(self.file, self._starts, [part.end for part in self.parts])
 
     @cached_property
     def named_addresses(self) -> Addresses:
@@ -136,7 +132,7 @@ class CodeIndex:
     def is_self_contained(self, part: Part) -> bool:
         """Whether it has a symbol, and nothing branches into it or out of it but as a tail call does."""
         branches = self.references.branches_to(part.start, part.end)
-        is_tail_called = all(target == part.start and x86.KIND[each.code] == x86.JUMP for target, each in branches)
+        is_tail_called = all(target == part.start and self.isa.KIND[each.code] == Kind.JUMP for target, each in branches)
         exits = (
             target
             for target in self.jumps_out_of(part.start)
@@ -153,20 +149,20 @@ class CodeIndex:
         slot = self.import_slot(address)
         return self.names.get(address, "") if slot is None else self.import_name(slot)
 
-    def instructions_of(self, part: Part) -> list[Instruction]:
-        return x86.decode(self.file.read(part.start, part.end - part.start), part.start)
+    def instructions_of(self, part: Part) -> Sequence[Instruction]:
+        return self.isa.decode(self.file.read(part.start, part.end - part.start), part.start)
 
     def jumps_out_of(self, address: int) -> set[int]:
         """Where the direct jumps that leave the part at `address` go."""
-        targets = self._direct_targets(address, (x86.JUMP, x86.BRANCH))
+        targets = self._direct_targets(address, (Kind.JUMP, Kind.BRANCH))
         return {target for target in targets if self.part_at(target) is not self.part_at(address)}
 
     def callees_of(self, address: int) -> set[int]:
-        return self._direct_targets(address, (x86.CALL,))
+        return self._direct_targets(address, (Kind.CALL,))
 
-    def _direct_targets(self, address: int, kinds: tuple[int, ...]) -> set[int]:
+    def _direct_targets(self, address: int, kinds: tuple[Kind, ...]) -> set[int]:
         instructions = self.instructions_of(part) if (part := self.part_at(address)) else []
-        return {each.near_branch_target for each in instructions if x86.KIND[each.code] in kinds}
+        return {each.near_branch_target for each in instructions if self.isa.KIND[each.code] in kinds}
 
     def _import_slot(self, address: int) -> int | None:
         return None if self.part_at(address) else self.reader.stub_slot(address)
@@ -180,8 +176,8 @@ class CodeIndex:
         if not part or part.start != address or part.end - address > _MAX_CALLEE_BYTES or depth > _MAX_CALLEE_DEPTH:
             return False
         instructions = self.instructions_of(part)
-        kinds = {x86.KIND[instruction.code] for instruction in instructions}
-        if x86.RETURN in kinds or x86.INDIRECT_JUMP in kinds or x86.KIND[instructions[-1].code] == x86.PLAIN:
+        kinds = {self.isa.KIND[instruction.code] for instruction in instructions}
+        if Kind.RETURN in kinds or Kind.INDIRECT_JUMP in kinds or self.isa.KIND[instructions[-1].code] == Kind.PLAIN:
             return False
         return all(self.never_returns(target, depth + 1) for target in self.jumps_out_of(address))
 
@@ -195,11 +191,11 @@ class CodeIndex:
             if size and start != self.file.header.entry and not (position and frames[position - 1].end > start):
                 bare.add(Part(start, start + size, None))
         parts = sorted([*(Part(frame.start, frame.end, frame) for frame in frames), *bare], key=lambda part: part[:2])
-        homes = [section for section in self.file.code_sections if not section.name.startswith((".plt", ".iplt"))]
+        sections = [section for section in self.file.code_sections if not section.name.startswith((".plt", ".iplt"))]
         return [
             part
             for part in _without_overlaps(parts)
-            if any(home.address <= part.start and part.end <= home.end for home in homes)
+            if any(section.address <= part.start and part.end <= section.end for section in sections)
         ]
 
 

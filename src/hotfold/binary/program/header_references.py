@@ -3,12 +3,12 @@
 Symbols that only `.symtab` has do not count: no program runs by them, and the writer corrects them.
 """
 
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from iced_x86 import Decoder, Instruction, Mnemonic
 from numpy.typing import NDArray
 
 from hotfold.binary.formats.elf import format as elf
@@ -40,17 +40,13 @@ def reads_own_header(program: Program) -> bool:
     readers = {
         bisect_right(program.parts, holder.ip, key=lambda part: part.start)
         for holder, _ in _possible_operands(program, span)
-        if holder and (holder.memory_displacement in span or _loads_number(holder, base))
+        if holder and (holder.memory_displacement in span or program.isa.loaded_number(holder) == base)
     }
     return (
         len(readers) > file.mentions(_GLIBC_ASSERTION)
         or any(_within(values, span).any() for values in _addresses(program))
         or any(base in np.frombuffer(file.data, "<i8", each.size // 8, each.offset) for each in _pointer_data(program))
     )
-
-
-def _loads_number(instruction: Instruction, number: int) -> bool:
-    return instruction.mnemonic in (Mnemonic.MOV, Mnemonic.PUSH) and instruction.immediate32 == number
 
 
 def _pointer_data(program: Program) -> Iterator[Section]:
@@ -95,9 +91,14 @@ def _is_named_by_code(program: Program, span: range, nameable: list[int]) -> boo
     return any(
         holder is None
         or (holder.is_ip_rel_memory_operand and holder.memory_displacement in span)
-        or (number in nameable and number in (holder.immediate32, holder.memory_displacement))
+        or (number in nameable and number in _fields_of(program, holder))
         for holder, number in _possible_operands(program, span)
     )
+
+
+def _fields_of(program: Program, instruction: Instruction) -> list[int]:
+    data = program.file.read(instruction.ip, instruction.len)
+    return [int.from_bytes(data[field : field + 4], "little") for field in program.isa.absolute_fields(instruction, data)]
 
 
 def _possible_operands(program: Program, span: range) -> Iterator[tuple[Instruction | None, int | None]]:
@@ -117,8 +118,8 @@ def _instruction_holding(program: Program, section: Section, address: int) -> In
     """None where the code before it does not decode."""
     position = bisect_right(program.parts, address, key=lambda part: part.start)
     start = max(program.parts[position - 1].start if position else 0, section.address)
-    for instruction in Decoder(64, program.file.read(start, address + 16 - start), ip=start):
-        if instruction.is_invalid:
+    for instruction in program.reader.following(start):
+        if not instruction.code:
             break
         if instruction.next_ip > address:
             return instruction

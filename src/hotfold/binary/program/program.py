@@ -1,19 +1,19 @@
 """A file as the optimizer sees it: its code, and what the program itself can observe of that."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
 import pickle
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from hotfold.binary.arch.x86.instructions import CALLEE_SAVED
-from hotfold.binary.arch.x86.liveness import is_live
+from hotfold.binary.arch.liveness import is_live
 from hotfold.binary.formats.elf.debug_file import open_debug_file
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.binary.program.code_index import Part as Part
+from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers import Observers
-from hotfold.binary.program.observers.scan import Scan, scan_code
+from hotfold.binary.program.observers.scan import scan_code
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 
@@ -53,7 +53,7 @@ class Program(CodeIndex):
 
     def _may_reach_handler(self, address: int, mask: int) -> bool:
         """A fault may be turned into an exception, whose landing pad gets the callee-saved registers as they were."""
-        part = self.part_at(address) if mask & CALLEE_SAVED else None
+        part = self.part_at(address) if mask & self.isa.CALLEE_SAVED else None
         return bool(part and part.frame and part.frame.exception_table)
 
     def find(self, wanted: Iterable[str | int]) -> set[int]:

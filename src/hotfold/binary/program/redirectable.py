@@ -5,13 +5,12 @@ all come from relocations and exported symbols. Anything else that could yield i
 fixed-address file any integer could, so there no function qualifies.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections.abc import Iterable
 
 import numpy as np
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.references import wide_constants
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.program import Program
 from hotfold.support.sorted_addresses import Addresses, holds
@@ -39,7 +38,7 @@ def redirectable(program: Program, functions: Iterable[int]) -> frozenset[int]:
         symbols["value"][~is_function].astype(np.int64),
         symbols["value"][with_offset].astype(np.int64),
         _stored_distances(program),
-        *(wide_constants(file) + base for base in program.offset_tables),
+        *(program.references.wide_constants() + base for base in program.offset_tables),
     ]
     named = np.sort(np.concatenate([each[(each > text.address) & (each < text.end)] for each in otherwise_named]))
     stored = program.relocations.code_pointers
@@ -66,9 +65,9 @@ def _is_plain_entry(program: Program, address: int) -> bool:
     start = frames[position - 1].end if position else 0
     if not 0 <= address - start <= _MAX_GAP_BYTES:
         return False
-    gap = x86.decode(program.file.read(start, address - start))
+    gap = program.isa.decode(program.file.read(start, address - start))
     first = program.reader.first_of(address)
-    return all(each.mnemonic in x86.FILLERS for each in gap) and x86.KIND[first.code] != x86.JUMP
+    return all(program.isa.is_filler(each) for each in gap) and program.isa.KIND[first.code] != Kind.JUMP
 
 
 def _stored_distances(program: Program) -> Addresses:

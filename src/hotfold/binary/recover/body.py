@@ -1,11 +1,10 @@
 """Decode a function together with the parts that the compiler split off it, and decline what cannot be moved."""
 
+from hotfold.binary.arch.listing import Listing
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 
-from iced_x86 import Mnemonic, Register
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.listing import Listing
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
@@ -16,12 +15,13 @@ from hotfold.support.sorted_addresses import holds
 
 MAX_FUNCTION_BYTES = 4 << 20
 _MAX_PARTS = 64
+_MAX_STEPS_TO_ACCESS = 16
 
 
 class Body:
-    def __init__(self, program: Program, part: Part) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self.listing = Listing()
+        self.listing = Listing(program.isa)
         self.parts: list[Part] = []
         self.data: list[bytes] = []
         self.states: dict[int, cfi.State] = {}
@@ -34,8 +34,6 @@ class Body:
         self.taken: set[int] = set()
         """Addresses of code that its instructions load."""
         self._jumps: list[int] = []
-        self._add(part)
-        self.settle()
 
     def holds(self, address: int) -> bool:
         return any(part.start <= address < part.end for part in self.parts)
@@ -57,7 +55,7 @@ class Body:
     def absorb(self, address: int) -> None:
         """Add the part that holds `address`. Call `settle` afterwards."""
         if not self.holds(address) and (part := self.program.part_at(address)):
-            self._add(part)
+            self.add(part)
 
     def settle(self) -> None:
         """Follow direct jumps, into further parts too."""
@@ -82,7 +80,7 @@ class Body:
             raise Declined("its instructions overlap")
         return self.listing.index_at[address]
 
-    def _add(self, part: Part) -> None:
+    def add(self, part: Part) -> None:
         if part.end - part.start > MAX_FUNCTION_BYTES or len(self.parts) == _MAX_PARTS:
             raise Declined("it is too large")
         data = self.program.file.read(part.start, part.end - part.start)
@@ -102,45 +100,37 @@ class Body:
         return_addresses = self.program.observers.return_addresses
         for index in special:
             kind = kinds[index]
-            if kind == x86.BRANCH or kind == x86.JUMP:
+            if kind == Kind.BRANCH or kind == Kind.JUMP:
                 self._jumps.append(index)
-            elif kind == x86.CALL:
+            elif kind == Kind.CALL:
                 callee = instructions[index].near_branch_target
                 if part.start < callee < part.end:
                     raise Declined("it calls into itself, as code that reads the program counter does")
                 if reason := return_addresses.reason_against_calling(callee):
                     raise Declined(reason)
-            elif kind == x86.INDIRECT_CALL and instructions[index].is_ip_rel_memory_operand:
+            elif kind == Kind.INDIRECT_CALL and instructions[index].is_ip_rel_memory_operand:
                 if reason := return_addresses.reason_against_slot(instructions[index].memory_displacement):
                     raise Declined(reason)
-            elif kind == x86.INVALID:
+            elif kind == Kind.INVALID:
                 raise Declined("it has data among its instructions")
-            elif kind == x86.UNMOVABLE:
-                raise Declined(f"it uses `{format(instructions[index], 'i').split()[0]}`")
+            elif kind == Kind.UNMOVABLE:
+                raise Declined(f"it uses `{self.program.isa.as_text(instructions[index]).split()[0]}`")
 
     def _vet_operands(self, part: Part, relative: list[int]) -> None:
         reader, low, high = self.program.reader, self.program.parts[0].start, self.program.parts[-1].end
         for index in relative:
             instruction = self.listing.instructions[index]
             target = instruction.memory_displacement
-            if target >= 1 << 31 or instruction.memory_base == Register.EIP:
+            if reader.isa.is_out_of_reach(instruction):
                 raise Declined("it has an operand that new code could not reach")
             if low <= target < high and reader.is_code(target):
-                if instruction.mnemonic == Mnemonic.LEA:
+                if reader.isa.takes_address(instruction):
                     self.taken.add(target)
-                    if self.holds(target) and self._is_dereferenced(index):
+                    following = self.listing.instructions[index + 1 : index + _MAX_STEPS_TO_ACCESS]
+                    if self.holds(target) and reader.isa.is_dereferenced(instruction, following):
                         raise Declined("it has data among its instructions")
                 elif self.holds(target):
                     raise Declined("it has data among its instructions")
-
-    def _is_dereferenced(self, lea: int) -> bool:
-        register = self.listing.instructions[lea].op0_register
-        for instruction in self.listing.instructions[lea + 1 : lea + 16]:
-            if register in (instruction.memory_base, instruction.memory_index) and instruction.mnemonic != Mnemonic.LEA:
-                return True
-            if x86.effects(instruction).kills >> x86.NUMBER[register] & 1 or x86.KIND[instruction.code] >= x86.CALL:
-                break
-        return False
 
     def _vet_references(self, part: Part, indices: range) -> None:
         program = self.program
@@ -173,3 +163,10 @@ class Body:
         if actions is None or (personality and self.personality not in (None, personality)):
             raise Declined("its parts have exception tables that do not agree")
         self.personality, self.actions = self.personality or personality, actions
+
+
+def decode_body(program: Program, part: Part) -> Body:
+    body = Body(program)
+    body.add(part)
+    body.settle()
+    return body

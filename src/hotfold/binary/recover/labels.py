@@ -4,10 +4,10 @@ A label is an address inside a function that only its own indirect jumps use: th
 other address inside it that the program holds is a mark, which it may compare with the program counter.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from itertools import pairwise
 
-from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program.observers.marks import TABLE_GAP_BYTES, Mark
 from hotfold.binary.recover.body import Body
@@ -71,7 +71,7 @@ def _is_only_returned_to(body: Body, address: int) -> bool:
 
 def _follows_call(body: Body, index: int) -> bool:
     listing = body.listing
-    if not listing.follows(index) or listing.kinds[index - 1] not in (x86.CALL, x86.INDIRECT_CALL):
+    if not listing.follows(index) or listing.kinds[index - 1] not in CALLS:
         return False
     return not body.program.never_returns(listing.instructions[index - 1].near_branch_target)
 
@@ -80,9 +80,9 @@ def _starts_block(body: Body, index: int) -> bool:
     listing = body.listing
     while index not in listing.arrivals and listing.follows(index):
         index -= 1
-        if listing.kinds[index] != x86.NOP:
-            return listing.kinds[index] == x86.BRANCH or (
-                listing.kinds[index] == x86.CALL
+        if listing.kinds[index] != Kind.NOP:
+            return listing.kinds[index] == Kind.BRANCH or (
+                listing.kinds[index] == Kind.CALL
                 and body.program.never_returns(listing.instructions[index].near_branch_target)
             )
     return True

@@ -5,13 +5,12 @@ old code, and the patch brings it back. A patch is safe if nothing can arrive at
 Where a place cannot take one, the old code runs on, and the places that it leads to are tried.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from itertools import pairwise, product, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.table_jumps import is_sum
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
@@ -36,7 +35,7 @@ class PatchPlanner:
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
-        self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or is_sum(listing, jump)}
+        self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or self._program.target.tables.is_sum(listing, jump)}
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
         if unfollowed:
@@ -66,7 +65,7 @@ class PatchPlanner:
     def _is_surely_entered(self) -> bool:
         """A cold part that only looks like a function may have cases of its parent's switch in its first bytes."""
         start = self._body.parts[0].start
-        return (start % 16 == 0 and self._listing.kinds[0] != x86.TRAP) or self._program.is_known_entry(start)
+        return (start % 16 == 0 and self._listing.kinds[0] != Kind.TRAP) or self._program.is_known_entry(start)
 
     def _stored_labels(self) -> set[int]:
         pointers = self._program.relocations.code_pointers
@@ -114,7 +113,7 @@ class PatchPlanner:
         while pending:
             index = pending.pop()
             # An indirect call must still find its `endbr64`.
-            patched = index + (self._program.file.read(listing.addresses[index], 4) == x86.ENDBR64)
+            patched = index + self._program.reader.has_landing_mark(listing.addresses[index])
             if patched < len(listing.addresses) and self._has_room(patched):
                 patches[listing.addresses[patched]] = patched
                 continue
@@ -124,14 +123,14 @@ class PatchPlanner:
                     pending.append(successor)
         # Places that were found later may lie inside an earlier patch.
         for address, following in pairwise(sorted(patches)):
-            if following < address + x86.JUMP_BYTES:
+            if following < address + self._program.isa.JUMP_BYTES:
                 del patches[address]
         return patches
 
     def _next_places(self, index: int) -> list[int]:
         listing = self._listing
         kind, places = listing.kinds[index], []
-        if kind in (x86.BRANCH, x86.JUMP) and listing.instructions[index].near_branch_target in listing.index_at:
+        if kind in (Kind.BRANCH, Kind.JUMP) and listing.instructions[index].near_branch_target in listing.index_at:
             places.append(listing.index_at[listing.instructions[index].near_branch_target])
         if index + 1 < len(listing.addresses) and listing.follows(index + 1):
             places.append(index + 1)
@@ -140,7 +139,7 @@ class PatchPlanner:
     def _has_room(self, index: int) -> bool:
         program, listing = self._program, self._listing
         start = listing.addresses[index]
-        end, part_end = start + x86.JUMP_BYTES, self._body.parts[self._body.range_of(index)].end
+        end, part_end = start + self._program.isa.JUMP_BYTES, self._body.parts[self._body.range_of(index)].end
         last = index
         while listing.instructions[last].next_ip < min(end, part_end):
             last += 1
@@ -150,8 +149,8 @@ class PatchPlanner:
             if self._label_states and self._state_at(last) in self._label_states:
                 return False
             # After a trap or a call that may not return, moved code continues in the old code.
-            if listing.kinds[last - 1] == x86.TRAP or (
-                listing.kinds[last - 1] >= x86.JUMP and listing.kinds[last] != x86.NOP
+            if listing.kinds[last - 1] == Kind.TRAP or (
+                listing.kinds[last - 1] in NO_FALL_THROUGH and listing.kinds[last] != Kind.NOP
             ):
                 return False
         if (
@@ -171,7 +170,7 @@ class PatchPlanner:
     def _is_padding(self, last: int, end: int) -> bool:
         """Whether the bytes between a function's last instruction and `end` are fill that nothing runs into."""
         program, start = self._program, self._listing.instructions[last].next_ip
-        if self._listing.kinds[last] not in (x86.RETURN, x86.JUMP, x86.INDIRECT_JUMP):
+        if self._listing.kinds[last] not in (Kind.RETURN, Kind.JUMP, Kind.INDIRECT_JUMP):
             return False
         is_in_section = any(each.address < start and end <= each.end for each in program.file.code_sections)
         if program.next_part_start(start - 1) < end or not is_in_section:
@@ -179,6 +178,6 @@ class PatchPlanner:
         for instruction in program.reader.following(start):
             if instruction.ip >= end:
                 break
-            if instruction.mnemonic not in x86.FILLERS:
+            if not self._program.isa.is_filler(instruction):
                 return False
         return not holds(program.relocations.code_pointers, start, end)

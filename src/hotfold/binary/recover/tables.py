@@ -4,11 +4,11 @@ A table is followed only if its address is the same on every path, and nothing c
 proven: where no mask or comparison bounds the index, the copy tests it and takes the old way if it lies outside.
 """
 
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.target import Paths
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.listing import Paths
-from hotfold.binary.arch.x86.table_jumps import NO_REGISTER, Dispatch, match_dispatch
 from hotfold.binary.recover.body import Body
 
 _MAX_ENTRIES = 1 << 16
@@ -47,7 +47,7 @@ class TableFinder:
 
     def jumps(self) -> list[int]:
         kinds = self._listing.kinds
-        return [index for index in self._listing.special if kinds[index] == x86.INDIRECT_JUMP]
+        return [index for index in self._listing.special if kinds[index] == Kind.INDIRECT_JUMP]
 
     def discover(self) -> None:
         """Trust what the paths known so far show. Each table adds paths, so `confirm` has the last word."""
@@ -79,7 +79,7 @@ class TableFinder:
     def _paths(self, entries: set[int]) -> Paths:
         pads = {self._listing.index_at[pad] for pad in self._body.pads}
         is_fixed, unkept = not self._program.file.is_position_independent, self._program.observers.unkept_registers
-        return Paths(self._listing, entries | pads, is_fixed, self._returns, unkept)
+        return self._program.target.paths(self._listing, entries | pads, is_fixed, self._returns, unkept)
 
     def _returns(self, call: int) -> bool:
         if self._program.never_returns(self._listing.instructions[call].near_branch_target):
@@ -106,7 +106,7 @@ class TableFinder:
                 listing.arrivals.setdefault(listing.index_at[target], []).append(number)
 
     def _resolve(self, jump: int, paths: Paths) -> Resolved | None:
-        dispatch = match_dispatch(self._listing, jump)
+        dispatch = self._program.target.tables.match_dispatch(self._listing, jump)
         if dispatch is None:
             return None
         base_value = 0 if dispatch.base == NO_REGISTER else paths.constant(dispatch.base, dispatch.load)
@@ -118,7 +118,7 @@ class TableFinder:
             self._entries[key] = self._read_entries(*key)
         targets, is_bounded = self._entries[key]
         # The copy would test the index, and take the old way with other flags to wherever the rest of the table leads.
-        if targets and not is_bounded and self._program.is_live(self._listing.addresses[dispatch.load], x86.FLAGS):
+        if targets and not is_bounded and self._program.is_live(self._listing.addresses[dispatch.load], self._program.isa.FLAGS):
             return None
         return Resolved(dispatch, base_value, anchor, targets, is_bounded) if targets else None
 
@@ -151,7 +151,7 @@ class TableFinder:
             not is_usable
             or may_change
             or self._body.holds(address)
-            or any(program.is_live(case, x86.FLAGS) for case in set(cases))
+            or any(program.is_live(case, self._program.isa.FLAGS) for case in set(cases))
         ):
             self.seen_targets.update(cases)
             return (), False

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hotfold.binary.program import Program
-from hotfold.binary.rewrite import Compiled
+from hotfold.binary.compiling import Compiled
 
 _NAMED_FUNCTIONS, _HOT_SHARE = 5, 0.9
 

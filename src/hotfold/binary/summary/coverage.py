@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hotfold.binary.program import Program
-from hotfold.binary.rewrite import Compiled
+from hotfold.binary.compiling import Compiled
 from hotfold.binary.weights.estimates import instructions_per_visit
 from hotfold.profile.counts import Profile
 

@@ -108,3 +108,10 @@ class ProfileSummary:
     """Those that ran, the busiest first."""
     profile_matched: float
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    address: int
+    text: str

@@ -4,7 +4,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.rewrite import Rewritten
 from hotfold.binary.summary.coverage import Coverage
 from hotfold.binary.summary.results import Optimized, declined_functions
-from hotfold.binary.weights import Fitted
+from hotfold.binary.weights import MatchedProfile
 
 _NAMED_COUNTS = (
     "functions_split",
@@ -16,18 +16,18 @@ _NAMED_COUNTS = (
 )
 
 
-def summarize(program: Program, fitted: Fitted, rewritten: Rewritten) -> Optimized:
-    coverage, stats = Coverage(program, fitted.profile, rewritten.functions, fitted.is_sampled), rewritten.stats
+def summarize(program: Program, matching: MatchedProfile, rewritten: Rewritten) -> Optimized:
+    coverage, stats = Coverage(program, matching.profile, rewritten.functions, matching.is_sampled), rewritten.stats
     return Optimized(
         functions_rewritten=sum(bool(function.unit) for function in rewritten.functions),
         declined=declined_functions(program, coverage.reasons),
-        profile_matched=fitted.matched * coverage.matched,
+        profile_matched=matching.matched * coverage.matched,
         executed_covered=coverage.share,
         changes={name: count for name, count in sorted(stats.items()) if name not in _NAMED_COUNTS},
         size_before=len(program.file.data),
         size_after=len(rewritten.data),
         check=None,
         saw_server=False,
-        notes=[*fitted.notes, *rewritten.notes],
+        notes=[*matching.notes, *rewritten.notes],
         **{name: stats[name] for name in _NAMED_COUNTS},
     )

@@ -1,14 +1,20 @@
 """Check an optimized file against its original, from the two files alone.
 
 It shares the readers of ELF, unwind tables and instructions with the optimizer, and nothing else: not its recovery of
-control flow, its passes or its writer. The address map is a set of claims, and each one that is used gets checked.
+control flow, its analyses, its passes or its writer. The address map is a set of claims and hints. A claim that is used
+gets checked, and a wrong hint can only make the check fail.
 
-- `image`: the old image is unchanged but for patches and redirected pointers; segments and the unwind index are sound.
-- `old_references`, `redirection`: nothing names the inside of a patch, or the old value of a redirected pointer.
-- `start`: code before the old entry point only gives the kernel advice.
-- `walk`: from each entry, the new code does what the old code does. `differences` has one rule for each transformation.
-- `frames`: each instruction unwinds as its original does, and reaches the same handler.
-- `indexed_jumps`, `proofs`: each entry of a jump table leads where the old entry did, and no other word can be read.
+| module | checks |
+|---|---|
+| `image`, `displaced`, `names` | The old image is unchanged but for patches and redirected pointers. |
+| `old_references`, `redirection` | Nothing names the inside of a patch, or the old value of a redirected pointer. |
+| `start` | Code before the old entry point only gives the kernel advice. |
+| `equivalence` | From each entry, the new code does what the old does. It knows of no pass. |
+| `pairs`, `in_step` | The pairs of addresses that remain to be compared, and the quick way through plain copies. |
+| `comparison`, `machine`, `relation` | Where the two sides part: both run on symbolic values, until they meet again. |
+| `unwinding`, `frames` | Each instruction unwinds to the same caller, and reaches the same handler. |
+| `dispatch`, `proofs` | Each entry of a jump table leads where the old one did, and no other word can be read. |
+| `dead`, `labels` | What differs where control returns to old code is never read. |
 """
 
 from hotfold.binary.verify.failure import Failure

@@ -1,11 +1,11 @@
 """Check that nothing was tied to the place of a section that made way for the program headers."""
 
+from hotfold.binary.arch.instruction_set import InstructionSet
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from iced_x86 import Decoder
 from numpy.typing import NDArray
 
 from hotfold.binary.formats.elf import format as elf
@@ -20,7 +20,7 @@ _OWNERS_WITHOUT_ADDRESSES = (b"GNU", b"FDO")
 _NAMING_ONLY_CODE = (".eh_frame", ".eh_frame_hdr", ".sframe")
 
 
-def check_displaced(old: ElfFile, new: ElfFile, moved: list[Section]) -> None:
+def check_displaced(isa: InstructionSet, old: ElfFile, new: ElfFile, moved: list[Section]) -> None:
     """A table's old bytes may still be there for whoever points at them. What counts is those that were overwritten."""
     for section in moved:
         if section.type == elf.SHT_NOTE and any(n.owner not in _OWNERS_WITHOUT_ADDRESSES for n in old.notes(section)):
@@ -36,7 +36,7 @@ def check_displaced(old: ElfFile, new: ElfFile, moved: list[Section]) -> None:
     for section in moved:
         if section.type in (elf.SHT_NOTE, elf.SHT_PROGBITS):
             named += range(section.address, section.end)
-    if first < end and (user := _user_of(old, range(first, end), named)):
+    if first < end and (user := _user_of(isa, old, range(first, end), named)):
         raise Mismatch(f"what lay from {first:#x} to {end:#x} has moved, but {user} points into it")
 
 
@@ -49,7 +49,7 @@ def _rewritten_end(old: ElfFile, new: ElfFile, moved: list[Section]) -> int:
     return max([new.loads[0].address + table_end if is_in_place else 0, *slid])
 
 
-def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
+def _user_of(isa: InstructionSet, file: ElfFile, span: range, named: list[int]) -> str | None:
     def inside(values: NDArray[np.integer]) -> NDArray[np.bool_]:
         return (values >= span.start) & (values < span.stop)
 
@@ -77,7 +77,7 @@ def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
             if section.is_code:
                 # A displacement counts from the instruction's end, which an immediate may put 4 bytes further.
                 fields = places[is_absolute | ((reached + 8 >= span.start) & (reached + 4 < span.stop))].tolist()
-                users = [field for field in fields if _is_operand(file, section, field, span, named, starts)]
+                users = [field for field in fields if _is_operand(isa, file, section, field, span, named, starts)]
             else:
                 # Unaligned, it would be a whole pointer, whose upper half is zero.
                 is_absolute &= (places & 3 == 0) | np.append(words[4:] == 0, [False] * min(count, 4))
@@ -88,21 +88,16 @@ def _user_of(file: ElfFile, span: range, named: list[int]) -> str | None:
 
 
 def _is_operand(
-    file: ElfFile, section: Section, field: int, span: range, named: list[int], starts: Callable[[], list[int]]
+    isa: InstructionSet, file: ElfFile, section: Section, field: int, span: range, named: list[int], starts: Callable[[], list[int]]
 ) -> bool:
     start = max(starts()[bisect_right(starts(), field) - 1], section.address)
-    decoder = Decoder(64, file.read(start, field + 16 - start), ip=start)
+    decoder = isa.decode_from(file.read(start, field + 16 - start), 0, start)
     instruction = next(each for each in decoder if each.next_ip > field)
     if instruction.is_ip_rel_memory_operand and instruction.memory_displacement in span:
         return True
-    offsets = decoder.get_constant_offsets(instruction)
-    absolute = [
-        offsets.immediate_offset,
-        *([] if instruction.is_ip_rel_memory_operand else [offsets.displacement_offset]),
-    ]
+    absolute = isa.absolute_fields(instruction, file.read(instruction.ip, instruction.len))
     return (
         not file.is_position_independent
         and field - instruction.ip in absolute
-        and instruction.ip < field <= instruction.next_ip - 4
         and int.from_bytes(file.read(field, 4), "little") in named
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Mismatch(Exception):
-    """The files differ in a way that no rule allows. The message says how."""
+    """The files differ in a way that a program could notice, or that cannot be shown harmless. The message says how."""
 
 
 class Failure(NamedTuple):

@@ -1,13 +1,13 @@
 """The two files, and what the address map claims about them."""
 
+from hotfold.binary.arch.targets import target_of
 from bisect import bisect_right
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch.x86.instructions import JUMP_BYTES
-from hotfold.binary.arch.x86.reader import CodeReader
-from hotfold.binary.formats.address_map import COPIED, FILLER, AddressMap
+from hotfold.binary.arch.reader import CodeReader
+from hotfold.binary.formats.address_map import COPIED, FILLER, AddressMap, TableClaim
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
@@ -20,13 +20,15 @@ Addresses = NDArray[np.int64]
 class Files:
     def __init__(self, old: ElfFile, new: ElfFile, address_map: AddressMap) -> None:
         self.old, self.new = old, new
-        self.old_code, self.new_code = CodeReader(old), CodeReader(new)
+        self.target = target_of(old)
+        self.isa = self.target.isa
+        self.old_code, self.new_code = CodeReader(old, self.isa), CodeReader(new, self.isa)
         self.old_frames, self.new_frames = Frames(old), Frames(new)
         self.old_relocations, self.new_relocations = Relocations(old), Relocations(new)
-        self.old_end = old.image_end
+        self.old_end, self.is_fixed = old.image_end, not old.is_position_independent
         self.owners = {new: function for new, _, function in address_map.entries.tolist()}
         self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
-        self.tables = {(function, load): rest for function, load, *rest in address_map.tables.tolist()}
+        self.tables = {(function, row[0]): TableClaim(*row) for function, *row in address_map.tables.tolist()}
         self._row = 0  # The walk mostly asks for the row after the last.
         # Flat views, since lists of a million integers would be copied into every worker.
         self._starts, self._origins, self._kinds = (column.copy().data for column in address_map.rows.T)
@@ -39,7 +41,7 @@ class Files:
 
     def accept(self, patches: dict[int, int], pointers: dict[int, int], branch_targets: Addresses) -> None:
         self._branch_targets = branch_targets
-        self.inside_patches = {address + skip for address in patches for skip in range(1, JUMP_BYTES)}
+        self.inside_patches = {address + skip for address in patches for skip in range(1, self.isa.JUMP_BYTES)}
         self.pointers = {new: old for old, new in pointers.items()}
 
     def origin(self, address: int) -> tuple[int, int]:
@@ -53,6 +55,10 @@ class Files:
         if kind == COPIED:
             return self._origins[row] + address - starts[row], starts[row + 1] - address
         return self._origins[row], 0
+
+    def leads_to(self, new: int, old: int) -> bool:
+        """Whether control that goes to `new` does what the old code does at `old`, if the claims hold."""
+        return (new, old) in self.claims or (new == old and old not in self.inside_patches)
 
     def is_branch_target(self, old: int) -> bool:
         return bool(self._branch_targets.searchsorted(old) != self._branch_targets.searchsorted(old + 1))

@@ -1,11 +1,11 @@
 """Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
 
-from dataclasses import astuple, dataclass, field, replace
+from hotfold.binary.arch.target import Target
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
-from hotfold.binary.arch.x86.instructions import JUMP_BYTES
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Section
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -17,7 +17,6 @@ from hotfold.binary.verify.names import check_hash_table
 Claims = set[tuple[int, int]]
 """Pairs of a new and an old address that the walk will start from."""
 
-_JUMP_OPCODE = 0xE9
 _RENAMED = ".hotfold.old"
 # Found by address, through a program header.
 _MOVABLE_SEGMENTS = (elf.PT_NOTE, elf.PT_INTERP, elf.PT_GNU_PROPERTY)
@@ -30,19 +29,19 @@ class Changes:
     """Each from an old address to a new one."""
 
 
-def compare_images(old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
+def compare_images(target: Target, old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
     _check_loads(old, new)
     pairs = _pair_sections(old, new)
     shifts = {one.address: other.address for one, other in pairs if one.address != other.address}
     _check_headers(old, new, shifts)
-    check_displaced(old, new, [one for one, other in pairs if one.address != other.address])
+    check_displaced(target.isa, old, new, [one for one, other in pairs if one.address != other.address])
     _check_old_header(old, new)
     changes = Changes()
     redirected_words = _compare_pointers(old, new, changes)
     for one, other in pairs:
         before, after = old.contents(one), new.contents(other)
         if one.is_code:
-            _find_patches(one, before, after, claims, changes)
+            _find_patches(target, one, before, after, claims, changes)
         elif _is_hash_table(old, one) and one.size != other.size:
             check_hash_table(old, new, one, other)
         elif one.type != elf.SHT_DYNSYM and not _is_dynamic(old, one):
@@ -119,7 +118,8 @@ def _check_headers(old: ElfFile, new: ElfFile, shifts: dict[int, int]) -> None:
                 each.type,
                 each.flags,
                 moves.get(each.address, each.address) if each.type in _MOVABLE_SEGMENTS else each.address,
-                *astuple(each)[5:7],
+                each.file_size,
+                each.memory_size,
             )
             for each in file.segments
             if each.type not in (elf.PT_LOAD, elf.PT_PHDR, elf.PT_GNU_EH_FRAME, elf.PT_GNU_SFRAME)
@@ -189,17 +189,17 @@ def _differences(before: bytes, after: bytes) -> list[int]:
     )
 
 
-def _find_patches(section: Section, before: bytes, after: bytes, claims: Claims, changes: Changes) -> None:
+def _find_patches(target: Target, section: Section, before: bytes, after: bytes, claims: Claims, changes: Changes) -> None:
     """A patch may start before its first changed byte, where the old code had a jump too."""
-    covered = 0
+    covered, size, opcode = 0, target.isa.JUMP_BYTES, target.snippets.jump(None, is_short=False)
     for offset in _differences(before, after):
         if offset < covered:
             continue
-        for start in range(max(offset - JUMP_BYTES + 1, covered), offset + 1):
-            address, covered = section.address + start, start + JUMP_BYTES
-            target = address + JUMP_BYTES + int.from_bytes(after[start + 1 : covered], "little", signed=True)
-            if after[start] == _JUMP_OPCODE and (target, address) in claims:
-                changes.patches[address] = target
+        for start in range(max(offset - size + 1, covered), offset + 1):
+            address, covered = section.address + start, start + size
+            copy = address + size + int.from_bytes(after[start + 1 : covered], "little", signed=True)
+            if after.startswith(opcode, start) and (copy, address) in claims:
+                changes.patches[address] = copy
                 break
         else:
             raise Mismatch(

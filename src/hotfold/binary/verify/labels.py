@@ -1,13 +1,13 @@
 """Check that no flag is read wherever an indirect jump that was not followed may lead."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from itertools import pairwise
 
 import numpy as np
 
-from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
-from hotfold.binary.verify.registers import check_dead
+from hotfold.binary.verify.dead import check_dead
 
 
 def check_flags_at_labels(files: Files, jumps: set[int]) -> None:
@@ -15,7 +15,7 @@ def check_flags_at_labels(files: Files, jumps: set[int]) -> None:
     for start, end in sorted(set(filter(None, map(files.old_frames.range_at, jumps)))):
         for label in sorted(_labels(files, start, end)):
             try:
-                check_dead(files.old_code, label, x86.FLAGS)
+                check_dead(files.old_code, label, files.isa.FLAGS)
             except Mismatch as mismatch:
                 raise Mismatch(
                     f"the flags changed before an indirect jump, and are read after {label:#x}"
@@ -25,9 +25,9 @@ def check_flags_at_labels(files: Files, jumps: set[int]) -> None:
 def _labels(files: Files, start: int, end: int) -> set[int]:
     """The instructions that the function or a table points at, and those that nothing else leads to."""
     instructions = [
-        each for each in x86.decode(files.old.read(start, end - start), start) if each.mnemonic not in x86.FILLERS
+        each for each in files.isa.decode(files.old.read(start, end - start), start) if not files.isa.is_filler(each)
     ]
-    unreached = {each.ip for before, each in pairwise(instructions) if x86.KIND[before.code] >= x86.JUMP}
+    unreached = {each.ip for before, each in pairwise(instructions) if files.isa.KIND[before.code] in NO_FALL_THROUGH}
     unreached = {address for address in unreached if not files.is_branch_target(address)}
     taken = {each.memory_displacement for each in instructions if each.is_ip_rel_memory_operand}
     slots, targets = files.stored_pointers(start + 1, end)

@@ -8,14 +8,14 @@ import numpy as np
 
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.verify.files import Addresses, Files
-from hotfold.binary.verify.old_references import References
+from hotfold.binary.verify.old_references import NamedAddresses
 
 _MAX_POINTER_ALIGN = 64
 _MOVABS = re.compile(rb"(?=[\x48\x49][\xb8-\xbf](.{8}))", re.DOTALL)
 _UNWIND_SECTIONS = (".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 
 
-def check_pointers(files: Files, pointers: dict[int, int], references: References) -> Iterator[tuple[int, str]]:
+def check_pointers(files: Files, pointers: dict[int, int], references: NamedAddresses) -> Iterator[tuple[int, str]]:
     if not pointers:
         return
     addressed, stored = set(references.addressed.tolist()), set(files.old_relocations.code_pointers.tolist())
@@ -42,7 +42,7 @@ def _offsets_from_got(files: Files) -> Iterator[int]:
             yield from (table + int.from_bytes(operand, "little", signed=True) for table in tables)
 
 
-def _stored_distances(files: Files, references: References, wanted: Addresses) -> Iterator[int]:
+def _stored_distances(files: Files, references: NamedAddresses, wanted: Addresses) -> Iterator[int]:
     """Those of `wanted` that a word of data names, counting from itself or from the last address that is taken."""
     anchors = np.sort(np.concatenate([[0], references.taken, files.old_relocations.entries["addend"]]))
     for section in files.old.sections:

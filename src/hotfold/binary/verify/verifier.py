@@ -7,7 +7,7 @@ from hotfold.binary.formats.elf.format import PT_GNU_EH_FRAME
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.symbols import function_symbols
 from hotfold.binary.formats.unwind.encoding import UnwindError
-from hotfold.binary.verify.differences import Walk
+from hotfold.binary.verify.equivalence import check_function
 from hotfold.binary.verify.failure import Failure, Mismatch
 from hotfold.binary.verify.files import Files
 from hotfold.binary.verify.frames import check_unwind_index
@@ -39,7 +39,7 @@ class Verifier:
     def failures(self, progress: Progress = silent) -> list[Failure]:
         files = self._files
         try:
-            changes = compare_images(files.old, files.new, files.claims)
+            changes = compare_images(files.target, files.old, files.new, files.claims)
             check_start(files)
             check_unwind_index(files.new, files.old_frames.eh_frame, files.new_frames.eh_frame, self._outermost())
             references = sweep(files, progress)
@@ -50,7 +50,7 @@ class Verifier:
         except Mismatch as mismatch:
             return [Failure(0, "", str(mismatch))]
         files.accept(changes.patches, changes.pointers, references.branches)
-        causes = map_in_parallel(self._walk, list(self._roots), "Verifying", progress)
+        causes = map_in_parallel(self._check, list(self._roots), "Verifying", progress)
         found += [(function, cause) for function, cause in zip(self._roots, causes, strict=True) if cause]
         names = {symbol.address: symbol.name for symbol in reversed(function_symbols(files.old))} if found else {}
         functions = [0, *sorted(self._roots)]
@@ -63,10 +63,5 @@ class Verifier:
         copies = {new for new, old in self._files.claims if old == entry}
         return set() if self._files.old.segment(PT_GNU_EH_FRAME) else {entry, *copies}
 
-    def _walk(self, function: int) -> str | None:
-        walk = Walk(self._files, function)
-        try:
-            walk.run(self._roots[function])
-        except (Mismatch, UnwindError) as mismatch:
-            return f"at {walk.new_address:#x} (once {walk.old_address:#x}), {mismatch}"
-        return None
+    def _check(self, function: int) -> str | None:
+        return check_function(self._files, function, self._roots[function])

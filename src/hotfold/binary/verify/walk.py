@@ -5,6 +5,7 @@ that has an effect is the same on both sides, and the pairs that follow it hold.
 This module follows copied code. Wherever the two sides part, `differences` has to explain why.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, Register
@@ -82,9 +83,9 @@ class CopyWalk:
             _, copied_bytes = files.origin(address)
             instruction = files.new_code.at(address)
             kind = KIND[instruction.code]
-            is_filler = kind == x86.NOP or (instruction.code == Code.ENDBR64 and not copied_bytes)
-            if not is_filler and kind != x86.JUMP:
-                if instruction.segment_prefix == Register.CS and kind == x86.PLAIN:
+            is_filler = kind == Kind.NOP or (instruction.code == Code.ENDBR64 and not copied_bytes)
+            if not is_filler and kind != Kind.JUMP:
+                if instruction.segment_prefix == Register.CS and kind == Kind.PLAIN:
                     instruction.segment_prefix = Register.NONE  # Padding: it means nothing in 64-bit code.
                 return instruction, 0
             self._added_states.append(files.new_frames.at(address).state)
@@ -97,7 +98,7 @@ class CopyWalk:
 
     def check_unwinding(self, new: Instruction, old: int, detour: Detour) -> State:
         unwinding = self._old_unwinding(old, detour)
-        stale = 0 if KIND[new.code] == x86.BRANCH else detour.registers.stale  # A branch cannot fault.
+        stale = 0 if KIND[new.code] == Kind.BRANCH else detour.registers.stale  # A branch cannot fault.
         for address in (new.ip, new.next_ip - 1):
             self.compare_unwinding(self.files.new_frames.at(address), unwinding, stale)
         return unwinding.state
@@ -121,8 +122,8 @@ class CopyWalk:
 
     def check_tracked(self, new: int, old: int) -> None:
         """For the target of an indirect jump."""
-        size = len(x86.ENDBR64)
-        if self.files.old.read(old, size) == x86.ENDBR64 != self.files.new.read(new, size):
+        size = len(x86.LANDING_MARK)
+        if self.files.old.read(old, size) == x86.LANDING_MARK != self.files.new.read(new, size):
             raise Mismatch(f"the target of an indirect jump, {new:#x}, lost its `endbr64`")
 
     def is_same_callee(self, new: int, old: int) -> bool:
@@ -149,10 +150,10 @@ class CopyWalk:
                 if not is_compared:
                     self.compare_unwinding(new_unwinding, old_unwinding)
                     state, is_compared = old_unwinding.state, True
-                if kind >= x86.BRANCH:
-                    if kind == x86.BRANCH:
+                if kind in ENDS_BLOCK:
+                    if kind == Kind.BRANCH:
                         self.push_branch(ours, theirs, NO_DETOUR, state)
-                    elif kind == x86.INDIRECT_JUMP:
+                    elif kind == Kind.INDIRECT_JUMP:
                         self.open_jumps.add(theirs.ip)
                     return None
                 if following >= end or theirs.len != ours.len:
@@ -162,11 +163,11 @@ class CopyWalk:
             new, old = following, theirs.next_ip
 
     def _is_copied_transfer(self, kind: int, old: Instruction, new: Instruction) -> bool:
-        if kind == x86.BRANCH:
+        if kind == Kind.BRANCH:
             return KIND[new.code] == kind
-        if kind == x86.CALL:
+        if kind == Kind.CALL:
             return KIND[new.code] == kind and self.is_same_callee(new.near_branch_target, old.near_branch_target)
-        return old == new and kind in (x86.INDIRECT_CALL, x86.SYSTEM_CALL, x86.RETURN, x86.INDIRECT_JUMP)
+        return old == new and kind in (Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP)
 
     def push_branch(self, new: Instruction, old: Instruction, detour: Detour, state: State | None) -> None:
         ways = old.near_branch_target, old.next_ip

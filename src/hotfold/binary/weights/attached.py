@@ -1,9 +1,17 @@
 """Put a profile's counts on a function's blocks and edges."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from collections.abc import Callable, Container, Mapping
 import numpy as np
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Function
 from hotfold.profile.counts import CALLED, RESUMED, Profile
 
 # Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.
@@ -11,7 +19,7 @@ _HOT_SHARE, _OWN_SHARE = 0.99, 1e-4
 _LEAST_HOT_COUNT = 64
 
 
-class Counts:
+class Weights:
     def __init__(self, profile: Profile) -> None:
         edges = profile.edges
         self._keys = edges["source"].astype(np.int64) << 32 | edges["target"]
@@ -26,10 +34,10 @@ class Counts:
 
     def attach(self, function: Function) -> list[int]:
         """Returns the rows of the profile's edges that found their place."""
-        blocks = [*function.blocks, *function.tables]
-        side_doors = list(dict.fromkeys((*function.pads.values(), *function.patches.values())))
+        blocks = function.nodes
+        other_entries = list(dict.fromkeys((*function.exceptions.pads.values(), *function.entries.patches.values())))
         keys = [block.site << 32 | successor.origin for block in blocks for successor in block.successors]
-        keys += [CALLED << 32 | function.address, *(RESUMED << 32 | block.origin for block in side_doors)]
+        keys += [CALLED << 32 | function.address, *(RESUMED << 32 | block.origin for block in other_entries)]
         rows = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
         rows = np.where(self._keys[rows] == keys, rows, -1)
         counts = iter(self._counts[rows].tolist())
@@ -37,10 +45,10 @@ class Counts:
             for position, successor in enumerate(block.successors):
                 block.counts[position] = count = next(counts)
                 successor.count += count
-        for block in (function.entry, *side_doors):
+        for block in (function.entry, *other_entries):
             block.count += next(counts)
         for block in blocks:
-            if block.exit == cfg.DISPATCH:
+            if isinstance(block, Block) and block.access:
                 block.counts = [block.count]
             elif block.counts:
                 # Lost increments and samples can leave less going in than coming out.

@@ -1,16 +1,25 @@
 """Between BOLT's `.fdata`, which names places by symbol, and a program's addresses."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
 from hotfold.binary.formats.elf import format as elf
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
-from hotfold.binary.weights.attached import Counts
 from hotfold.binary.weights.inferred import Observed
 from hotfold.profile.counts import Profile
 from hotfold.profile.fdata import NOWHERE, Fdata, Location
@@ -80,7 +89,7 @@ def as_fdata(profile: Profile, program: Program, progress: Progress) -> Fdata:
         )
 
     program.prepare_for_workers()
-    counts, ran = Counts(profile), set(program.parts_holding(profile.addresses()).tolist())
+    counts, ran = Weights(profile), set(program.parts_holding(profile.addresses()).tolist())
     parts = [part for part in program.parts if part.start in ran and program.is_function(part)]
     fdata, unexplained = Fdata(), Counter(counts.entries)
     for records in map_in_parallel(partial(_records, program, counts), parts, "Converting", progress):
@@ -91,27 +100,27 @@ def as_fdata(profile: Profile, program: Program, progress: Progress) -> Fdata:
     return fdata
 
 
-def _records(program: Program, counts: Counts, part: Part) -> list[tuple[int, int, int]]:
+def _records(program: Program, counts: Weights, part: Part) -> list[tuple[int, int, int]]:
     try:
         function = recover(program, part)
     except Declined:
         return []
     counts.attach(function)
-    blocks = [*function.blocks, *function.tables]
+    blocks = function.nodes
     labels = {block.successors[0] for block in function.blocks if block.jump_bytes and block.successors}
     labels.update(successor for table in function.tables for successor in table.successors)
     return [record for block in blocks for record in _block_records(block, labels, counts) if record[2]]
 
 
-def _block_records(block: cfg.Block, labels: set[cfg.Block], counts: Counts) -> Iterator[tuple[int, int, int]]:
+def _block_records(block: Node, labels: set[Node], counts: Weights) -> Iterator[tuple[int, int, int]]:
     """Jumps, calls, and falls into the targets of jumps. BOLT need not end a block where else we do."""
-    if block.jump_bytes or block.exit == cfg.TABLE or (block.exit == cfg.GOTO and block.successors[0] in labels):
+    if not isinstance(block, Block) or block.jump_bytes or (block.exit is Exit.GOTO and block.successors[0] in labels):
         yield from (
             (block.site, successor.origin, count)
-            for successor, count in zip(block.successors, block.counts, strict=True)
+            for successor, count in block.edges()
         )
-    for piece in block.pieces:
-        if piece.kind == cfg.CALL and piece.fixup:
+    for piece in block.pieces if isinstance(block, Block) else ():
+        if piece.kind == Kind.CALL and piece.fixup:
             yield piece.origin, piece.fixup.target, block.count
         elif piece.kind:
             yield from ((piece.origin, target, count) for count, target in counts.targets.get(piece.origin, ()))

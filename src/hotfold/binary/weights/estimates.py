@@ -1,15 +1,23 @@
 """What the counts say about a function's code. None of this is a timing."""
 
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections import Counter
 
-from hotfold.binary.arch import fixups
-from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.relax import jumps_of
 from hotfold.binary.formats.unwind.cfi import ENTRY
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Function
 from hotfold.binary.program import Program
-from hotfold.binary.weights.attached import Counts
 
 _LOOP_SHARE = 0.9
 _LEAST_SHARE = 0.001
@@ -24,7 +32,7 @@ def taken_branches(function: Function) -> int:
     """Jumps that were taken, with the blocks in their present order. Calls and returns are not counted."""
     total = 0
     for block, following in zip(function.blocks, [*function.blocks[1:], None], strict=True):
-        if block.count and block.exit == cfg.DISPATCH:
+        if block.count and block.exit is Exit.DISPATCH:
             total += block.count
         elif block.count:
             targets = {
@@ -32,34 +40,34 @@ def taken_branches(function: Function) -> int:
                 for jump in jumps_of(block, following if following and following.fragment == block.fragment else None)
             }
             total += sum(
-                count for successor, count in zip(block.successors, block.counts, strict=True) if successor in targets
+                count for successor, count in block.edges() if successor in targets
             )
     return total
 
 
-def departures(function: Function, counts: Counts) -> Counter[int]:
+def departures(function: Function, weights: Weights) -> Counter[int]:
     """How often control went to each old address outside the function, by a call or by a jump."""
     found: Counter[int] = Counter()
-    for block in (*function.blocks, *function.tables):
+    for block in function.nodes:
         if block.count:
-            for piece in block.pieces:
-                if piece.kind == cfg.CALL and piece.fixup and piece.fixup.kind == fixups.CODE:
+            for piece in block.pieces if isinstance(block, Block) else ():
+                if piece.kind == Kind.CALL and piece.fixup and piece.fixup.kind == Refers.CODE:
                     found[piece.fixup.target] += block.count
-                elif piece.kind and (seen := counts.targets.get(piece.origin)):
+                elif piece.kind and (seen := weights.targets.get(piece.origin)):
                     total = sum(count for count, _ in seen)
                     found.update({target: count * block.count // total for count, target in seen})
-            for successor, count in zip(block.successors, block.counts, strict=True):
-                if successor.exit == cfg.OUTSIDE:
+            for successor, count in block.edges():
+                if isinstance(successor, External):
                     found[successor.origin] += count
-    return +found + _unreturned_jumps(function, counts) if function.has_labels else +found
+    return +found + _unreturned_jumps(function, weights) if function.entries.has_labels else +found
 
 
-def _unreturned_jumps(function: Function, counts: Counts) -> Counter[int]:
+def _unreturned_jumps(function: Function, weights: Weights) -> Counter[int]:
     """Jumps into the function's old code that no patch brought back. They are taken to go to what follows."""
-    jumps = [block for block in function.blocks if block.exit == cfg.END and block.pieces[-1].kind == cfg.INDIRECT_JUMP]
-    jumps = [block for block in jumps if not block.state.has_frame_of(ENTRY)] or jumps  # The rest are tail calls.
-    labels = sorted(function.patches)[1:]  # The first stands for the entry.
-    returned = sum(counts.resumed.get(label, 0) for label in labels)
+    jumps = [block for block in function.blocks if block.exit is Exit.LEAVE and block.pieces[-1].kind == Kind.INDIRECT_JUMP]
+    jumps = [block for block in jumps if not block.end.state.has_frame_of(ENTRY)] or jumps  # The rest are tail calls.
+    labels = sorted(function.entries.patches)[1:]  # The first stands for the entry.
+    returned = sum(weights.resumed.get(label, 0) for label in labels)
     lost = sum(block.count for block in jumps) - returned
     return +Counter({block.site + len(block.pieces[-1].data): lost for block in jumps[:1]})
 
@@ -75,12 +83,12 @@ def instructions_per_visit(program: Program, address: int) -> int:
         address = min(pending)
         share = pending.pop(address)
         while share > _LEAST_SHARE and (instruction := instructions.get(address)):
-            total, kind, address = total + share, x86.KIND[instruction.code], instruction.next_ip
-            if kind in (x86.BRANCH, x86.JUMP):
+            total, kind, address = total + share, program.isa.KIND[instruction.code], instruction.next_ip
+            if kind in DIRECT_JUMPS:
                 target = instruction.near_branch_target
-                taken = share * (1 if kind == x86.JUMP else _LOOP_SHARE if target < address else 0.5)
+                taken = share * (1 if kind == Kind.JUMP else _LOOP_SHARE if target < address else 0.5)
                 pending[target] = pending.get(target, 0) + taken
                 pending[address] = pending.get(address, 0) + share - taken
-            if kind >= x86.BRANCH:
+            if kind in ENDS_BLOCK:
                 break
     return round(total)

@@ -1,5 +1,18 @@
 """Edge counts from what other profilers know: branches, straight runs, or only samples."""
 
+from hotfold.profile import sampling
+from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
+from hotfold.binary.mir.pieces import Piece, added, single_instructions
+from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
+from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
+from hotfold.binary.weights.attached import Weights
+from collections.abc import Callable, Container, Mapping
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
@@ -8,14 +21,12 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.mir.cfg import Block, Declined, Function
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.estimates import instructions_per_visit
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
 from hotfold.profile.flow import infer_flow
-from hotfold.profile.sampling import COUNT_PER_SAMPLE, Node, flow_from_samples
+from hotfold.profile.sampling import COUNT_PER_SAMPLE, flow_from_samples
 from hotfold.support.parallel import map_in_parallel
 from hotfold.support.progress import Progress
 
@@ -103,7 +114,7 @@ def _count_function(
         row = CALLED, part.start, max(entries.get(part.start, 0), visits, 1)
         return _Result([row], [], dict([*own.branches.items(), *own.samples.items()]))
     observed = Observed(entries=None if entries_are_inferred else Counter())
-    for share in (by_part[start] for start, _ in function.parts if start in by_part):
+    for share in (by_part[start] for start in (each.start for each in function.parts) if start in by_part):
         observed.branches += share.branches
         observed.runs += share.runs
         observed.samples += share.samples
@@ -119,9 +130,9 @@ def _count_function(
         entered = counter.from_known_blocks(observed.blocks, entered)
     rows = [
         (block.site, successor.origin, count)
-        for block in (*function.blocks, *function.tables)
-        for successor, count in zip(block.successors, block.counts, strict=True)
-        if count and block.exit != cfg.DISPATCH
+        for block in function.nodes
+        for successor, count in block.edges()
+        if count and not isinstance(successor, Table)
     ]
     return _Result([(CALLED, function.address, entered), *rows, *counter.resumed], counter.targets, counter.used)
 
@@ -144,14 +155,14 @@ class _FunctionCounts:
 
     def from_samples(self, samples: Counter[int]) -> int:
         """Returns the count of entries."""
-        hits: Counter[Block | None] = Counter()
+        hits: Counter[Node | None] = Counter()
         for address, count in samples.items():
             hits[self._block_at(address)] += count
             self.used[address] = count
-        start, end = self._function.parts[0]
+        first_part = self._function.parts[0]
         blocks, graph = self._graph()
-        rare = [block.is_code and (_is_dead_end(block) or not start <= block.origin < end) for block in blocks]
-        nodes = [Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)]
+        rare = isinstance([block, Block) and (_is_dead_end(block) or block.origin not in first_part) for block in blocks]
+        nodes = [sampling.Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)]
         entries, flow = flow_from_samples(nodes)
         self._set_counts(blocks, graph, flow)
         self.resumed = [(RESUMED, blocks[index].origin, count) for index, count in entries.items() if index]
@@ -162,21 +173,21 @@ class _FunctionCounts:
         blocks, graph = self._graph()
         inferred, flow = infer_flow(
             graph,
-            [block.instructions if block.origin in known else int(block.is_code) for block in blocks],
-            [known.get(block.origin, 0) * block.is_code for block in blocks],
+            [block.instructions if block.origin in known else int(isinstance(block, Block)) for block in blocks],
+            [known.get(block.origin, 0) * isinstance(block, Block) for block in blocks],
             {index for index, block in enumerate(blocks) if _is_dead_end(block)},
         )
         self._set_counts(blocks, graph, flow)
         return entered or inferred
 
-    def _graph(self) -> tuple[list[Block], list[list[int]]]:
+    def _graph(self) -> tuple[list[Node], list[list[int]]]:
         """The blocks, with those that stand for tables and other functions, and their successors by position."""
-        real = [*self._function.blocks, *self._function.tables]
+        real = self._function.nodes
         blocks = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
         number = {block: index for index, block in enumerate(blocks)}
         return blocks, [[number[successor] for successor in block.successors] for block in blocks]
 
-    def _set_counts(self, blocks: list[Block], graph: list[list[int]], flow: dict[tuple[int, int], int]) -> None:
+    def _set_counts(self, blocks: list[Node], graph: list[list[int]], flow: dict[tuple[int, int], int]) -> None:
         for index, block in enumerate(blocks):
             block.counts = [flow.pop((index, successor), 0) for successor in graph[index]]
 
@@ -191,15 +202,15 @@ class _FunctionCounts:
         for (start, end), count in observed.runs.items():
             passed = self._blocks[self._position(start) : self._position(end) + 1]
             for block, following in pairwise(passed):
-                if block.exit == cfg.BRANCH and block.successors[1] is following:
+                if block.exit is Exit.BRANCH and block.successors[1] is following:
                     block.counts[1] += count
-        inflow: Counter[Block] = Counter({self._function.entry: entered})
-        for block in (*self._function.blocks, *self._function.tables):
-            inflow[block] += observed.resumed[block.origin] * block.is_code
-            for successor, count in zip(block.successors, block.counts, strict=True):
+        inflow: Counter[Node] = Counter({self._function.entry: entered})
+        for node in self._function.nodes:
+            inflow[node] += observed.resumed[node.origin] * isinstance(node, Block)
+            for successor, count in node.edges():
                 inflow[successor] += count
         for block in self._function.blocks:
-            if block.exit <= cfg.BRANCH and not block.counts[-1] and not (block.exit == cfg.BRANCH and observed.runs):
+            if block.ends_in_jumps and not block.counts[-1] and not (block.exit is Exit.BRANCH and observed.runs):
                 left = max(inflow[block], block.count) - sum(block.counts)
                 block.counts[-1] = 0 if _is_dead_end(block) else max(left, 0)
                 inflow[block.successors[-1]] += block.counts[-1]
@@ -211,14 +222,14 @@ class _FunctionCounts:
             source != block.site and any(piece.kind and piece.origin == source for piece in block.pieces)
         ):
             return False
-        block = block.successors[0] if block.exit == cfg.DISPATCH else block
-        for position, successor in enumerate(block.successors):
+        node = block.successors[0] if block.exit is Exit.DISPATCH else block
+        for position, successor in enumerate(node.successors):
             if successor.origin <= target <= successor.site or _leads_through_padding(successor, target):
-                block.counts[position] += count
+                node.counts[position] += count
                 return True
         # BOLT records a jump from a cold part back into its function as one to the function's start.
-        start, end = self._function.parts[0]
-        if target == start and not start <= source < end and block.jump_bytes and source == block.site:
+        first_part = self._function.parts[0]
+        if target == first_part.start and source not in first_part and block.jump_bytes and source == block.site:
             block.counts[0] += count
             return True
         return False
@@ -229,19 +240,23 @@ class _FunctionCounts:
         if block is None:
             return False
         piece = next((piece for piece in block.pieces if piece.kind and piece.origin == source), None)
-        if piece and piece.kind in (cfg.INDIRECT_CALL, cfg.INDIRECT_JUMP):
+        if piece and piece.kind in (Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP):
             self.targets.append((source, target, count))
-        elif piece and piece.kind == cfg.CALL:
+        elif piece and piece.kind == Kind.CALL:
             block.count = max(block.count, count)
-        if piece and piece.kind == cfg.INDIRECT_JUMP and self._block_at(target):
+        if piece and piece.kind == Kind.INDIRECT_JUMP and self._block_at(target):
             self.resumed.append((RESUMED, target, count))
         return piece is not None or source < target <= block.site
 
 
-def _is_dead_end(block: Block) -> bool:
+def _is_dead_end(block: Node) -> bool:
     """Whether it would run off the end of its function, after a call that does not return."""
-    return block.exit == cfg.GOTO and not block.jump_bytes and not block.successors[0].is_code
+    return _falls_through(block) and not isinstance(block.successors[0], Block)
 
 
-def _leads_through_padding(block: Block, target: int) -> bool:
-    return not block.pieces and block.exit == cfg.GOTO and not block.jump_bytes and block.successors[0].origin == target
+def _leads_through_padding(block: Node, target: int) -> bool:
+    return _falls_through(block) and not block.instructions and block.successors[0].origin == target
+
+
+def _falls_through(block: Node) -> bool:
+    return isinstance(block, Block) and block.exit is Exit.GOTO and not block.jump_bytes

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86.cpu import has_jump_erratum
 from hotfold.binary.program import Program
 from hotfold.binary.weights import bolt, perf, stale
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
@@ -24,7 +23,7 @@ from hotfold.support.progress import Progress
 _LEAST_MATCH = 0.5
 
 
-class Fitted(NamedTuple):
+class MatchedProfile(NamedTuple):
     profile: Profile
     matched: float
     """The share of the given counts that it holds."""
@@ -32,9 +31,9 @@ class Fitted(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def fit_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitted:
+def match_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
     with _naming_spares(paths, program) as notes:
-        return _fit([_own_file(path, program) for path in paths], program, progress)._replace(notes=notes)
+        return _match([_own_file(path, program) for path in paths], program, progress)._replace(notes=notes)
 
 
 def own_counts(path: StrPath, program: Program) -> Profile | None:
@@ -62,7 +61,7 @@ def _own_file(path: StrPath, program: Program) -> StrPath:
     return path
 
 
-def _fit(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitted:
+def _match(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
     shapes = cache(lambda: stale.shapes_of(program, progress))
     profiles, given, kept, is_sampled = [], 0, 0, True
     for path in paths:
@@ -77,7 +76,7 @@ def _fit(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitt
             raise HotfoldError(f"The profile {path} is damaged: no run could reach its counts.")
         fitting, is_sampled = total, is_sampled and bool(observed and observed.samples and not observed.branches)
         if observed is not None:
-            erratum = profile.has_jump_erratum if profile else has_jump_erratum()
+            erratum = profile.has_jump_erratum if profile else program.target.padding.has_jump_erratum()
             profile, fitting = edges_from_observations(program, observed, progress)
             profile = replace(profile, has_jump_erratum=erratum)
         if profile is None or not profile.total or fitting < _LEAST_MATCH * total:
@@ -90,7 +89,7 @@ def _fit(paths: Sequence[StrPath], program: Program, progress: Progress) -> Fitt
             )
         profiles.append(profile)
         given, kept = given + total, kept + fitting
-    return Fitted(merged(profiles), min(kept / given, 1.0), is_sampled)
+    return MatchedProfile(merged(profiles), min(kept / given, 1.0), is_sampled)
 
 
 def _foreign(path: StrPath, kind: str, program: Program) -> tuple[Observed, int]:

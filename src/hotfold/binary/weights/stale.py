@@ -7,7 +7,8 @@ import numpy as np
 
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program import Part, Program
-from hotfold.binary.recover import Recovery
+from hotfold.binary.recover import recover_with_listing
+from hotfold.binary.recover.shapes import shape_of
 from hotfold.binary.weights.inferred import Observed
 from hotfold.profile.counts import CALLED, RESUMED, Edges, Profile
 from hotfold.profile.matching import matched_blocks, matched_functions
@@ -24,7 +25,7 @@ def shapes_of(program: Program, progress: Progress) -> list[FunctionShape]:
 
 def _shape(program: Program, part: Part) -> FunctionShape | None:
     try:
-        return Recovery(program, part).shape()
+        return shape_of(recover_with_listing(program, part))
     except Declined:
         return None
 

@@ -14,7 +14,7 @@ from hotfold.application.manifest import contents_of
 from hotfold.binary.formats.elf.reader import MAX_FILE_BYTES
 from hotfold.binary.rewrite import rewrite
 from hotfold.binary.summary.results import Check
-from hotfold.binary.weights import fit_profiles
+from hotfold.binary.weights import match_profiles
 from hotfold.jobs.app import steps
 from hotfold.jobs.app.choice import TOO_LITTLE
 from hotfold.jobs.app.runs import Runs, runs_of
@@ -198,15 +198,15 @@ class _Job:
 
     def _mend_output(self, subject: Subject, others: Mapping[str, StandIn]) -> None:
         program, source = subject.open(), self.built[subject.path].source
-        fitted = fit_profiles([subject.profile], program, self._progress)
-        scope = steps.widened(self._scopes.get(subject.path, Scope(frozenset(), {})), program, fitted.profile)
+        matching = match_profiles([subject.profile], program, self._progress)
+        scope = steps.widened(self._scopes.get(subject.path, Scope(frozenset(), {})), program, matching.profile)
         trials = self._runs.trials_of_one(subject.path, others)
         checker = Checker(program, scope.selection(program), trials, self._progress)
-        build = partial(rewrite, program, fitted.profile, self._options.settings, progress=self._progress)
+        build = partial(rewrite, program, matching.profile, self._options.settings, progress=self._progress)
         with checker.within_its_runs():
             made = checker.result(build(checker.selection), build)
         source = "stored profile" if source == "stored output" else source
-        self.built[subject.path] = steps.keep(subject, program, fitted, made, self._options, source)
+        self.built[subject.path] = steps.keep(subject, program, matching, made, self._options, source)
         self.blamed += [name for name in checker.report().blamed if name not in self.blamed]
 
     def _among(self, paths: Mapping[str, object]) -> dict[str, Subject]:

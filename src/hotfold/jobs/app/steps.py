@@ -18,7 +18,7 @@ from hotfold.binary.rewrite import Rewritten, rewrite
 from hotfold.binary.summary.concentration import concentration
 from hotfold.binary.summary.results import Optimized
 from hotfold.binary.summary.totals import summarize
-from hotfold.binary.weights import Fitted, fit_profiles
+from hotfold.binary.weights import MatchedProfile, match_profiles
 from hotfold.jobs.app.results import Source
 from hotfold.jobs.app.subjects import Options, Stored, Subject
 from hotfold.measure.staging import write_stand_in
@@ -102,7 +102,7 @@ def build(subject: Subject, scope: Scope, options: Options) -> Built:
     if earlier := _stored_counts(subject):
         profile = merged([profile, earlier])
     subject.profile.write_bytes(encode_profile(profile))
-    return _build(subject, subject.open(), Fitted(profile, 1.0), scope, options, "training")
+    return _build(subject, subject.open(), MatchedProfile(profile, 1.0), scope, options, "training")
 
 
 def widened(scope: Scope, program: Program, profile: Profile) -> Scope:
@@ -113,10 +113,10 @@ def widened(scope: Scope, program: Program, profile: Profile) -> Scope:
 
 
 def keep(
-    subject: Subject, program: Program, fitted: Fitted, made: Rewritten, options: Options, source: Source
+    subject: Subject, program: Program, matching: MatchedProfile, made: Rewritten, options: Options, source: Source
 ) -> Built:
     write_stand_in(subject.output, made.data, subject.original)
-    summary, (busiest, hot_bytes) = summarize(program, fitted, made), concentration(program, made.functions)
+    summary, (busiest, hot_bytes) = summarize(program, matching, made), concentration(program, made.functions)
     facts = Rewrite(
         original=subject.contents,
         output=contents_of(subject.output),
@@ -130,26 +130,26 @@ def keep(
         busiest=busiest,
         declined=dict(Counter(function.reason for function in summary.declined)),
         notes=summary.notes,
-        samples_profiled=_share_profiled(subject, program, fitted.profile),
+        samples_profiled=_share_profiled(subject, program, matching.profile),
     )
     return Built(facts, source, summary)
 
 
-def _build(subject: Subject, program: Program, fitted: Fitted, scope: Scope, options: Options, source: Source) -> Built:
-    selection = widened(scope, program, fitted.profile).selection(program)
-    made = rewrite(program, fitted.profile, options.settings, selection, silent)
-    return keep(subject, program, fitted, made, options, source)
+def _build(subject: Subject, program: Program, matching: MatchedProfile, scope: Scope, options: Options, source: Source) -> Built:
+    selection = widened(scope, program, matching.profile).selection(program)
+    made = rewrite(program, matching.profile, options.settings, selection, silent)
+    return keep(subject, program, matching, made, options, source)
 
 
 def _refreshed(subject: Subject, stored: Stored, program: Program, options: Options) -> Built | None:
     """None unless the stored profile fits both the file and what the command now does in it."""
     try:
-        fitted = fit_profiles([stored.profile], program, silent)
+        matching = match_profiles([stored.profile], program, silent)
     except HotfoldError:
         return None
-    drift = stored.rewrite.samples_profiled - _share_profiled(subject, program, fitted.profile)
+    drift = stored.rewrite.samples_profiled - _share_profiled(subject, program, matching.profile)
     samples = subject.samples.total()
-    if fitted.matched < _LEAST_MATCH or (samples and drift > _MOST_DRIFT + _DRIFT_BY_CHANCE / math.sqrt(samples)):
+    if matching.matched < _LEAST_MATCH or (samples and drift > _MOST_DRIFT + _DRIFT_BY_CHANCE / math.sqrt(samples)):
         return None
     # As it was counted: carrying it over to each new build in turn would lose a little every time.
     subject.profile.write_bytes(stored.profile.read_bytes())
@@ -158,7 +158,7 @@ def _refreshed(subject: Subject, stored: Stored, program: Program, options: Opti
         write_stand_in(subject.output, stored.output.read_bytes(), subject.original)
         if contents_of(subject.output) == stored.rewrite.output:
             return Built(stored.rewrite, "stored output", None)
-    return _build(subject, program, fitted, Scope(frozenset(), {}), options, "stored profile")
+    return _build(subject, program, matching, Scope(frozenset(), {}), options, "stored profile")
 
 
 def _stored_counts(subject: Subject) -> Profile | None:

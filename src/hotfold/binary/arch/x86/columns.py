@@ -1,5 +1,7 @@
 """The instructions of many ranges of code as arrays, to pick out the few that deserve a closer look."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+from hotfold.binary.arch.operations import FlagUse
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -16,7 +18,7 @@ from hotfold.binary.formats.elf.reader import ElfFile
 
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-_KINDS, _FLAG_USES = np.frombuffer(x86.KIND, np.uint8), np.frombuffer(x86.FLAG_USE, np.uint8)
+_KINDS, _FLAG_USES = np.array(x86.KIND, np.uint8), np.frombuffer(x86.FLAG_USE, np.uint8)
 _WRITES_FIRST_OPERAND = np.frombuffer(x86.WRITES_FIRST_OPERAND, np.bool_)
 _MAY_ADDRESS_MEMORY = np.array(x86.with_operand("MEM", "SEG_", "ES_"))
 _HAS_IMMEDIATE = np.array(x86.with_operand("IMM"))
@@ -60,7 +62,7 @@ class Columns:
 
     @cached_property
     def branch_targets(self) -> Integers:
-        return self._column_where("near_branch_target", self.kinds > x86.NOP)
+        return self._column_where("near_branch_target", np.isin(self.kinds, (*DIRECT_JUMPS, Kind.CALL, Kind.UNMOVABLE)))
 
     @cached_property
     def _owners(self) -> Integers:
@@ -72,7 +74,7 @@ class Columns:
         """The numbers of the ranges in which data among the code may have put the decoder out of step."""
         owners, targets = self._owners, self.branch_targets
         stays_inside = (self._starts[owners] <= targets) & (targets < self._ends[owners])
-        is_suspect = self.kinds == x86.INVALID
+        is_suspect = self.kinds == Kind.INVALID
         is_suspect[stays_inside] |= self.rows_at(targets[stays_inside]) < 0
         return np.unique(owners[is_suspect])
 
@@ -88,7 +90,7 @@ class Columns:
 
     @cached_property
     def is_call(self) -> Mask:
-        return np.isin(self.kinds, (x86.CALL, x86.INDIRECT_CALL))
+        return np.isin(self.kinds, (Kind.CALL, Kind.INDIRECT_CALL))
 
     @property
     def reads_whole_word(self) -> Mask:
@@ -126,13 +128,13 @@ class Columns:
     def may_read_flags(self) -> Mask:
         """Whether the flags that reach each instruction may be read. Rough: `is_live` has the last word."""
         uses, count = _FLAG_USES[self._codes], len(self._codes)
-        is_stop = (uses != x86.IGNORES_FLAGS) | (self.kinds == x86.JUMP)
+        is_stop = (uses != FlagUse.IGNORES) | (self.kinds == Kind.JUMP)
         stops = np.minimum.accumulate(np.where(is_stop, np.arange(count), count - 1)[::-1])[::-1]
         targets = self.rows_at(self.branch_targets)
-        onwards = np.where((self.kinds == x86.JUMP) & (targets >= 0), stops[targets], np.arange(count))
+        onwards = np.where((self.kinds == Kind.JUMP) & (targets >= 0), stops[targets], np.arange(count))
         for _ in range(_MAX_JUMPS_FOLLOWED):
             stops = onwards[stops]
-        return np.asarray((uses[stops] == x86.READS_FLAGS) | (self.kinds[stops] == x86.JUMP))
+        return np.asarray((uses[stops] == FlagUse.READS) | (self.kinds[stops] == Kind.JUMP))
 
     def transfers_after_loading(self, numbers: Iterable[int]) -> Iterator[Instruction]:
         """The calls, tail calls and system calls that may get one of these numbers first."""
@@ -142,7 +144,7 @@ class Columns:
             following = self.picked(slice(row, row + _MAX_STEPS_TO_CALL))
             if x86.NUMBER.get(following[0].op0_register, x86.RAX) not in (x86.RAX, x86.RDI):
                 continue
-            transfers = (each for each in following if x86.NOP < x86.KIND[each.code] != x86.BRANCH)
+            transfers = (each for each in following if x86.KIND[each.code] not in (*STRAIGHT, Kind.BRANCH))
             if transfer := next(transfers, None):
                 yield transfer
 

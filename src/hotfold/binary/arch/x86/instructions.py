@@ -1,7 +1,11 @@
 """What single instructions do: their kind, and the registers and flags they touch."""
 
-from collections.abc import Iterable
-from functools import cache
+from hotfold.binary.arch.terms import as_signed
+from hotfold.binary.arch.terms import as_signed
+import re
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+from hotfold.binary.arch.operations import Effects, FlagUse
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,6 +15,9 @@ from iced_x86 import (
     Decoder,
     FlowControl,
     Instruction,
+    Formatter,
+    FormatterSyntax,
+    MemorySizeOptions,
     InstructionInfoFactory,
     MemorySizeExt,
     Mnemonic,
@@ -23,17 +30,23 @@ from iced_x86 import (
     RflagsBits,
 )
 
-PLAIN, NOP, SYSTEM_CALL, CALL, INDIRECT_CALL, BRANCH, JUMP, INDIRECT_JUMP, RETURN, TRAP, UNMOVABLE, INVALID = range(12)
-"""Kinds. From `BRANCH` on, an instruction ends its block; from `JUMP` on, the next one does not follow it."""
-
 JUMP_BYTES = 5
 LONGEST_BYTES = 15
 TRAP_BYTE = b"\xcc"
-ENDBR64 = b"\xf3\x0f\x1e\xfa"
+LANDING_MARK = b"\xf3\x0f\x1e\xfa"  # endbr64
+RED_ZONE_BYTES = 128
+# It stands before an abort handler. Code that only registers it moves it into a register.
+RESTARTABLE_SEQUENCE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
+# `rt_sigreturn`. Unwinders and debuggers know a signal's frame by finding this at its return address.
+SIGNAL_RETURN = re.compile(rb"(\x48\xc7\xc0|\xb8)\x0f\0\0\0\x0f\x05")
+# glibc branches over a `lock` prefix while there is one thread.
+_SKIPS_LOCK = re.compile(rb"[\x74\x75]\x01\xf0")
 
 # A set of registers and flags is a mask: a bit for each general register in encoding order, and the flags above.
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = range(8)
 R11 = 11
+STACK_POINTER, FRAME_POINTER, RESULT = RSP, RBP, RAX
+DWARF_NUMBERS: tuple[int, ...] = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
 _FLAGS_SHIFT = 16
 FLAGS = (RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF) << _FLAGS_SHIFT
 REGISTERS = 0xFFFF
@@ -52,41 +65,41 @@ NUMBER: dict[int, int] = {
 BITS: dict[int, int] = {register: 8 * RegisterExt.size(register) for register in NUMBER}  # type: ignore[arg-type]
 
 _EXACT_KINDS = {
-    Code.INVALID: INVALID,
-    Code.CALL_REL32_64: CALL,
-    Code.CALL_RM64: INDIRECT_CALL,
-    Code.JMP_REL8_64: JUMP,
-    Code.JMP_REL32_64: JUMP,
-    Code.JMP_RM64: INDIRECT_JUMP,
-    Code.RETNQ: RETURN,
-    Code.SYSCALL: SYSTEM_CALL,
-    Code.INT_IMM8: SYSTEM_CALL,
-    **dict.fromkeys((Code.HLT, Code.INT3, Code.UD2, Code.UD1_R32_RM32, Code.UD1_R64_RM64), TRAP),
-    **dict.fromkeys((Code.XEND, Code.XABORT_IMM8, Code.XTEST), PLAIN),
-    **dict.fromkeys((*range(Code.JO_REL8_64, Code.JG_REL8_64 + 1, 3),), BRANCH),
-    **dict.fromkeys((*range(Code.JO_REL32_64, Code.JG_REL32_64 + 1, 3),), BRANCH),
+    Code.INVALID: Kind.INVALID,
+    Code.CALL_REL32_64: Kind.CALL,
+    Code.CALL_RM64: Kind.INDIRECT_CALL,
+    Code.JMP_REL8_64: Kind.JUMP,
+    Code.JMP_REL32_64: Kind.JUMP,
+    Code.JMP_RM64: Kind.INDIRECT_JUMP,
+    Code.RETNQ: Kind.RETURN,
+    Code.SYSCALL: Kind.SYSTEM_CALL,
+    Code.INT_IMM8: Kind.SYSTEM_CALL,
+    **dict.fromkeys((Code.HLT, Code.INT3, Code.UD2, Code.UD1_R32_RM32, Code.UD1_R64_RM64), Kind.TRAP),
+    **dict.fromkeys((Code.XEND, Code.XABORT_IMM8, Code.XTEST), Kind.PLAIN),
+    **dict.fromkeys((*range(Code.JO_REL8_64, Code.JG_REL8_64 + 1, 3),), Kind.BRANCH),
+    **dict.fromkeys((*range(Code.JO_REL32_64, Code.JG_REL32_64 + 1, 3),), Kind.BRANCH),
 }
 
 
-def _kind(code: Any) -> int:
+def _kind(code: Any) -> Kind:
     if code in _EXACT_KINDS:
         return _EXACT_KINDS[code]
     instruction, info = Instruction(), OpCodeInfo(code)
     instruction.code = code
     if info.is_input_output or info.must_be_cpl0:
-        return INVALID  # No user program runs these, so they are constants that happen to decode.
+        return Kind.INVALID  # No user program runs these, so they are constants that happen to decode.
     if instruction.flow_control != FlowControl.NEXT:
-        return UNMOVABLE
-    return NOP if info.mnemonic == Mnemonic.NOP else PLAIN
+        return Kind.UNMOVABLE
+    return Kind.NOP if info.mnemonic == Mnemonic.NOP else Kind.PLAIN
 
 
 _CODES = sorted(value for name, value in vars(Code).items() if name.isupper() and isinstance(value, int))
-KIND = bytes(_kind(code) for code in _CODES)
+KIND = tuple(map(_kind, _CODES))
 """By `Instruction.code`."""
 
 
 _ONLY_READ = (Mnemonic.CMP, Mnemonic.TEST, Mnemonic.BT, Mnemonic.PUSH, Mnemonic.MUL, Mnemonic.DIV, Mnemonic.IDIV)
-WRITES_FIRST_OPERAND = bytes(KIND[code] == PLAIN and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)  # type: ignore[arg-type]
+WRITES_FIRST_OPERAND = bytes(KIND[code] == Kind.PLAIN and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)  # type: ignore[arg-type]
 """By `Instruction.code`. It errs towards a write."""
 
 
@@ -105,13 +118,12 @@ def condition_of(branch: Instruction) -> int:
     return branch.condition_code - 1
 
 
+def flags_tested(condition: int) -> int:
+    return flag_effects(decode(bytes([0x70 | condition, 0]))[0])[0]
+
+
 BELOW, NOT_BELOW, EQUAL, NOT_EQUAL, NOT_ABOVE, ABOVE = range(2, 8)
-
-
-class Effects(NamedTuple):
-    reads: int
-    writes: int  # What may change.
-    kills: int  # What certainly gets a whole new value.
+CONDITION_NAMES = tuple("o no b ae e ne be a s ns p np l ge le g".split())  # noqa: SIM905
 
 
 _info = InstructionInfoFactory()
@@ -138,18 +150,15 @@ def _counts_by_cl(shift: Instruction) -> bool:
     return shift.op_kind(shift.op_count - 1) == OpKind.REGISTER
 
 
-IGNORES_FLAGS, READS_FLAGS, ENDS_FLAGS = range(3)
-
-
 def _flag_use(code: Any) -> int:
     instruction = Instruction()
     instruction.code, instruction.immediate8 = code, 1  # A rotation by zero would not read the carry.
-    if KIND[code] in (CALL, INDIRECT_CALL, RETURN, INDIRECT_JUMP, TRAP):
-        return ENDS_FLAGS
+    if KIND[code] in (Kind.CALL, Kind.INDIRECT_CALL, Kind.RETURN, Kind.INDIRECT_JUMP, Kind.TRAP):
+        return FlagUse.ENDS
     if instruction.rflags_read << _FLAGS_SHIFT & FLAGS:
-        return READS_FLAGS
+        return FlagUse.READS
     may_keep = instruction.is_string_instruction or instruction.mnemonic in _SHIFTS
-    return ENDS_FLAGS if not may_keep and ~instruction.rflags_modified << _FLAGS_SHIFT & FLAGS == 0 else IGNORES_FLAGS
+    return FlagUse.ENDS if not may_keep and ~instruction.rflags_modified << _FLAGS_SHIFT & FLAGS == 0 else FlagUse.IGNORES
 
 
 FLAG_USE = bytes(map(_flag_use, _CODES))
@@ -158,7 +167,7 @@ FLAG_USE = bytes(map(_flag_use, _CODES))
 
 def effects(instruction: Instruction) -> Effects:
     """A call's own effects only: the callee's are not included."""
-    if KIND[instruction.code] == SYSTEM_CALL:
+    if KIND[instruction.code] == Kind.SYSTEM_CALL:
         return Effects(REGISTERS | FLAGS, 1 << RAX | 1 << RCX | 1 << R11, 0)
     reads, kills = flag_effects(instruction)
     writes = instruction.rflags_modified << _FLAGS_SHIFT & FLAGS
@@ -174,6 +183,10 @@ def effects(instruction: Instruction) -> Effects:
     if instruction.mnemonic in _MAY_KEEP_OPERAND:
         return Effects(reads | writes & REGISTERS, writes, kills & FLAGS)
     return Effects(reads, writes, kills)
+
+
+def operand_accesses(instruction: Instruction) -> list[int]:
+    return list(map(_info.info(instruction).op_access, range(instruction.op_count)))
 
 
 def writes_memory(instruction: Instruction) -> bool:
@@ -197,10 +210,6 @@ def immediate_operand(instruction: Instruction) -> int | None:
     return instruction.immediate(1) & (1 << BITS.get(instruction.op0_register, 64)) - 1
 
 
-def signed(value: int, bits: int = 64) -> int:
-    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
 _bytes_after_displacement: dict[int, int] = {}
 
 
@@ -218,7 +227,30 @@ def decode(data: bytes, address: int = 0) -> list[Instruction]:
     return list(Decoder(64, data, ip=address))
 
 
-@cache
+def decode_from(data: bytes, offset: int, address: int) -> Iterator[Instruction]:
+    """`data[offset]` lies at `address`."""
+    decoder = Decoder(64, data, ip=address)
+    decoder.position = offset
+    return decoder  # type: ignore[return-value]
+
+
+def invalid_instruction() -> Instruction:
+    return Instruction()
+
+
+_formatter = Formatter(FormatterSyntax.INTEL)
+_formatter.hex_prefix, _formatter.hex_suffix, _formatter.uppercase_hex = "0x", "", False
+_formatter.space_after_operand_separator, _formatter.branch_leading_zeros = True, False
+_formatter.show_branch_size, _formatter.signed_immediate_operands = False, True
+_formatter.memory_size_options = MemorySizeOptions.ALWAYS
+
+
+def as_text(instruction: Instruction) -> str:
+    """As the assembler reads it, for the instructions that it knows."""
+    text = _formatter.format(instruction).replace(" ptr ", " ")
+    return text.replace("[", "[rel ") if instruction.is_ip_rel_memory_operand else text
+
+
 def nops(size: int) -> bytes:
     """The long no-operations that Intel and AMD recommend."""
     forms = ("", "90", "6690", "0f1f00", "0f1f4000", "0f1f440000", "660f1f440000", "0f1f8000000000", "0f1f840000000000")
@@ -227,8 +259,9 @@ def nops(size: int) -> bytes:
     return longest * (size // len(longest)) + bytes.fromhex(forms[rest] if rest < 9 else "66" + forms[8])
 
 
-FILLERS = (Mnemonic.NOP, Mnemonic.INT3)
-"""What linkers put between functions."""
+def is_filler(instruction: Instruction) -> bool:
+    """What linkers put between functions."""
+    return instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3)
 
 
 class Memory(NamedTuple):
@@ -242,13 +275,12 @@ class Memory(NamedTuple):
 def memory_operand(instruction: Instruction) -> Memory:
     segment = instruction.segment_prefix if instruction.segment_prefix in (Register.FS, Register.GS) else Register.NONE
     base, index, scale = instruction.memory_base, instruction.memory_index, instruction.memory_index_scale
-    return Memory(segment, base, index, scale, signed(instruction.memory_displacement))
+    return Memory(segment, base, index, scale, as_signed(instruction.memory_displacement))
 
 
 def dwarf_numbers(registers: int) -> int:
     """A mask of registers, with DWARF's numbers for ours."""
-    numbers = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
-    return sum(1 << number for ours, number in enumerate(numbers) if registers >> ours & 1)
+    return sum(1 << number for ours, number in enumerate(DWARF_NUMBERS) if registers >> ours & 1)
 
 
 def is_entry_padding(instruction: Instruction) -> bool:
@@ -263,7 +295,7 @@ def is_entry_padding(instruction: Instruction) -> bool:
         1,
         0,
     )
-    return KIND[instruction.code] == NOP or is_idle_move or is_idle_lea
+    return KIND[instruction.code] == Kind.NOP or is_idle_move or is_idle_lea
 
 
 def may_carry_address(instruction: Instruction) -> bool:
@@ -278,17 +310,99 @@ def may_carry_address(instruction: Instruction) -> bool:
 def length_operand(instruction: Instruction, stored: int) -> int:
     """The number that an instruction loads, adds or compares, or 0. `stored` is what its memory operand holds."""
     if instruction.mnemonic == Mnemonic.LEA:
-        return 0 if instruction.is_ip_rel_memory_operand else signed(instruction.memory_displacement)
+        return 0 if instruction.is_ip_rel_memory_operand else as_signed(instruction.memory_displacement)
     is_plain = instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVSXD, Mnemonic.CMP, Mnemonic.ADD)
     return (immediate_operand(instruction) or stored) if is_plain else 0
 
 
-def jumps_to_flagless_sum(instructions: list[Instruction]) -> bool:
+def jumps_to_flagless_sum(instructions: Sequence[Instruction]) -> bool:
     """Whether an indirect jump follows a `lea` that computes its target. Unlike `add`, that keeps the flags."""
     return any(
-        KIND[jump.code] == INDIRECT_JUMP
+        KIND[jump.code] == Kind.INDIRECT_JUMP
         and before.mnemonic == Mnemonic.LEA
         and before.op0_register == register_operand(jump, 0)
         and not before.is_ip_rel_memory_operand
         for before, jump in pairwise(instructions)
     )
+
+
+def takes_address(instruction: Instruction) -> bool:
+    """Whether its memory operand is only computed."""
+    return instruction.mnemonic == Mnemonic.LEA
+
+
+def is_dereferenced(taker: Instruction, following: Iterable[Instruction]) -> bool:
+    """Whether the straight run after an instruction that takes an address accesses memory there."""
+    register = taker.op0_register
+    for instruction in following:
+        if register in (instruction.memory_base, instruction.memory_index) and not takes_address(instruction):
+            return True
+        if effects(instruction).kills >> NUMBER[register] & 1 or KIND[instruction.code] in ENDS_BLOCK | CALLS:
+            break
+    return False
+
+
+def is_out_of_reach(instruction: Instruction) -> bool:
+    """Whether a copy could not name what this relative operand does."""
+    return instruction.memory_displacement >= 1 << 31 or instruction.memory_base == Register.EIP
+
+
+def absolute_fields(instruction: Instruction, data: bytes) -> list[int]:
+    """The offsets in its bytes at which a whole address could start."""
+    decoder = Decoder(64, data)
+    offsets = decoder.get_constant_offsets(decoder.decode())
+    fields = [offsets.immediate_offset, 0 if instruction.is_ip_rel_memory_operand else offsets.displacement_offset]
+    return [field for field in fields if 0 < field <= instruction.len - 4]
+
+
+def loaded_number(instruction: Instruction) -> int | None:
+    """The low half of the constant that it moves or pushes."""
+    return instruction.immediate32 if instruction.mnemonic in (Mnemonic.MOV, Mnemonic.PUSH) else None
+
+
+def stores_through_operand(instruction: Instruction) -> bool:
+    return writes_memory(instruction) and not instruction.is_stack_instruction
+
+
+def jump_slot(instruction: Instruction) -> int | None:
+    """The address of the pointer through which it jumps, as a PLT entry does."""
+    is_stub = instruction.code == Code.JMP_RM64 and instruction.is_ip_rel_memory_operand
+    return instruction.memory_displacement if is_stub and not instruction.segment_prefix else None
+
+
+def saves_flags(instruction: Instruction) -> bool:
+    return instruction.mnemonic == Mnemonic.PUSHFQ
+
+
+def prefix_skips(data: bytes) -> Iterator[int]:
+    """The offsets of what may be a branch over the next instruction's prefix. Both paths meet after that one."""
+    return (match.start() for match in _SKIPS_LOCK.finditer(data))
+
+
+def zeroes_among(instructions: Sequence[Instruction], codes: list[int]) -> Iterator[int]:
+    """The positions of those that are two zero bytes, which decode as `add [rax], al`."""
+    if Code.ADD_RM8_R8 in codes:
+        zeroes = decode(bytes(2))[0]
+        yield from (position for position, each in enumerate(instructions) if each == zeroes)
+
+
+BIT_TESTS = (Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS)
+"""They may reach far beyond their memory operand."""
+_ARITHMETIC = frozenset(
+    value
+    for name, value in vars(Mnemonic).items()
+    if re.fullmatch("MOV|MOVZX|MOVSXD?|LEA|AD[DC]|S[UB]B|AND|X?OR|CMP|TEST|INC|DEC|NEG|NOT|S[HA][LR]|RO[LR]|IMUL|BT|CMOV.*|SET[A-Z]{1,2}", name)
+)
+
+
+def is_arithmetic(instruction: Instruction) -> bool:
+    """Whether it computes on integers, with no effect but on its named operands and the flags."""
+    if instruction.mnemonic not in _ARITHMETIC or instruction.has_lock_prefix:
+        return False
+    for operand in range(instruction.op_count):
+        kind = instruction.op_kind(operand)
+        if kind == OpKind.REGISTER and not register_operand(instruction, operand):
+            return False
+        if kind == OpKind.MEMORY and operand == 0 and instruction.mnemonic not in (Mnemonic.MOV, Mnemonic.CMP, Mnemonic.TEST):
+            return False
+    return instruction.mnemonic != Mnemonic.IMUL or instruction.op_count > 1

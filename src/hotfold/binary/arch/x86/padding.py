@@ -3,6 +3,10 @@
 The padding goes into the instructions before the branch as redundant prefixes, which cost less than a `nop`.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+import re
+from contextlib import suppress
+from pathlib import Path
 from iced_x86 import Instruction, Mnemonic
 
 from hotfold.binary.arch.x86 import instructions as x86
@@ -12,6 +16,16 @@ PREFIX = b"\x2e"
 _MAX_PREFIXES = 5  # Some decoders stall on more.
 _PREFIX_BYTES = bytes.fromhex("262e363e64656667f0f2f3")
 _FUSING = frozenset(getattr(Mnemonic, name) for name in ("CMP", "TEST", "ADD", "SUB", "AND", "INC", "DEC"))
+# Family 6: Skylake, Cascade Lake, Kaby Lake, Coffee Lake, Whiskey Lake, Amber Lake and Comet Lake.
+_JUMP_ERRATUM_MODELS = frozenset((0x4E, 0x55, 0x5E, 0x8E, 0x9E, 0xA5, 0xA6))
+
+
+def has_jump_erratum() -> bool:
+    with suppress(OSError):
+        pattern = r"vendor_id\s*: GenuineIntel\s+cpu family\s*: 6\s+model\s*: (\d+)"
+        if found := re.search(pattern, Path("/proc/cpuinfo").read_text()):
+            return int(found[1]) in _JUMP_ERRATUM_MODELS
+    return False
 
 
 def padding_before(offset: int, size: int) -> int:
@@ -27,8 +41,13 @@ def room_for_prefixes(data: bytes) -> int:
     """How many an instruction can take."""
     instruction = x86.decode(data)[0]
     is_tls_sequence = data.startswith(b"\x66\x48\x8d")
-    if x86.KIND[instruction.code] != x86.PLAIN or instruction.segment_prefix or data == x86.ENDBR64:
+    if x86.KIND[instruction.code] != Kind.PLAIN or instruction.segment_prefix or data == x86.LANDING_MARK:
         return 0
     if is_tls_sequence or instruction.has_lock_prefix:  # A branch may skip the `lock`.
         return 0
     return max(min(_MAX_PREFIXES - 1 - (len(data) - len(data.lstrip(_PREFIX_BYTES))), 15 - len(data)), 0)
+
+
+def is_tied_to_previous(call: bytes) -> bool:
+    """A call with prefixes ends a thread-local access, which stays whole."""
+    return call[0] == 0x66

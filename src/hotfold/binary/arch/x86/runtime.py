@@ -5,19 +5,18 @@ in its parent's slot. Each edge has two counters there: the process that took th
 descendants share the second under a lock. An exact copy has one counter, and always locks; a plain one never does.
 """
 
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.fixups import Snippet
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from hotfold.binary.arch import fixups
+from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.runtime_source import source_lines
-from hotfold.binary.arch.x86.snippets import Snippet, below_red_zone, push_target, snippet, uses
+from hotfold.binary.arch.x86.snippets import below_red_zone, push_target, snippet, uses
 from hotfold.profile import storage
 
-ATTACH, RECORD, GUARD, END_SIGNAL, START, INIT = range(1, 7)
-"""The addresses by which fixups name the routines. No function lies there."""
-_ROUTINES = {"ATTACH": ATTACH, "GUARD": GUARD, "END_SIGNAL": END_SIGNAL}
 _PAGE = storage.PAGE_BYTES
 
 # The runtime's memory. A fork wipes the first page, which is how a child knows that it is one.
@@ -48,34 +47,40 @@ def line_snippet(line: str, constants: Sequence[str] = (), original: int = 0) ->
     """The line may name a variable, a routine, one of `constants`, or the old address `ORIGINAL`."""
     name = next(iter(re.findall(r"\b[A-Z][A-Z_]+", line)), "")
     if name in constants:
-        return snippet(line, fixups.TABLE, constants.index(name))
-    if name in _ROUTINES:
-        return snippet(line, fixups.CODE, _ROUTINES[name])
+        return snippet(line, Refers.TABLE, constants.index(name))
+    if name in Routine.__members__:
+        return snippet(line, Refers.CODE, Routine[name])
     if name in _VARIABLES:
-        return snippet(line, fixups.DATA, _VARIABLES[name])
-    return snippet(line, fixups.OLD, original if name == "ORIGINAL" else 0)
+        return snippet(line, Refers.DATA, _VARIABLES[name])
+    return snippet(line, Refers.OLD, original if name == "ORIGINAL" else 0)
 
 
 def stack_change(line: str) -> int:
     return 8 if line.startswith("push") else -8 if line.startswith("pop") else 0
 
 
-def condition_named(mnemonic: str) -> int:
+def condition_named(mnemonic: str) -> int | None:
+    """None for a jump that has none."""
+    if mnemonic == "jmp":
+        return None
     return x86.condition_of(x86.decode(snippet(f"{mnemonic} LABEL").data)[0])
 
 
-@lru_cache(maxsize=1 << 12)
 def count(counter: int, is_locked: bool) -> Snippet:
-    return snippet("lock inc qword [rel N]" if is_locked else "inc qword [rel N]", fixups.COUNTER, counter)
+    return _increment(counter, is_locked)
 
 
-@cache
+@lru_cache(maxsize=1 << 12)
+def _increment(counter: int, is_locked: bool) -> Snippet:
+    return snippet("lock inc qword [rel N]" if is_locked else "inc qword [rel N]", Refers.COUNTER, counter)
+
+
 def test_first_process() -> Snippet:
     """Compares equal in a forked child.
 
     The variable has all bits set or none. Unlike a constant, a register lets the CPU fuse the test with its jump.
     """
-    return line_snippet("test dword [rel IS_FIRST_PROCESS], esp")
+    return snippet("test dword [rel FLAG], esp", Refers.DATA, _VARIABLES["IS_FIRST_PROCESS"])
 
 
 def keeping_flags(steps: list[Snippet]) -> list[Snippet]:
@@ -90,7 +95,7 @@ def test_attached() -> Snippet:
 
 
 def call_attach() -> list[Snippet]:
-    return below_red_zone([snippet("call ROUTINE", fixups.CODE, ATTACH)])
+    return below_red_zone([snippet("call ROUTINE", Refers.CODE, Routine.ATTACH)])
 
 
 def record_target(transfer: Snippet, counter: int, is_jump: bool, exact: bool) -> list[Snippet]:
@@ -100,11 +105,11 @@ def record_target(transfer: Snippet, counter: int, is_jump: bool, exact: bool) -
         return []
     steps = [
         push,
-        snippet("push NUMBER", fixups.COUNTER_NUMBER, counter, 1, 8),
-        snippet("call R", fixups.CODE, RECORD, depth=16),
+        snippet("push NUMBER", Refers.COUNTER_NUMBER, counter, 1, 8),
+        snippet("call R", Refers.CODE, Routine.RECORD, depth=16),
     ]
     steps = below_red_zone(steps) if is_jump else steps
     if exact:
         return steps
     skip = b"\x79" + bytes([sum(len(step.data) for step in steps)])  # jns
-    return [snippet("dec dword [rel N]", fixups.COUNTER, counter), Snippet(skip), *steps]
+    return [snippet("dec dword [rel N]", Refers.COUNTER, counter), Snippet(skip), *steps]

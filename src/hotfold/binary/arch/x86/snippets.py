@@ -1,34 +1,38 @@
 """The instructions that passes add, as bytes with their fixups."""
 
+from hotfold.binary.arch.terms import as_signed
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from iced_x86 import Code, Instruction, MemoryOperand, OpKind, Register
 
-from hotfold.binary.arch import fixups
-from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.fixups import Refers
+from hotfold.binary.arch.fixups import Fixup, Snippet
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble, encode
-from hotfold.binary.arch.x86.instructions import REGISTER_NAMES
+from hotfold.binary.arch.x86.instructions import RED_ZONE_BYTES, REGISTER_NAMES
 
-RED_ZONE_BYTES = 128
+SHORT_JUMP_BYTES, SHORT_JUMP_REACH = 2, range(-128, 128)
+SCRATCH = x86.R11
+_ADDRESS = re.compile(r"(?<=^call )0x\w+$|(?<=rel )0x\w+")
 _NOTRACK = b"\x3e"
 
 
-class Snippet(NamedTuple):
-    """One instruction."""
-
-    data: bytes
-    fixup: Fixup | None = None
-    depth: int = 0
-    """How far added code has lowered the stack pointer when it starts."""
-
-
-def snippet(line: str, kind: int = fixups.OLD, target: int = 0, addend: int = 0, depth: int = 0) -> Snippet:
+def snippet(line: str, kind: Refers = Refers.OLD, target: int = 0, addend: int = 0, depth: int = 0) -> Snippet:
     """The name in `line`, if there is one, stands for the target."""
     data, name, field, own_addend, relative = assemble(line)
     return Snippet(data, Fixup(field, kind, target, addend + own_addend, relative) if name else None, depth)
+
+
+def parsed(line: str) -> Snippet:
+    """From what `as_text` writes. The address of a callee or of a relative operand becomes a fixup."""
+    address = _ADDRESS.search(line)
+    if address is None:
+        return snippet(line)
+    kind = Refers.OLD if "rel" in line else Refers.CODE
+    return snippet(_ADDRESS.sub("ADDRESS", line), kind, int(address[0], 16))
 
 
 def below_red_zone(inner: Sequence[Snippet]) -> list[Snippet]:
@@ -40,7 +44,6 @@ def below_red_zone(inner: Sequence[Snippet]) -> list[Snippet]:
     ]
 
 
-@cache
 def jump(condition: int | None, is_short: bool) -> bytes:
     """The opcode, without its distance."""
     if condition is None:
@@ -49,24 +52,41 @@ def jump(condition: int | None, is_short: bool) -> bytes:
 
 
 def call(address: int) -> Snippet:
-    return snippet("call TARGET", fixups.CODE, address)
+    return snippet("call TARGET", Refers.CODE, address)
 
 
 def call_through(slot: int) -> Snippet:
-    return snippet("call qword [rel SLOT]", fixups.OLD, slot)
+    return snippet("call qword [rel SLOT]", Refers.OLD, slot)
 
 
 def jump_through(slot: int) -> Snippet:
-    return snippet("jmp qword [rel SLOT]", fixups.OLD, slot)
+    return snippet("jmp qword [rel SLOT]", Refers.OLD, slot)
 
 
 def load_address(register: int, address: int) -> Snippet:
-    return snippet(f"lea {REGISTER_NAMES[register]}, [rel ADDRESS]", fixups.OLD, address)
+    return snippet(f"lea {REGISTER_NAMES[register]}, [rel ADDRESS]", Refers.OLD, address)
 
 
 def load_number(register: int, value: int) -> Snippet:
     """Leaves the flags alone."""
     return snippet(f"mov {REGISTER_NAMES[register]}, {value}")
+
+
+def push(register: int) -> Snippet:
+    return snippet(f"push {REGISTER_NAMES[register]}")
+
+
+def store_slot(offset: int, register: int) -> Snippet:
+    return snippet(f"mov qword [rsp{offset:+}], {REGISTER_NAMES[register]}")
+
+
+def load_slot(register: int, offset: int) -> Snippet:
+    return snippet(f"mov {REGISTER_NAMES[register]}, qword [rsp{offset:+}]")
+
+
+def stack_address(register: int, offset: int) -> Snippet:
+    """Leaves the flags alone."""
+    return snippet(f"lea {REGISTER_NAMES[register]}, [rsp{offset:+}]")
 
 
 def compare(register: int, value: int) -> Snippet:
@@ -77,13 +97,13 @@ def table_load(register: int, base: int, index: int, width: int, table: int, bas
     """Read an entry of a new table, with `base` still pointing at the old one. Without a register, jump to it."""
     address = f"{REGISTER_NAMES[base]}+" * (base >= 0) + f"{REGISTER_NAMES[index]}*{width}+TABLE"
     if register < 0:
-        return snippet(f"jmp qword [{address}]", fixups.TABLE, table, -base_value)
+        return snippet(f"jmp qword [{address}]", Refers.TABLE, table, -base_value)
     operation = "mov {}, qword [{}]" if width == 8 else "movsxd {}, dword [{}]"
-    return snippet(operation.format(REGISTER_NAMES[register], address), fixups.TABLE, table, -base_value)
+    return snippet(operation.format(REGISTER_NAMES[register], address), Refers.TABLE, table, -base_value)
 
 
 def add_word(register: int, address: int) -> Snippet:
-    return snippet(f"add {REGISTER_NAMES[register]}, qword [rel WORD]", fixups.OLD, address)
+    return snippet(f"add {REGISTER_NAMES[register]}, qword [rel WORD]", Refers.OLD, address)
 
 
 def jump_to(register: int) -> Snippet:
@@ -107,7 +127,7 @@ def _with_operand(code: Any, transfer: bytes, *second: int) -> tuple[bytes, bool
     if old.op0_kind == OpKind.REGISTER:
         return encode(getattr(Instruction, f"create_reg{form}")(code, old.op0_register, *second)), False
     is_relative = old.is_ip_rel_memory_operand
-    displacement = 0 if is_relative else x86.signed(old.memory_displacement)
+    displacement = 0 if is_relative else as_signed(old.memory_displacement)
     memory = MemoryOperand(
         old.memory_base, old.memory_index, old.memory_index_scale, displacement, old.memory_displ_size
     )
@@ -137,11 +157,11 @@ def compare_target(transfer: Snippet, function: int, is_fixed: bool) -> list[Sni
     """
     if is_fixed and not transfer.fixup:
         wide = _on_operand(Code.CMP_RM64_IMM32, transfer, 0)
-        return wide and [Snippet(wide.data, Fixup(len(wide.data) - 4, fixups.POINTER, function, relative=False))]
+        return wide and [Snippet(wide.data, Fixup(len(wide.data) - 4, Refers.POINTER, function, relative=False))]
     test = _on_operand(Code.CMP_RM64_R64, transfer, Register.R11)
     if not test or uses(transfer.data, x86.R11) or _is_based_on_stack(transfer.data):
         return None
-    address = snippet("lea r11, [rel FUNCTION]", fixups.POINTER, function)
+    address = snippet("lea r11, [rel FUNCTION]", Refers.POINTER, function)
     return [snippet("mov qword [rsp-8], r11"), address, test, snippet("mov r11, qword [rsp-8]")]
 
 

@@ -1,33 +1,16 @@
 """Recognize a jump through a table: a load by index, perhaps an addition, and the jump."""
 
+from hotfold.binary.arch.terms import as_signed
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch
 from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER
-from hotfold.binary.arch.x86.listing import Listing
+from hotfold.binary.arch.listing import Listing
 
-NO_REGISTER = -1
 _MAX_BETWEEN = 24
-
-
-class Dispatch(NamedTuple):
-    """Instructions are given by their index in the listing, and registers by number."""
-
-    load: int
-    add: int  # The load again if entries are whole addresses.
-    jump: int
-    base: int
-    selector: int  # The register that holds the index.
-    displacement: int
-    loaded: int  # The register that receives the entry: none if the jump reads the table itself.
-    anchor: int  # The register that entries are relative to: none if they are whole addresses.
-    destination: int  # The register that the jump reads.
-
-    @property
-    def is_relative(self) -> bool:
-        return self.anchor != NO_REGISTER
 
 
 def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
@@ -86,7 +69,7 @@ def _indexed(instruction: Instruction, scale: int) -> tuple[int, int, int] | Non
         return None
     if instruction.segment_prefix in (Register.FS, Register.GS) or base == Register.RSP:
         return None
-    return NUMBER.get(base, NO_REGISTER), NUMBER[index], x86.signed(instruction.memory_displacement)
+    return NUMBER.get(base, NO_REGISTER), NUMBER[index], as_signed(instruction.memory_displacement)
 
 
 def _summed(instruction: Instruction) -> tuple[int, int] | None:

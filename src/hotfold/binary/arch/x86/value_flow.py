@@ -1,14 +1,18 @@
 """Follow one address forwards through registers, stack slots and direct calls, and note what the code does with it.
 
 Each place that holds the value is followed by itself, so a step needs no state but that place and the value's offset
+from hotfold.binary.arch.terms import as_signed
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+from hotfold.binary.arch.evidence import IndexedCode, Offset, Place, Use, Uses
+from hotfold.binary.arch.operations import Decoded
 from the address. The search is bounded: it finds uses, and does not prove that there are no others.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,8 +20,10 @@ from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, OpKind, Registe
 
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, KIND, NUMBER, RAX, RDI, RDX, RSI, RSP
-from hotfold.binary.arch.x86.reader import CodeReader
+from hotfold.binary.arch.reader import CodeReader
 
+_INTERRUPTED_ADDRESS = (168, 8)  # Its offset and size in a `ucontext_t`.
+_TRANSFERS = ENDS_BLOCK | CALLS
 _MAX_STEPS = 120
 _LOWEST_ADDRESS = 0x10000
 _MAX_CALL_DEPTH = 4
@@ -34,68 +40,9 @@ _CONDITIONAL_MOVES = frozenset(value for name, value in vars(Mnemonic).items() i
 _ZERO_FLAG_ONLY = x86.flag_effects(x86.decode(b"\x74\x00")[0])[0]
 
 
-class Use(Flag):
-    NONE = 0
-    SCANNED = auto()  # Memory is accessed at an unknown distance from it.
-    MEASURED = auto()  # It takes part in a subtraction, or is tested for order.
-    LOWER_BOUND = auto()  # It is subtracted from something, or tested for order.
-    COMPARED = auto()  # It is tested for equality.
-    JUMPED_PAST = auto()  # Control goes to it plus an offset.
-    HANDED_OUT = auto()  # It is an argument of a function in another file.
-    RETURNED = auto()
-    EXPOSED = auto()  # Memory is written through it, or it is stored or masked, so that other code may write there.
-
-
-AS_BOUND = Use.SCANNED | Use.MEASURED | Use.COMPARED
-
-
-class Place(NamedTuple):
-    """A register or, with a displacement, the stack slot that it addresses."""
-
-    register: int
-    displacement: int | None = None
-
-
 RETURN_ADDRESS = Place(RSP, 0)
 """At a function's entry."""
-Offset = int | None
 Holders = list[tuple[Place, Offset]]
-
-
-@dataclass(slots=True)
-class Uses:
-    kinds: Use = Use.NONE
-    accessed: set[tuple[int, int]] = field(default_factory=set)
-    """The offset and size of each access to memory at a known distance."""
-    bounding_calls: set[int] = field(default_factory=set)
-    """The calls in which it serves `AS_BOUND`; 0 stands for the code that holds it."""
-    returned_in: set[int] = field(default_factory=set)
-    """The registers that hold it at a return."""
-    stored_at: set[int] = field(default_factory=set)
-    """The variables that get it."""
-    loads: set[tuple[int, int]] = field(default_factory=set)
-    """For the address of a table: the offset of each word that is read from its first row, and the instruction."""
-
-    @property
-    def reach_bytes(self) -> bool:
-        """Whether code is read, written or entered at some distance from the address."""
-        return bool(self.kinds & (Use.SCANNED | Use.JUMPED_PAST) or self.accessed)
-
-    @property
-    def are_telling(self) -> bool:
-        """Whether the address serves as more than a function to call."""
-        return self.reach_bytes or bool(self.kinds & AS_BOUND)
-
-    def add(self, kinds: Use, call: int = 0) -> None:
-        self.kinds |= kinds
-        if kinds & AS_BOUND:
-            self.bounding_calls.add(call)
-
-    def access(self, offset: Offset, size: int, call: int = 0) -> None:
-        if offset is None:
-            self.add(Use.SCANNED, call)
-        else:
-            self.accessed.add((offset, size))
 
 
 class ValueFlow:
@@ -113,6 +60,29 @@ class ValueFlow:
         self._reader, self._bound_to, self._returns = reader, bound_to, returns
         self._summaries: dict[tuple[int, int, int], Uses] = {}
         self._decoded = lru_cache(maxsize=1 << 12)(self._decode)
+
+    @classmethod
+    def through(cls, code: IndexedCode, of_tables: bool = False) -> "ValueFlow":
+        def returns(call: Instruction) -> bool:
+            part = code.part_at(call.ip)
+            return (part is None or call.next_ip < part.end) and not code.never_returns(call.near_branch_target)
+
+        @cache
+        def bound_to(slot: int) -> str | int | None:
+            """The C and C++ runtimes only call the functions that they are given."""
+            name = code.relocations.import_at(slot)
+            if name and (address := code.relocations.binding_at(slot)):
+                return address
+            return None if name in code.relocations.runtime_imports and name not in BYTE_ARGUMENTS else name
+
+        return cls(code.reader, bound_to, returns, of_tables)
+
+    def from_return_address(self, entry: int) -> Uses:
+        return self.from_place(entry, RETURN_ADDRESS)
+
+    def reads_interrupted_address(self, handler: int) -> bool:
+        """Whether the function, as a signal handler, reads the program counter from its context."""
+        return _INTERRUPTED_ADDRESS in self.from_place(handler, Place(RDX)).accessed
 
     def from_place(self, address: int, place: Place) -> Uses:
         """The uses of what `place` holds before the instruction at `address`."""
@@ -134,8 +104,8 @@ class ValueFlow:
 
     def _decode(self, address: int) -> tuple[Instruction, int, int]:
         """The instruction, the registers that it uses, and those that it writes. A transfer uses all."""
-        instruction = self._reader.at(address)
-        if KIND[instruction.code] > x86.SYSTEM_CALL:
+        instruction: Decoded = self._reader.at(address)
+        if KIND[instruction.code] in _TRANSFERS:
             return instruction, x86.REGISTERS, 0
         reads, writes, _ = x86.effects(instruction)
         return instruction, reads | writes, writes
@@ -156,13 +126,13 @@ class ValueFlow:
             while not used >> place.register & 1:
                 instruction, used, written = self._decoded(instruction.next_ip)
             kind = KIND[instruction.code]
-            if kind <= x86.SYSTEM_CALL:
+            if kind not in _TRANSFERS:
                 holders = self._step(uses, instruction, place, offset, bool(written >> place.register & 1))
             else:
                 holders = self._transfer(uses, instruction, place, offset, depth)
-            if kind <= x86.BRANCH:
+            if kind not in NO_FALL_THROUGH:
                 pending += [(instruction.next_ip, *holder) for holder in holders]
-            if kind in (x86.BRANCH, x86.JUMP):
+            if kind in DIRECT_JUMPS:
                 pending.append((instruction.near_branch_target, place, offset))
         return uses
 
@@ -190,14 +160,14 @@ class ValueFlow:
         if register not in (base, index):
             return []
         offset = offset if index is None else self._indexed(offset)
-        distance = None if offset is None else offset + x86.signed(instruction.memory_displacement)
+        distance = None if offset is None else offset + as_signed(instruction.memory_displacement)
         if instruction.mnemonic == Mnemonic.LEA:
             return [(Place(NUMBER[instruction.op0_register]), distance)]
         is_word = MemorySizeExt.size(instruction.memory_size) == 8
-        is_virtual_call = is_word and distance is None and x86.signed(instruction.memory_displacement) == -1  # C++.
+        is_virtual_call = is_word and distance is None and as_signed(instruction.memory_displacement) == -1  # C++.
         if self._of_tables and is_word and distance is not None:
             uses.loads.add((distance, instruction.ip))
-        if KIND[instruction.code] != x86.NOP and not is_virtual_call:
+        if KIND[instruction.code] != Kind.NOP and not is_virtual_call:
             uses.access(distance, MemorySizeExt.size(instruction.memory_size))
             uses.add(Use.EXPOSED if x86.writes_memory(instruction) else Use.NONE)
         return []
@@ -248,13 +218,13 @@ class ValueFlow:
         elif mnemonic == Mnemonic.AND:
             uses.add(Use.EXPOSED)
         elif sign and amount is not None:
-            return [(place, None if offset is None else offset + sign * x86.signed(amount, 32))]
+            return [(place, None if offset is None else offset + sign * as_signed(amount, 32))]
         elif sign:
             return [(place, self._indexed(offset))]
         return []
 
     def _comparison(self, compare: Instruction) -> Use:
-        following = islice(self._reader.following(compare.next_ip), _MAX_STEPS_TO_BRANCH)
+        following: Iterator[Decoded] = islice(self._reader.following(compare.next_ip), _MAX_STEPS_TO_BRANCH)
         flags = next(filter(None, (x86.flag_effects(each)[0] for each in following)), 0)
         return Use.COMPARED if flags == _ZERO_FLAG_ONLY else Use.MEASURED | Use.LOWER_BOUND
 
@@ -264,17 +234,17 @@ class ValueFlow:
         # Optimized code keeps no constant on the stack across a call, and the callee may well overwrite the slot.
         is_kept = x86.CALLEE_SAVED >> place.register & 1 and place.register != RSP
         holders = [(place, offset)] if is_kept else []
-        if kind == x86.RETURN:
+        if kind == Kind.RETURN:
             uses.add(Use.JUMPED_PAST if place == RETURN_ADDRESS and offset != 0 else Use.NONE)
             uses.add(Use.RETURNED if place == Place(RAX) else Use.NONE)
             uses.returned_in.update([place.register] if is_register else ())
-        elif kind in (x86.INDIRECT_CALL, x86.INDIRECT_JUMP):
+        elif kind in (Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP):
             uses.add(Use.JUMPED_PAST if _place_of(instruction, 0) == place and offset != 0 else Use.NONE)
-        if kind in (x86.CALL, x86.INDIRECT_CALL, x86.INDIRECT_JUMP) and is_register and place.register in _ARGUMENTS:
+        if kind in (Kind.CALL, Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP) and is_register and place.register in _ARGUMENTS:
             holders += self._pass_to_callee(uses, instruction, place, offset, depth)
-        if kind == x86.BRANCH:
+        if kind == Kind.BRANCH:
             return [(place, offset)]
-        return holders if holders and kind < x86.BRANCH and self._returns(instruction) else []
+        return holders if holders and kind not in ENDS_BLOCK and self._returns(instruction) else []
 
     def _pass_to_callee(self, uses: Uses, call: Instruction, place: Place, offset: Offset, depth: int) -> Holders:
         callee = (
@@ -305,7 +275,7 @@ def _place_of(instruction: Instruction, operand: int) -> Place | None:
         register = instruction.op_register(operand)
         return Place(NUMBER[register]) if BITS.get(register, 0) >= 32 else None
     if kind == OpKind.MEMORY and instruction.memory_base in (Register.RSP, Register.RBP):
-        displacement = x86.signed(instruction.memory_displacement)
+        displacement = as_signed(instruction.memory_displacement)
         return None if instruction.memory_index else Place(NUMBER[instruction.memory_base], displacement)
     return None
 
@@ -337,5 +307,5 @@ def _slots_after(instruction: Instruction, slot: Place, is_base_written: bool) -
         return []
     change, constant = instruction.stack_pointer_increment, x86.immediate_operand(instruction)
     if instruction.mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and constant is not None:
-        change = x86.signed(constant) * (1 if instruction.mnemonic == Mnemonic.ADD else -1)
+        change = as_signed(constant) * (1 if instruction.mnemonic == Mnemonic.ADD else -1)
     return [Place(RSP, slot.displacement - change)] if change else []

@@ -1,5 +1,6 @@
 """Call-frame instructions (CFI): from a program to the state at each address, and from two states to a program."""
 
+from collections.abc import Hashable, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -39,11 +40,18 @@ class State:
         frame = self.expression.hex() or f"r{self.register}{self.offset:+}"
         return f"<CFA {frame}, saved {[(register, rule.hex()) for register, rule in self.saved]}, {self.args_size}>"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled, (self.register, self.offset, self.expression, self.saved, self.args_size)
+
     def has_frame_of(self, other: "State") -> bool:
         return (self.register, self.offset, self.expression) == (other.register, other.offset, other.expression)
 
 
-_state = cache(State)
+state_of = cache(State)
+
+
+def _unpickled(*fields: Hashable) -> State:
+    return state_of(*fields)
 
 
 def _saved_at(register: int, offset: int) -> bytes:
@@ -59,11 +67,28 @@ def _factored(offset: int) -> int:
     return offset // DATA_ALIGN
 
 
-ENTRY = _state(STACK_POINTER, 8, b"", ((RETURN_ADDRESS, _saved_at(RETURN_ADDRESS, -8)),), 0)
+ENTRY = state_of(STACK_POINTER, 8, b"", ((RETURN_ADDRESS, _saved_at(RETURN_ADDRESS, -8)),), 0)
 """The state right after a call."""
-UNDESCRIBED = _state(-1, 0, b"", (), 0)
+UNDESCRIBED = state_of(-1, 0, b"", (), 0)
 """The state of code that has no unwind entry. Its copy gets none either."""
 ENTRY_INSTRUCTIONS = bytes([_DEF_CFA, STACK_POINTER, 8]) + ENTRY.saved[0][1]
+
+
+def plain_state(register: int, offset: int, saves: Mapping[int, int]) -> State:
+    """`saves` gives each saved register's offset from the frame address."""
+    rules = {number: _saved_at(number, slot) for number, slot in saves.items()}
+    return state_of(register, offset, b"", tuple(sorted([*rules.items(), *ENTRY.saved])), 0)
+
+
+def slot_of(rule: bytes) -> int | None:
+    """The offset from the frame address at which a register is saved, if that is what its rule says."""
+    return Cursor(rule[1:]).uleb() * DATA_ALIGN if _OFFSET <= rule[0] < _RESTORE else None
+
+
+def saves_of(state: State) -> dict[int, int]:
+    """The slots of its registers, without the return address."""
+    slots = ((register, slot_of(rule)) for register, rule in state.saved if register != RETURN_ADDRESS)
+    return {register: slot for register, slot in slots if slot is not None}
 
 
 class Rows(NamedTuple):
@@ -107,7 +132,7 @@ class _Machine:
     def advance(self, distance: int) -> None:
         if distance:
             register, offset = (0, 0) if self.expression else (self.register, self.offset)
-            state = _state(register, offset, self.expression, tuple(sorted(self.saved.items())), self.args_size)
+            state = state_of(register, offset, self.expression, tuple(sorted(self.saved.items())), self.args_size)
             if not self.rows.states or self.rows.states[-1] is not state:
                 self.rows.offsets.append(self.location)
                 self.rows.states.append(state)
@@ -180,12 +205,13 @@ class _Machine:
 
 @cache
 def uses_register(state: State, register: int) -> bool:
-    """Whether an expression of the state may read `register`. An operand that looks like such a read counts too."""
+    """Whether an expression or rule of the state may read `register`. An operand that looks like such a read counts too."""
     expressions = [
         state.expression,
         *(rule[3:] for _, rule in state.saved if rule[0] in (_EXPRESSION, _VAL_EXPRESSION)),
     ]
-    return any(_reads_register(expression, register) for expression in expressions)
+    is_holder = any(rule[0] == _REGISTER and rule[-1] == register for _, rule in state.saved)
+    return is_holder or any(_reads_register(expression, register) for expression in expressions)
 
 
 def _reads_register(expression: bytes, register: int) -> bool:
@@ -205,7 +231,7 @@ def with_deeper_stack(state: State, extra_bytes: int) -> State:
         raise UnwindError("an expression reads the stack pointer")
     if state.expression or state.register != STACK_POINTER:
         return state
-    return _state(state.register, state.offset + extra_bytes, b"", state.saved, state.args_size)
+    return state_of(state.register, state.offset + extra_bytes, b"", state.saved, state.args_size)
 
 
 @cache

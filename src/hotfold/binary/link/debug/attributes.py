@@ -13,6 +13,7 @@ from hotfold.binary.formats.dwarf.units import Entry, Value
 from hotfold.binary.formats.unwind.encoding import sleb
 from hotfold.binary.link.debug.instance import Instance
 
+_ALL_CODE = (0, 1 << 32)
 _LOCATIONS = (dw.AT_location, dw.AT_frame_base, dw.AT_static_link)
 _LEFT_OUT = frozenset(
     (
@@ -28,15 +29,15 @@ _OF_THE_OLD_UNIT = frozenset(
 
 
 class Carrier:
-    def __init__(self, home: OldUnit, new: NewUnit) -> None:
-        self._home, self._new = home, new
+    def __init__(self, own_unit: OldUnit, new: NewUnit) -> None:
+        self._own_unit, self._new = own_unit, new
         self._files: dict[tuple[int, int], int] = {}
 
     def file(self, old: OldUnit, old_number: int) -> int:
         key = old.unit.offset, old_number
         if key not in self._files:
             file = old.lines.files[old_number] if 0 <= old_number < len(old.lines.files) else SourceFile(b"", b"")
-            if old.folder != self._home.folder:
+            if old.folder != self._own_unit.folder:
                 file = file._replace(folder=posixpath.join(old.folder, file.folder) if file.folder else old.folder)
             self._files[key] = self._new.file_number(file)
         return self._files[key]
@@ -54,7 +55,11 @@ class Carrier:
     def _location(self, code: int, value: Value | None, instance: Instance) -> Attribute | None:
         unit = instance.old.unit
         if value is None or value.form in dw.BLOCKS:
-            return single_expression(code, value, instance)
+            whole = carried_over(value.data, unit) if value and code == dw.AT_location else None
+            if not whole or not instance.has_gaps(whole):
+                return single_expression(code, value, instance)
+            places = [(*span, whole.data) for span in instance.places(_ALL_CODE, whole)]
+            return self._new.locations(code, places) if places else None
         places = [
             (*span, new.data)
             for old in locations_of(unit, value)
@@ -83,4 +88,4 @@ class Carrier:
 
 def single_expression(code: int, value: Value | None, instance: Instance) -> Attribute | None:
     new = carried_over(value.data, instance.old.unit) if value else None
-    return expression(code, new.data) if new and not new.reads & instance.unreliable else None
+    return expression(code, new.data) if new and instance.is_reliable(new) else None

@@ -1,9 +1,9 @@
 """The calls that moved code makes, from which a debugger recovers arguments that the callee no longer holds."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator, Mapping
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.reader import CodeReader
+from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.expressions import address_expression
 from hotfold.binary.formats.dwarf.new_unit import NewEntry, address, expression, flag
@@ -41,8 +41,8 @@ class CallSites:
         if not site.children or not returns_to:
             return
         old_address = unit.address(returns_to).number
-        call = self._reader.at(old_address - x86.JUMP_BYTES)
-        if x86.KIND[call.code] == x86.CALL and call.near_branch_target in self._entries:
+        call = self._reader.at(old_address - self._reader.isa.JUMP_BYTES)
+        if self._reader.isa.KIND[call.code] == Kind.CALL and call.near_branch_target in self._entries:
             code = address_expression(self._entries[call.near_branch_target])
             callee = [expression(dw.AT_GNU_call_site_target, code)]
         elif origin := attributes.get(dw.AT_call_origin) or attributes.get(dw.AT_abstract_origin):

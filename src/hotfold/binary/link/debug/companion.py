@@ -12,7 +12,7 @@ from hotfold.binary.formats.dwarf.units import Entry
 from hotfold.binary.formats.unwind.cfi import STACK_POINTER
 from hotfold.binary.link.debug.attributes import Carrier
 from hotfold.binary.link.debug.call_sites import CallSites
-from hotfold.binary.link.debug.instance import Instance
+from hotfold.binary.link.debug.instance import Instance, Unreliable
 from hotfold.binary.link.debug.new_lines import NewLines, starts_function
 from hotfold.binary.link.debug.stretches import Span, Stretch, joined
 from hotfold.binary.program import Program
@@ -32,8 +32,7 @@ _COPY_LABEL = NewEntry(dw.TAG_label, [(dw.AT_name, dw.FORM_string, b"hotfold.cop
 class MovedFunction(NamedTuple):
     address: int
     fragments: list[list[Stretch]]
-    unreliable: int
-    """The registers, by DWARF's numbers, that may not hold what they did."""
+    unreliable: Unreliable
 
 
 class Companion:
@@ -76,7 +75,7 @@ class Companion:
             self._parent(old, old.unit.parents_of_function(call)).children.append(stub)
 
     def _variable(self, old: OldUnit, offset: int) -> NewEntry:
-        nowhere = Instance(old, [], 0, self._program.reader, ())
+        nowhere = Instance(old, [], Unreliable(), self._program.reader, ())
         return NewEntry(dw.TAG_variable, self._carrier.attributes(old.unit.entry_at(offset), nowhere))
 
     def _some(self, old: OldUnit, entry: Entry, codes: Sequence[int]) -> list[Attribute]:
@@ -114,7 +113,7 @@ class Companion:
         for generation, own in generations.items():
             scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(own, function.unreliable))
             if generation:
-                extent = self._new.extent(joined(stretch[1:3] for stretch in own))
+                extent = self._new.extent(joined((stretch.start, stretch.end) for stretch in own))
                 scopes = [NewEntry(dw.TAG_lexical_block, extent, [_COPY_LABEL, *scopes])]
             copy.children += scopes
         copy.children += self._call_sites.of(entry, whole, start)
@@ -156,7 +155,7 @@ class Companion:
                 found += self._inner_scopes(child, instance, {})
         return [*found, *chain.from_iterable(calls.values())]
 
-    def _inlined_calls(self, stretches: list[Stretch], unreliable: int) -> dict[int, list[NewEntry]]:
+    def _inlined_calls(self, stretches: list[Stretch], unreliable: Unreliable) -> dict[int, list[NewEntry]]:
         """By the address of the call. One that was indirect may have become several callees."""
         by_site: dict[int, dict[int, list[Stretch]]] = {}
         for stretch in stretches:
@@ -170,7 +169,7 @@ class Companion:
             for site, callees in by_site.items()
         }
 
-    def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: int) -> NewEntry | None:
+    def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: Unreliable) -> NewEntry | None:
         part, old = self._program.part_at(stretches[0].origin), self._unit_at(stretches[0].origin)
         if not part or not old or part.start not in old.functions:
             return None
@@ -184,12 +183,12 @@ class Companion:
                 self._announce(old, entry, dw.AT_specification)
         start = next((each.start for each in stretches if starts_function(self._program, each.origin)), None)
         attributes = [
-            *self._new.extent(joined(stretch[1:3] for stretch in stretches), start),
+            *self._new.extent(joined((stretch.start, stretch.end) for stretch in stretches), start),
             number(dw.AT_call_file, self._carrier.file(self._old, row.file)),
             number(dw.AT_call_line, row.line),
             number(dw.AT_call_column, row.column),
         ]
-        instance = Instance(old, stretches, unreliable | _OF_A_REAL_CALL, self._program.reader, ())
+        instance = Instance(old, stretches, unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL), self._program.reader, ())
         children = self._contents(entry, instance) + self._inner_scopes(entry, instance, {})
         is_foreign = old.unit is not self._old.unit
         # Its unit's private variables would be hidden by ours of the same name.

@@ -2,13 +2,19 @@
 
 from collections.abc import Container, Iterator, Sequence
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.reader import CodeReader
+from typing import NamedTuple
+from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.dwarf.expressions import VECTOR_REGISTERS, Expression
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
-from hotfold.binary.link.debug.stretches import CALL, GLUE, STAND_IN, Span, Stretch, Translation, joined
+from hotfold.binary.link.debug.stretches import CALL, GLUE, STAND_IN, Span, Stretch, Translation, joined, without
 
-_CALLEES_OWN = x86.dwarf_numbers(x86.REGISTERS & ~x86.CALLEE_SAVED) | VECTOR_REGISTERS
+
+class Unreliable(NamedTuple):
+    """What may not hold what it did, as expressions name it."""
+
+    everywhere: int = 0
+    spans: Sequence[tuple[Span, int]] = ()
+    """More, in some spans of the new code."""
 
 
 class Instance:
@@ -18,10 +24,11 @@ class Instance:
     """
 
     def __init__(
-        self, old: OldUnit, stretches: Sequence[Stretch], unreliable: int, reader: CodeReader, inlined: Container[int]
+        self, old: OldUnit, stretches: Sequence[Stretch], unreliable: Unreliable, reader: CodeReader, inlined: Container[int]
     ) -> None:
-        """`unreliable` is what may not hold what it did, as expressions name it. `inlined` are addresses of calls."""
-        self.old, self.unreliable = old, unreliable
+        """`inlined` are addresses of calls."""
+        self.old, self._unreliable = old, unreliable
+        self._callees_own = reader.isa.dwarf_numbers(reader.isa.REGISTERS & ~reader.isa.CALLEE_SAVED) | VECTOR_REGISTERS
         own, before, during, returns = [], [], [], []
         for stretch in stretches:
             origin = stretch.inlined_at or stretch.origin
@@ -40,9 +47,17 @@ class Instance:
 
     def places(self, span: Span, expression: Expression) -> list[Span]:
         """Where an expression that held in an old span holds now."""
-        if expression.reads & self.unreliable:
+        if expression.reads & self._unreliable.everywhere:
             return []
-        return joined(self.exact([span]) + ([] if expression.reads & _CALLEES_OWN else self._during([span])))
+        spans = joined(self.exact([span]) + ([] if expression.reads & self._callees_own else self._during([span])))
+        return without(spans, [gap for gap, mask in self._unreliable.spans if expression.reads & mask])
+
+    def is_reliable(self, expression: Expression) -> bool:
+        """At every call. A frame that was put off has been built by then."""
+        return not expression.reads & self._unreliable.everywhere
+
+    def has_gaps(self, expression: Expression) -> bool:
+        return any(expression.reads & mask for _, mask in self._unreliable.spans)
 
     def return_addresses(self, old_address: int) -> Iterator[int]:
         return (end for _, end in self._returns([(old_address - 1, old_address)]))

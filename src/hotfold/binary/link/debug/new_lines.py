@@ -1,8 +1,8 @@
 """The line rows of moved code."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Callable, Iterator
 
-from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.formats.dwarf.lines import PROLOGUE_END, SEQUENCE_END, STATEMENT, Row
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.link.debug.attributes import Carrier
@@ -13,16 +13,16 @@ from hotfold.binary.program import Program
 def starts_function(program: Program, old_address: int) -> bool:
     """Or comes just after its `endbr64`, which is not inlined."""
     part = program.part_at(old_address)
-    if part is None or old_address > part.start + len(x86.ENDBR64):
+    if part is None or old_address > part.start + len(program.isa.LANDING_MARK):
         return False
-    return program.file.read(part.start, old_address - part.start) in (b"", x86.ENDBR64)
+    return program.file.read(part.start, old_address - part.start) in (b"", program.isa.LANDING_MARK)
 
 
 class NewLines:
     def __init__(
-        self, home: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, carrier: Carrier
+        self, own_unit: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, carrier: Carrier
     ) -> None:
-        self._home, self._unit_at, self._program, self._carrier = home, unit_at, program, carrier
+        self._own_unit, self._unit_at, self._program, self._carrier = own_unit, unit_at, program, carrier
 
     def rows(self, fragments: list[list[Stretch]]) -> Iterator[Row]:
         inlined = {stretch.inlined_at for fragment in fragments for stretch in fragment}
@@ -32,14 +32,14 @@ class NewLines:
         started = None  # The old address whose statements have just been given a place.
         for stretch, following in zip(fragment, [*fragment[1:], None], strict=True):
             origin, start, end, kind, site, _ = stretch
-            old = self._unit_at(origin) if site else self._home
+            old = self._unit_at(origin) if site else self._own_unit
             first = origin
             if site and kind != GLUE and (part := self._program.part_at(origin)):
                 first = part.start if starts_function(self._program, origin) else origin
                 if first == part.start and site != started:
-                    yield from self._placed(self._home, self._statements(self._home, site), start - site)
+                    yield from self._placed(self._own_unit, self._statements(self._own_unit, site), start - site)
             if old is None:
-                old, origin, kind = self._home, site, GLUE
+                old, origin, kind = self._own_unit, site, GLUE
             rows = [] if kind == GLUE else old.lines.rows_in(first, origin + (end - start if kind == COPY else 1))
             rows = [row._replace(address=origin) if row.address < origin else row for row in rows]
             if origin == started:
@@ -60,10 +60,10 @@ class NewLines:
         The last row at an address is what tools show, and that stays the instruction's own.
         """
         lost = self._statements(old, after)
-        if not lost or not (after in inlined or x86.KIND[self._program.reader.at(after).code] == x86.JUMP):
+        if not lost or not (after in inlined or self._program.isa.KIND[self._program.reader.at(after).code] == Kind.JUMP):
             return []
-        last = x86.decode(self._program.file.read(origin, after - origin), origin)[-1]
-        if x86.KIND[last.code] != x86.PLAIN:
+        last = self._program.isa.decode(self._program.file.read(origin, after - origin), origin)[-1]
+        if self._program.isa.KIND[last.code] != Kind.PLAIN:
             return []
         own = old.lines.row_at(last.ip)._replace(flags=STATEMENT | lost[0].flags & PROLOGUE_END)
         return [*(row._replace(address=last.ip) for row in lost), own]

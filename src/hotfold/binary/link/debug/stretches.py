@@ -1,49 +1,56 @@
 """Where a function's old code went."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.target import Target
+from enum import IntEnum, auto
 from hotfold.binary.emit import Chunk
 from hotfold.binary.formats.address_map import COPIED
 
 Span = tuple[int, int]
-_SHORT_JUMP_BYTES = 2
 
-# What a stretch is to the old code at its origin.
-COPY = 0  # It follows that code byte by byte.
-STAND_IN = 1  # It does the work of the one instruction there.
-CALL = 2  # Likewise, and is a call.
-GLUE = 3  # Padding, or a jump that comes after that instruction has run.
+
+class Role(IntEnum):
+    """What a stretch is to the old code at its origin."""
+
+    COPY = auto()  # It follows that code byte by byte.
+    STAND_IN = auto()  # It does the work of the one instruction there.
+    CALL = auto()  # Likewise, and is a call.
+    GLUE = auto()  # Padding, or a jump that comes after that instruction has run.
+
+
+COPY, STAND_IN, CALL, GLUE = Role
 
 
 class Stretch(NamedTuple):
     origin: int
     start: int
     end: int
-    kind: int
+    kind: Role
     inlined_at: int
     generation: int = 0
     """How many copies of the same old code come before it."""
 
 
-def stretches_of(fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
+def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
     """For each chunk of a function and its address, in the order of the new code."""
     copies: Counter[tuple[int, int]] = Counter()
     result = []
     for chunk, address in fragments:
         found: list[Stretch] = []
         previous, generation = None, 0
-        for origin, start, end, kind, site in _instructions(chunk, address):
+        for origin, start, end, kind, site in _instructions(target, chunk, address):
             if kind != GLUE and (origin, site) != previous:
                 previous = origin, site
                 generation = copies[previous]
                 copies[previous] += 1
             last = found[-1] if found and kind == COPY else None
-            if last and last[3:] == (COPY, site, generation) and last.start - last.origin == start - origin:
+            if last and (last.kind, last.inlined_at, last.generation) == (COPY, site, generation) and last.start - last.origin == start - origin:
                 found[-1] = Stretch(last.origin, last.start, end, COPY, site, generation)
             else:
                 found.append(Stretch(origin, start, end, kind, site, generation))
@@ -51,22 +58,22 @@ def stretches_of(fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
     return result
 
 
-def _instructions(chunk: Chunk, address: int) -> Iterator[tuple[int, int, int, int, int]]:
+def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[tuple[int, int, int, Role, int]]:
     rows = {chunk.origins[row]: chunk.origins[row + 1 : row + 3] for row in range(0, len(chunk.origins), 3)}
     sites = {end: 0 for _, end, _ in chunk.inlined} | {start: site for start, _, site in chunk.inlined}
     row_start = site = 0
     for start, end in pairwise(sorted({*rows, *sites, len(chunk.data)})):
         row_start, site = start if start in rows else row_start, sites.get(start, site)
         origin, row_kind = rows[row_start]
-        for each in x86.decode(chunk.data[start:end], address + start):
-            kind = x86.KIND[each.code]
+        for each in target.isa.decode(chunk.data[start:end], address + start):
+            kind = target.isa.KIND[each.code]
             if row_kind == COPIED:
                 # A jump that grew covers more than its old bytes, and nothing may point into it.
-                may_have_grown = kind in (x86.JUMP, x86.BRANCH) and each.len > _SHORT_JUMP_BYTES
-                yield origin + each.ip - address - row_start, each.ip, each.next_ip, STAND_IN * may_have_grown, site
+                may_have_grown = kind in (Kind.JUMP, Kind.BRANCH) and each.len > target.snippets.SHORT_JUMP_BYTES
+                yield origin + each.ip - address - row_start, each.ip, each.next_ip, STAND_IN if may_have_grown else COPY, site
             else:
-                is_call = kind in (x86.CALL, x86.INDIRECT_CALL)
-                yield origin, each.ip, each.next_ip, GLUE if kind in (x86.JUMP, x86.NOP) else STAND_IN + is_call, site
+                role = GLUE if kind in (Kind.JUMP, Kind.NOP) else CALL if kind in CALLS else STAND_IN
+                yield origin, each.ip, each.next_ip, role, site
 
 
 class Translation:
@@ -102,3 +109,9 @@ def joined(spans: Iterable[Span]) -> list[Span]:
         else:
             result.append((start, end))
     return result
+
+
+def without(spans: list[Span], gaps: list[Span]) -> list[Span]:
+    for low, high in joined(gaps):
+        spans = joined(part for start, end in spans for part in ((start, min(end, low)), (max(start, high), end)))
+    return spans

@@ -5,7 +5,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hotfold.binary.arch.x86.instructions import JUMP_BYTES, dwarf_numbers
+from hotfold.binary.link.debug.instance import Unreliable
+from hotfold.binary.formats.dwarf.expressions import FRAME
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.lists import spans_of
@@ -86,10 +87,10 @@ class _Update:
         )
         self._spans = sorted(span for span in spans if 1 < span[0] < span[1])
         self._patch_ends = {
-            address + skip: address + JUMP_BYTES
+            address + skip: address + program.isa.JUMP_BYTES
             for unit in units
             for address in unit.patches
-            for skip in range(1, JUMP_BYTES)
+            for skip in range(1, program.isa.JUMP_BYTES)
         }
         self._opened = lru_cache(maxsize=32)(lambda number: OldUnit(self._old[number]))
 
@@ -133,11 +134,20 @@ class _Update:
             if unit.address in old.functions:
                 edits += old.scope_edits(old.tree_at(old.functions[unit.address].offset), self._patch_ends)
             if self._numbers_at(unit.address)[0] == number:
-                chunks = zip(unit.chunks, self._linker.chunk_addresses(position), strict=True)
-                fragments = stretches_of((chunk, address) for chunk, address in chunks if chunk.origins)
-                companion.add(MovedFunction(unit.address, fragments, dwarf_numbers(unit.unreliable_registers)))
+                companion.add(self._moved(unit, position))
                 is_empty = False
         return edits, None if is_empty else companion.finish()
+
+    def _moved(self, unit: Unit, position: int) -> MovedFunction:
+        target, numbers = self._program.target, self._program.isa.dwarf_numbers
+        chunks = list(zip(unit.chunks, self._linker.chunk_addresses(position), strict=True))
+        fragments = stretches_of(target, [(chunk, address) for chunk, address in chunks if chunk.origins])
+        stale = [
+            ((address + start, address + end), numbers(registers) | FRAME)
+            for chunk, address in chunks
+            for start, end, registers in chunk.stale
+        ]
+        return MovedFunction(unit.address, fragments, Unreliable(numbers(unit.unreliable_registers), stale))
 
 
 def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:

@@ -4,17 +4,17 @@ Compilers keep flags across the jump of a switch, and hand-written code also pas
 calls to and from other files are held to the ABI, under which they carry none.
 """
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
-from iced_x86 import Instruction, Mnemonic
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.liveness import is_live
-from hotfold.binary.program.code_index import CodeIndex, Part
+from hotfold.binary.arch.liveness import is_live
+from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.marks import Marks
-from hotfold.binary.program.observers.scan import Scan
 
 _MAX_PARTS = 64
 _MAX_STEPS_TO_SAVE = 8
@@ -33,12 +33,12 @@ class Flags:
         self._add_returners([callee for _, callee in scan.calls_before_flag_reads])
 
     def are_carried_by(self, transfer: Instruction) -> bool:
-        part, kind = self._code.part_at(transfer.ip), x86.KIND[transfer.code]
+        part, kind = self._code.part_at(transfer.ip), self._code.isa.KIND[transfer.code]
         if self.cross_any_call or (part and part.start in self._returners):
             return True
-        if kind == x86.CALL:
+        if kind == Kind.CALL:
             return transfer.near_branch_target in self._readers or transfer.near_branch_target in self._returners
-        if kind != x86.INDIRECT_JUMP or (
+        if kind != Kind.INDIRECT_JUMP or (
             transfer.is_ip_rel_memory_operand and self._code.import_name(transfer.memory_displacement)
         ):
             return False
@@ -58,7 +58,7 @@ class Flags:
         """Saving them is no use of them."""
         part = self._code.part_at(address)
         first = list(islice(self._code.reader.following(address), _MAX_STEPS_TO_SAVE))
-        return bool(part and self._code.is_function(part)) and all(each.mnemonic != Mnemonic.PUSHFQ for each in first)
+        return bool(part and self._code.is_function(part)) and all(not self._code.isa.saves_flags(each) for each in first)
 
     def _add_returners(self, pending: list[int]) -> None:
         """A function may return the flags of one that it calls or jumps to. 0 stands for any function."""
@@ -71,10 +71,10 @@ class Flags:
                 self._returners.add(part.start)
                 pending += code.jumps_out_of(address)
                 for each in code.instructions_of(part):
-                    kind = x86.KIND[each.code]
-                    is_call = kind in (x86.CALL, x86.INDIRECT_CALL) and not code.never_returns(each.near_branch_target)
-                    if (is_call and is_live(code.reader, each.next_ip, x86.FLAGS, lambda transfer: True)) or (
-                        kind == x86.INDIRECT_JUMP and self._is_tail_call(part, each)
+                    kind = self._code.isa.KIND[each.code]
+                    is_call = kind in CALLS and not code.never_returns(each.near_branch_target)
+                    if (is_call and is_live(code.reader, each.next_ip, self._code.isa.FLAGS, lambda transfer: True)) or (
+                        kind == Kind.INDIRECT_JUMP and self._is_tail_call(part, each)
                     ):
                         pending.append(each.near_branch_target)
 
@@ -90,16 +90,16 @@ class Flags:
         code = self._code
         for part in self._family(start):
             instructions = code.instructions_of(part)
-            if x86.jumps_to_flagless_sum(instructions):
+            if self._code.isa.jumps_to_flagless_sum(instructions):
                 return True
             labels = {mark.target for mark in self._marks.within(part.start, part.end)}
             unreached = {
                 each.ip
-                for before, each in pairwise(one for one in instructions if one.mnemonic not in x86.FILLERS)
-                if x86.KIND[before.code] >= x86.JUMP
+                for before, each in pairwise(one for one in instructions if not self._code.isa.is_filler(one))
+                if self._code.isa.KIND[before.code] in NO_FALL_THROUGH
             }.difference(each.near_branch_target for each in instructions)
             for label in labels | {each for each in unreached if not code.references.is_entered_within(each, each + 1)}:
-                if is_live(code.reader, label, x86.FLAGS, lambda transfer: False):
+                if is_live(code.reader, label, self._code.isa.FLAGS, lambda transfer: False):
                     return True
         return False
 

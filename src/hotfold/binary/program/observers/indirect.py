@@ -1,14 +1,14 @@
 """Addresses of code that reach their use by way of a getter, a variable or the later rows of a table."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from itertools import islice
 
-from iced_x86 import Mnemonic
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.value_flow import Place, Use, ValueFlow
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.binary.program.observers.scan import Mention, Operands, value_flow
+from hotfold.binary.program.observers.scan import Operands
 
 _MAX_GETTER_BYTES = 64
 _MAX_READERS = 16
@@ -16,13 +16,13 @@ _MAX_ROWS, _MAX_ROW_BYTES = 64, 64
 
 
 def indirect_mentions(code: CodeIndex, mentions: list[Mention], operands: Operands) -> Iterator[Mention]:
-    flow = value_flow(code)
+    flow = code.target.value_flow(code)
     for mention in mentions:
         if Use.RETURNED in mention.uses.kinds:
             yield from _at_callers(code, flow, mention)
         for variable in sorted(mention.uses.stored_at):
             for site in operands.sites_naming(variable, variable + 1)[:_MAX_READERS]:
-                if (instruction := code.reader.at(site)).mnemonic != Mnemonic.LEA:
+                if not code.isa.takes_address(instruction := code.reader.at(site)):
                     yield mention._replace(site=site, uses=flow.from_memory(instruction))
         if mention.row:
             yield from _in_later_rows(code, mention, operands)
@@ -32,8 +32,8 @@ def _at_callers(code: CodeIndex, flow: ValueFlow, mention: Mention) -> Iterator[
     part = code.part_at(mention.site)
     if part and part.end - part.start <= _MAX_GETTER_BYTES:
         for _, call in islice(code.references.branches_to(part.start, part.start + 1), _MAX_READERS):
-            if x86.KIND[call.code] == x86.CALL:
-                yield mention._replace(site=call.ip, uses=flow.from_place(call.next_ip, Place(x86.RAX)))
+            if code.isa.KIND[call.code] == Kind.CALL:
+                yield mention._replace(site=call.ip, uses=flow.from_place(call.next_ip, Place(code.isa.RESULT)))
 
 
 def _in_later_rows(code: CodeIndex, mention: Mention, operands: Operands) -> Iterator[Mention]:

@@ -1,15 +1,14 @@
 """The functions and constant tables that the program may write over as it runs, as mocking libraries and tracers do."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 import re
 
 import numpy as np
-from iced_x86 import Instruction, Mnemonic
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.value_flow import Use
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.binary.program.observers.scan import Operands, Scan, value_flow
+from hotfold.binary.program.observers.scan import Operands
 from hotfold.support.sorted_addresses import holds
 
 # An import, a name to look up, or the file through which a process can write to its own read-only memory.
@@ -27,14 +26,14 @@ class Patching:
             named |= {*code.relocations.code_pointers.tolist(), *self._exports_named_by_strings()}
         self.hookable = frozenset(named.intersection(part.start for part in code.parts))
         """The functions whose address the program has, where it or a library could write a jump there."""
-        self._flow = value_flow(code)
+        self._flow = code.target.value_flow(code)
         self._operands = operands
         self._stored = np.sort(code.relocations.stored_addresses() if self.can_write_code else [])
         self._uses_entry_padding = self.can_write_code or self._knows_entry_table()
 
     def has_patchable_entry(self, start: int) -> bool:
         """A tracer expects to find these no-operations, and to be returned to after them."""
-        return self._uses_entry_padding and x86.is_entry_padding(self._code.reader.first_of(start))
+        return self._uses_entry_padding and self._code.isa.is_entry_padding(self._code.reader.first_of(start))
 
     def may_change_table(self, start: int, end: int) -> bool:
         """Whether the program could write to this constant table: it can lift the protection, and does more with the
@@ -43,8 +42,9 @@ class Patching:
         return holds(self._stored, start, end) or any(self._exposes(self._code.reader.at(site)) for site in sites)
 
     def _exposes(self, instruction: Instruction) -> bool:
-        if instruction.mnemonic != Mnemonic.LEA and x86.immediate_operand(instruction) is None:
-            return x86.writes_memory(instruction) and not instruction.is_stack_instruction
+        isa = self._code.isa
+        if not isa.takes_address(instruction) and isa.immediate_operand(instruction) is None:
+            return isa.stores_through_operand(instruction)
         uses = self._flow.from_constant(instruction)
         return bool(uses.kinds & (Use.EXPOSED | Use.RETURNED | Use.HANDED_OUT))
 

@@ -1,10 +1,11 @@
 """The functions that return with another value in a register that the ABI has them keep."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Mapping
 
-from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.binary.program.observers.scan import Scan
 
 
 def unkept_registers(code: CodeIndex, scan: Scan) -> Mapping[int, int]:
@@ -21,7 +22,7 @@ def unkept_registers(code: CodeIndex, scan: Scan) -> Mapping[int, int]:
             for _, branch in code.references.branches_to(start, start + 1):
                 caller = code.part_at(branch.ip)
                 # A function has restored what it saved by the time of a tail call, but a cold part runs in its frame.
-                is_tail_call = x86.KIND[branch.code] != x86.CALL and code.is_known_entry(start)
+                is_tail_call = code.isa.KIND[branch.code] != Kind.CALL and code.is_known_entry(start)
                 if caller and is_tail_call:
                     saved[caller.start] = saved.get(caller.start, 0) & ~more
                 pending += [(caller.start, more)] if caller else []

@@ -1,14 +1,14 @@
 """Which program counters the program gets hold of, and the functions that do more with their return address than return
 to it or pass it on. Their callers must stay."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.value_flow import AS_BOUND, RETURN_ADDRESS, Place, Use, Uses
 from hotfold.binary.program.code_index import CodeIndex
-from hotfold.binary.program.observers.scan import Scan, value_flow
 from hotfold.support.sorted_addresses import holds
 
 # gprof's hooks file each return address under the bounds of the old code.
@@ -17,9 +17,6 @@ _COUNTER_SOURCES = ("backtrace", "_Unwind_Backtrace", "_Unwind_GetIP", "unw_", "
 _HANDLER_INSTALLERS = ("sigaction", "__sigaction", "sigsegv_", "stackoverflow_")
 _PASSED_ON = Use.RETURNED | Use.EXPOSED | Use.HANDED_OUT
 _MAX_CALLERS = 4
-# The third argument of a signal handler, and the offset and size of the program counter in it.
-_CONTEXT, _INTERRUPTED_ADDRESS = Place(x86.RDX), (168, 8)
-_CALL_OPCODE = (-x86.JUMP_BYTES, 1)  # The copy of a direct call has the same.
 
 
 class Sight(IntEnum):
@@ -32,7 +29,7 @@ class Sight(IntEnum):
 
 class ReturnAddresses:
     def __init__(self, code: CodeIndex, scan: Scan) -> None:
-        self._code, self._flow = code, value_flow(code)
+        self._code, self._flow = code, code.target.value_flow(code)
         imports = code.relocations.imports
         self._is_static = not any(imports)
         """Then nothing shows which of the C library's functions it uses."""
@@ -42,13 +39,13 @@ class ReturnAddresses:
         self._readers = {part.start for site, _ in scan.return_address_reads if (part := code.part_at(site))}
         # What a function only compares for itself lies in a caller that stays, if its callers are known.
         is_passed_on = any(
-            not _looks_at_caller(uses) or uses.kinds & _PASSED_ON or code.is_pointed_at(part.start)
+            not self._looks_at_caller(uses) or uses.kinds & _PASSED_ON or code.is_pointed_at(part.start)
             for site, uses in scan.return_address_reads
             if (part := code.part_at(site))
         )
         self._sees_calls = is_passed_on or any(map(_gives_counters, imports))
         self.sight = Sight.ANYWHERE if self.may_handle_signals else Sight(self._sees_calls)
-        sites = [site for site, uses in scan.return_address_reads if _looks_at_caller(uses)]
+        sites = [site for site, uses in scan.return_address_reads if self._looks_at_caller(uses)]
         called = (
             part.start
             for part in code.parts
@@ -80,7 +77,7 @@ class ReturnAddresses:
         if (
             self.may_handle_signals
             and code.is_pointed_at(start)
-            and _INTERRUPTED_ADDRESS in self._flow.from_place(start, _CONTEXT).accessed
+            and self._flow.reads_interrupted_address(start)
         ):
             return Sight.ANYWHERE
         if not self._sees_calls and not self._readers:
@@ -90,8 +87,12 @@ class ReturnAddresses:
             bool(self._readers & {start, *callees}) or any(_gives_counters(code.callee_name(each)) for each in callees)
         )
 
+    def _looks_at_caller(self, uses: Uses) -> bool:
+        opcode = -self._code.isa.JUMP_BYTES, 1  # The copy of a direct call has the same.
+        return bool(uses.kinds & (Use.JUMPED_PAST | AS_BOUND) or uses.accessed - {opcode})
+
     def _looks_from_entry(self, function: int) -> bool:
-        return _looks_at_caller(self._flow.from_place(function, RETURN_ADDRESS))
+        return self._looks_at_caller(self._flow.from_return_address(function))
 
     def _with_tail_callers(self, functions: set[int]) -> set[int]:
         code, pending = self._code, list(functions)
@@ -100,7 +101,7 @@ class ReturnAddresses:
             assert part
             for _, branch in code.references.branches_to(part.start, part.end):
                 caller = code.part_at(branch.ip)
-                if caller and caller.start not in functions and x86.KIND[branch.code] != x86.CALL:
+                if caller and caller.start not in functions and self._code.isa.KIND[branch.code] != Kind.CALL:
                     functions.add(caller.start)
                     pending.append(caller.start)
         return functions
@@ -126,7 +127,3 @@ class ReturnAddresses:
 
 def _gives_counters(name: str) -> bool:
     return name.startswith(_COUNTER_SOURCES)
-
-
-def _looks_at_caller(uses: Uses) -> bool:
-    return bool(uses.kinds & (Use.JUMPED_PAST | AS_BOUND) or uses.accessed - {_CALL_OPCODE})

@@ -1,5 +1,8 @@
 """The stretches of code whose bytes the program reads, or whose bounds it compares with an address."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,12 +10,9 @@ from itertools import dropwhile, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.value_flow import Use
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.return_addresses import ReturnAddresses, Sight
-from hotfold.binary.program.observers.scan import Mention
 from hotfold.support.sorted_addresses import holds
 
 _READ = "the program reads or writes its bytes"
@@ -88,7 +88,7 @@ def _longest_length(code: CodeIndex, anchor: Mention) -> int:
             and not code.relocations.touches(slot, slot + 4)
         )
         stored = code.file.read(slot, 4) if is_number else b""
-        lengths += [x86.length_operand(each, int.from_bytes(stored, "little"))]
+        lengths += [code.isa.length_operand(each, int.from_bytes(stored, "little"))]
     return max(length for length in lengths if length <= room or length == 1)
 
 
@@ -139,7 +139,7 @@ def _holding_counters(
         yield Span(start, end, _MEASURED)
     elif sight is Sight.AT_CALLS:
         for part in code.parts[bisect_left(code.parts, (start,)) : bisect_left(code.parts, (end,))]:
-            if {x86.CALL, x86.INDIRECT_CALL}.intersection(x86.kinds_of(code.instructions_of(part))):
+            if {Kind.CALL, Kind.INDIRECT_CALL}.intersection(code.isa.kinds_of(code.instructions_of(part))):
                 yield Span(part.start, part.end, _MEASURED)
 
 
@@ -148,7 +148,7 @@ def _holds_functions(code: CodeIndex, address: int) -> bool:
     starts = code.file.loads[0].address, *(section.address for section in code.file.code_sections)
     following = code.next_part_start(address)
     is_padding = following - address < _MAX_PADDING_BYTES and all(
-        each.mnemonic in x86.FILLERS for each in x86.decode(code.file.read(address, following - address))
+        code.isa.is_filler(each) for each in code.isa.decode(code.file.read(address, following - address))
     )
     return code.part_at(address) is not None or address in starts or is_padding
 
@@ -162,8 +162,8 @@ def _beside_markers(code: CodeIndex, mentions: list[Mention]) -> Iterator[Span]:
     for mention in mentions:
         part = code.part_at(mention.site)
         if part and part.start <= mention.target < part.end and part.end - part.start <= _MAX_MARKER_BYTES:
-            kinds = x86.kinds_of(code.instructions_of(part))
-            if max(kinds[:-1], default=0) <= x86.NOP and kinds[-1] == x86.RETURN:
+            kinds = code.isa.kinds_of(code.instructions_of(part))
+            if STRAIGHT.issuperset(kinds[:-1]) and kinds[-1] == Kind.RETURN:
                 markers.add(part.start)
                 if mention.target == part.start:  # On its own, it ends the function before it.
                     before = code.parts[max(bisect_left(code.parts, part[:2]) - 1, 0)]

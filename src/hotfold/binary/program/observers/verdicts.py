@@ -1,23 +1,20 @@
 """The smallest retreat that hides a rewrite from each observer."""
 
+from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 import re
 from bisect import bisect_left, bisect_right
 
-from hotfold.binary.program.code_index import CodeIndex, Part
+from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.flags import Flags
 from hotfold.binary.program.observers.indirect import indirect_mentions
 from hotfold.binary.program.observers.marks import Marks
 from hotfold.binary.program.observers.patching import Patching
 from hotfold.binary.program.observers.registers import unkept_registers
 from hotfold.binary.program.observers.return_addresses import ReturnAddresses
-from hotfold.binary.program.observers.scan import WIDEST_ACCESS, Operands, Scan
+from hotfold.binary.program.observers.scan import Operands
 from hotfold.binary.program.observers.spans import Span, observed_spans
 from hotfold.support.sorted_addresses import distinct, holds
-
-# It stands before an abort handler. Code that only registers it moves it into a register.
-_RSEQ_SIGNATURE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
-# `rt_sigreturn`. Unwinders and debuggers know a signal's frame by finding this at its return address.
-_SIGNAL_RETURN = re.compile(rb"(\x48\xc7\xc0|\xb8)\x0f\0\0\0\x0f\x05")
 
 
 class Observers:
@@ -52,9 +49,9 @@ class Observers:
             reach = max(reach, bisect_left(starts, end))
 
     def reason_to_stay(self, part: Part, data: bytes) -> str | None:
-        if _RSEQ_SIGNATURE.search(data) or holds(self._code.restartable_sequences, part.start, part.end):
+        if self._code.isa.RESTARTABLE_SEQUENCE.search(data) or holds(self._code.restartable_sequences, part.start, part.end):
             return "it has a restartable sequence (rseq)"
-        if _SIGNAL_RETURN.search(data):
+        if self._code.isa.SIGNAL_RETURN.search(data):
             return "it returns from a signal, and unwinders know such code by its bytes"
         # A cold part starts with one too, where its first instruction is a landing pad.
         if self.patching.has_patchable_entry(part.start) and self._code.is_function(part):

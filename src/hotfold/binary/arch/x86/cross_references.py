@@ -4,6 +4,7 @@ Every byte that could start a branch or a rip-relative operand is taken for one,
 whatever data lies among the instructions. The few candidates that matter are then confirmed by decoding.
 """
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
@@ -40,7 +41,7 @@ class _Candidates(NamedTuple):
         )
 
 
-class References:
+class CrossReferences:
     def __init__(self, file: ElfFile, starts: list[int], ends: list[int]) -> None:
         """`starts` and `ends` bound the known ranges of code. A range's references to itself are left out."""
         self._file = file
@@ -103,6 +104,16 @@ class References:
             for _, instruction in self._confirmed(self._operands, start - _WIDEST_IMMEDIATE, end)
         )
 
+    def wide_constants(self) -> Addresses:
+        """Whatever could be the 64-bit operand of a `movabs`."""
+        found = []
+        for section in self._file.code_sections:
+            data = self._file.contents(section) + bytes(9)
+            first, second = (np.frombuffer(data, np.uint8, section.size, shift) for shift in (0, 1))
+            operands: NDArray[np.int64] = np.ndarray((section.size,), "<i8", data, 2, (1,))
+            found.append(operands[(first & 0xFE == 0x48) & (second & 0xF8 == 0xB8)])
+        return np.concatenate(found)
+
     def _confirmed(self, candidates: _Candidates, start: int, end: int) -> Iterator[tuple[int, Instruction]]:
         """Each candidate's target, and the instruction that holds it or, in a range with data, each that could."""
         for target, source in candidates.between(start, end):
@@ -120,7 +131,7 @@ class References:
         instructions = x86.decode(self._file.read(start, end - start), start)
         addresses = list(map(attrgetter("ip"), instructions))
         strays = set(map(attrgetter("near_branch_target"), instructions)).difference(addresses)
-        if x86.INVALID in x86.kinds_of(instructions[:-1]) or any(start < target < end for target in strays):
+        if Kind.INVALID in x86.kinds_of(instructions[:-1]) or any(start < target < end for target in strays):
             return [], []
         return addresses, instructions
 
@@ -163,12 +174,3 @@ def _sorted_by_target(parts: list[NDArray[np.int64]]) -> _Candidates:
     return _Candidates(targets[order], sources[order])
 
 
-def wide_constants(file: ElfFile) -> Addresses:
-    """Whatever could be the 64-bit operand of a `movabs`."""
-    found = []
-    for section in file.code_sections:
-        data = file.contents(section) + bytes(9)
-        first, second = (np.frombuffer(data, np.uint8, section.size, shift) for shift in (0, 1))
-        operands: NDArray[np.int64] = np.ndarray((section.size,), "<i8", data, 2, (1,))
-        found.append(operands[(first & 0xFE == 0x48) & (second & 0xF8 == 0xB8)])
-    return np.concatenate(found)

@@ -1,15 +1,16 @@
 """What a rewrite did, in plain numbers for the report."""
 
 from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hotfold.binary.mir import cfg
-from hotfold.binary.passes.pipeline import pipeline
-from hotfold.binary.recover import recover
-from hotfold.binary.rewrite import Compiled, Rewritten
+from hotfold.binary.mir.printing import block_lines
+from hotfold.binary.compiling import Compiled
+from hotfold.binary.rewrite import Rewritten
 
 LISTED_FUNCTIONS, DETAILED_FUNCTIONS, MAX_BLOCKS = 2000, 150, 1500
+MAX_LINES = 300  # Of one function, before or after.
 HEAT_CELLS = 4096
 
 
@@ -21,6 +22,7 @@ class BlockRow:
     fragment: int
     is_new: bool = False
     inlined_from: str = ""
+    code: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class FunctionRow:
 
 
 @dataclass(frozen=True)
-class Survey:
+class PageData:
     executed: int
     functions: list[FunctionRow]
     """The busiest first."""
@@ -47,8 +49,8 @@ class Survey:
     """The executed instructions in each stretch of `cell_bytes` of the old code, and of the new."""
 
 
-def survey(rewritten: Rewritten) -> Survey:
-    program = rewritten.context.program
+def page_data(rewritten: Rewritten) -> PageData:
+    program = rewritten.compiler.callees.program
     moved = [function for function in rewritten.functions if function.unit]
     old = [(part.start, part.end - part.start) for function in moved if (part := program.part_at(function.address))]
     new = [
@@ -65,7 +67,7 @@ def survey(rewritten: Rewritten) -> Survey:
         for rank, (function, was, now) in enumerate(busiest)
     ]
     before, after = _heat(old, weights, low, cell_bytes), _heat(new, weights, new[0][0], cell_bytes)
-    return Survey(sum(weights), rows, cell_bytes, before + [0] * (-(-(high - low) // cell_bytes) - len(before)), after)
+    return PageData(sum(weights), rows, cell_bytes, before + [0] * (-(-(high - low) // cell_bytes) - len(before)), after)
 
 
 def _heat(spans: list[tuple[int, int]], weights: list[int], start: int, cell_bytes: int) -> list[int]:
@@ -83,7 +85,7 @@ def _row(rewritten: Rewritten, compiled: Compiled, size: int, hot_size: int, wit
     assert compiled.unit
     changes = {name: count for name, count in compiled.unit.stats.items() if count and not name.startswith("taken")}
     before, after = _blocks(rewritten, compiled.address) if with_blocks else ([], [])
-    entries = rewritten.context.counts.entries.get(compiled.address, 0)
+    entries = rewritten.compiler.callees.weights.entries.get(compiled.address, 0)
     return FunctionRow(
         compiled.unit.name, compiled.address, compiled.executed, entries, size, hot_size, changes, before, after
     )
@@ -91,19 +93,22 @@ def _row(rewritten: Rewritten, compiled: Compiled, size: int, hot_size: int, wit
 
 def _blocks(rewritten: Rewritten, address: int) -> tuple[list[BlockRow], list[BlockRow]]:
     """Compiles the function again, since units keep no blocks."""
-    context = rewritten.context
-    part = context.program.part_at(address)
+    compiler, program = rewritten.compiler, rewritten.compiler.callees.program
+    part = program.part_at(address)
     assert part
-    function = recover(context.program, part)
-    context.counts.attach(function)
+    function = compiler.weighted(part)
     old_blocks = set(function.blocks)
 
-    def row(block: cfg.Block) -> BlockRow:
-        callee = context.program.part_at(block.origin) if block.inlined_at else None
-        fields = block.origin, block.size + block.jump_bytes, block.count, min(block.fragment, cfg.COLD)
-        return BlockRow(*fields, block not in old_blocks, context.program.name_of(callee.start) if callee else "")
+    def rows() -> Iterator[BlockRow]:
+        lines_left = MAX_LINES
+        for block in function.blocks[:MAX_BLOCKS]:
+            code = block_lines(function, block) if block.count and lines_left > 0 else []
+            lines_left -= len(code)
+            callee = program.part_at(block.origin) if block.end.inlined_at else None
+            inlined_from, size = program.name_of(callee.start) if callee else "", block.size + block.jump_bytes
+            yield BlockRow(block.origin, size, block.count, block.fragment.section, block not in old_blocks, inlined_from, code)
 
-    before = list(map(row, function.blocks[:MAX_BLOCKS]))
-    for step in pipeline(context):
-        step(function, context)
-    return before, list(map(row, function.blocks[:MAX_BLOCKS]))
+    before = list(rows())
+    for _ in compiler.steps(function):
+        pass
+    return before, list(rows())

@@ -1,5 +1,7 @@
-"""The decoded instructions of one function, and facts that hold on every path to one of them."""
+"""Facts that hold on every path to an instruction of a function."""
 
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+from hotfold.binary.arch.listing import Listing
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
@@ -11,69 +13,7 @@ from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
 
-_CODE, _ADDRESS, _IS_RELATIVE = attrgetter("code"), attrgetter("ip"), attrgetter("is_ip_rel_memory_operand")
-# glibc branches over a `lock` prefix while there is one thread. Both ways meet after one instruction.
-_SKIPS_LOCK = re.compile(rb"[\x74\x75]\x01\xf0")
 _MAX_BOUND_STEPS = 64
-_ZEROES = x86.decode(bytes(2))[0]
-
-
-class Listing:
-    """Instructions by index. Each range of code that was added starts a run of its own."""
-
-    def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
-        self.addresses: list[int] = []
-        self.codes: list[int] = []
-        self.kinds = bytearray()
-        self.index_at: dict[int, int] = {}
-        self.range_starts: list[int] = []
-        self.special: list[int] = []
-        """The instructions that are not plain."""
-        self.relative: list[int] = []
-        """The instructions with a rip-relative operand."""
-        self.inseparable: set[int] = set()
-        """The instructions that must directly follow the one before."""
-        self.arrivals: dict[int, list[int]] = {}
-        """For an instruction, the jumps that are known to lead to it. A negative number stands for a table, to which
-        in turn its jumps lead: many jumps may share many targets."""
-
-    def add_range(self, data: bytes, address: int) -> range:
-        instructions = x86.decode(data, address)
-        indices = range(len(self.instructions), len(self.instructions) + len(instructions))
-        addresses = list(map(_ADDRESS, instructions))
-        codes = list(map(_CODE, instructions))
-        kinds = bytearray(map(x86.KIND.__getitem__, codes))
-        for match in _SKIPS_LOCK.finditer(data):
-            position = bisect_left(addresses, address + match.start())
-            if addresses[position : position + 1] == [address + match.start()]:
-                kinds[position] = x86.PLAIN
-                self.inseparable.add(indices[position] + 1)
-        self.range_starts.append(indices.start)
-        self.instructions += instructions
-        self.addresses += addresses
-        self.codes += codes
-        self.kinds += kinds
-        self.index_at.update(zip(addresses, indices, strict=True))
-        self.special += compress(indices, kinds)
-        self.relative += compress(indices, map(_IS_RELATIVE, instructions))
-        return indices
-
-    def has_zeroes(self, indices: range) -> bool:
-        """Whether two zero bytes were decoded as `add [rax], al` where nothing runs into them, as constants are."""
-        return Code.ADD_RM8_R8 in self.codes[indices.start : indices.stop] and any(
-            self.instructions[index] == _ZEROES and not self.follows(index) for index in indices
-        )
-
-    def follows(self, index: int) -> bool:
-        """Whether control may run into this instruction from the one before."""
-        return index not in self.range_starts and self.kinds[index - 1] < x86.JUMP
-
-    def run_before(self, index: int) -> Iterator[int]:
-        """The plain instructions that always come just before this one, nearest first."""
-        while index not in self.arrivals and self.follows(index) and self.kinds[index - 1] <= x86.NOP:
-            index -= 1
-            yield index
 
 
 class Paths:
@@ -167,7 +107,7 @@ class Paths:
     def _comparison(self, index: int, is_taken: bool, register: int) -> tuple[int, int] | None:
         """How many low bits of the register this way out of a branch limits, and to what."""
         listing = self._listing
-        if index < 0 or listing.kinds[index] != x86.BRANCH or index in self._entries:
+        if index < 0 or listing.kinds[index] != Kind.BRANCH or index in self._entries:
             return None
         condition = x86.condition_of(listing.instructions[index]) ^ (not is_taken)
         previous = next(listing.run_before(index), None)
@@ -183,7 +123,7 @@ class Paths:
         """Each instruction that may run just before, and whether it gets here by jumping."""
         listing = self._listing
         self.crossed.add(index)
-        if index >= 0 and listing.follows(index) and (listing.kinds[index - 1] != x86.CALL or self._returns(index - 1)):
+        if index >= 0 and listing.follows(index) and (listing.kinds[index - 1] != Kind.CALL or self._returns(index - 1)):
             yield index - 1, False
         for jump in listing.arrivals.get(index, ()):
             yield jump, True
@@ -193,7 +133,7 @@ class Paths:
             return 0
         if index not in self._writes:
             instruction = self._listing.instructions[index]
-            is_call = self._listing.kinds[index] in (x86.CALL, x86.INDIRECT_CALL)
+            is_call = self._listing.kinds[index] in CALLS
             by_callee = ~x86.CALLEE_SAVED | self._unkept.get(instruction.near_branch_target, 0)
             self._writes[index] = by_callee if is_call else x86.effects(instruction).writes
         return self._writes[index]

@@ -1,0 +1,42 @@
+"""Instructions of a file, at any address."""
+
+from collections.abc import Iterator
+
+from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.operations import Instruction
+from hotfold.binary.formats.elf.probes import read_probes
+from hotfold.binary.formats.elf.reader import ElfFile
+
+
+class CodeReader:
+    def __init__(self, file: ElfFile, isa: InstructionSet) -> None:
+        largest_first = sorted(file.code_sections, key=lambda section: -section.size)
+        self._sections = [(section.address, section.end, file.contents(section)) for section in largest_first]
+        self._file, self.isa = file, isa
+        self.probes = {probe.address for probe in read_probes(file)}
+        """A tracer may read any register at these addresses."""
+
+    def is_code(self, address: int) -> bool:
+        return any(start <= address < end for start, end, _ in self._sections)
+
+    def following(self, address: int) -> Iterator[Instruction]:
+        """The instructions from `address` to the end of its section."""
+        for start, end, data in self._sections:
+            if start <= address < end:
+                return self.isa.decode_from(data, address - start, address)
+        return iter(())
+
+    def at(self, address: int) -> Instruction:
+        """Outside code, the invalid instruction."""
+        return next(self.following(address), None) or self.isa.invalid_instruction()
+
+    def has_landing_mark(self, address: int) -> bool:
+        return self._file.read(address, len(self.isa.LANDING_MARK)) == self.isa.LANDING_MARK
+
+    def first_of(self, entry: int) -> Instruction:
+        """The first instruction of a function or stub, past any landing mark."""
+        return self.at(entry + len(self.isa.LANDING_MARK) * self.has_landing_mark(entry))
+
+    def stub_slot(self, address: int) -> int | None:
+        """If the code at `address` only jumps through a pointer, as a PLT entry does: the address of that pointer."""
+        return self.isa.jump_slot(self.first_of(address))

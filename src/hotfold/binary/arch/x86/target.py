@@ -1,0 +1,26 @@
+"""x86-64, as a `Target`."""
+
+from hotfold.binary.arch.target import Target
+from hotfold.binary.arch.x86 import attach, data_flow, instructions, padding, proof_steps, runtime, semantics, snippets, table_jumps
+from hotfold.binary.arch.x86.cross_references import CrossReferences
+from hotfold.binary.arch.x86.huge_pages import advising_start
+from hotfold.binary.arch.x86.paths import Paths
+from hotfold.binary.arch.x86.scanner import Scanner
+from hotfold.binary.arch.x86.value_flow import ValueFlow
+
+X86_64 = Target(
+    isa=instructions,
+    cross_references=CrossReferences,
+    scanner=lambda code: Scanner(code).scan,
+    value_flow=ValueFlow.through,
+    tables=table_jumps,
+    paths=Paths,
+    data_flow=data_flow,
+    snippets=snippets,
+    padding=padding,
+    advising_start=advising_start,
+    counters=runtime,
+    start_up=attach,
+    semantics=semantics,
+    proof_steps=proof_steps,
+)

@@ -1,0 +1,30 @@
+"""Which functions a copy may call directly."""
+
+from dataclasses import dataclass
+
+from hotfold.binary.program import Program
+from hotfold.binary.program.selection import Selection
+from hotfold.binary.weights.attached import Weights
+
+
+@dataclass(frozen=True)
+class Callees:
+    program: Program
+    weights: Weights
+    selection: Selection
+    redirectable: frozenset[int]
+    """Functions whose pointers will lead straight to their copies."""
+    promotes_exports: bool
+
+    def may_bypass_entry(self, function: int) -> bool:
+        """Whether the function ran, and a caller may run its code without passing its old entry."""
+        is_free = not self.selection.reason_against(function) and function not in self.program.observers.hookable
+        return is_free and function in self.weights.entries
+
+    def own_export_in(self, slot: int) -> int | None:
+        """The function of this file that a GOT slot holds unless another interposes, if a test may lead to its copy."""
+        program = self.program
+        function = program.relocations.binding_at(slot) if self.promotes_exports and program.import_name(slot) else None
+        if function is None or not self.may_bypass_entry(function):
+            return None
+        return None if program.is_live(function, program.isa.FLAGS) else function

@@ -1,0 +1,112 @@
+"""Jumps through tables: a load from constant memory is no event, and each index gives a pair to go on from.
+
+The address map claims each table's size and the values of its registers. They are taken as true while the function is
+compared, and proven afterwards, once all paths through the new code are known.
+"""
+
+from typing import Any, NamedTuple
+
+from hotfold.binary.arch import terms
+from hotfold.binary.arch.terms import Term
+from hotfold.binary.formats.unwind.cfi import State
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.machine import IMAGE, WORD_BYTES
+from hotfold.binary.verify.pairs import Pairs
+from hotfold.binary.verify.proofs import NewCode
+from hotfold.binary.verify.relation import INDEX, Relation
+
+_MAX_ENTRIES = 1 << 16
+_ENTRY = "entry"
+
+
+class Assumption(NamedTuple):
+    """About a register before a new instruction."""
+
+    address: int
+    register: int
+    number: int
+
+
+class TableJump(NamedTuple):
+    """Its terms depend on nothing but `INDEX`."""
+
+    new_target: Term
+    old_target: Term
+    entries_read: tuple[Term, ...]
+    size: int
+    relation: Relation
+    state: State
+
+
+class Tables:
+    def __init__(self, pairs: Pairs) -> None:
+        self._pairs, self._files = pairs, pairs.files
+        self._image: Term = 0 if pairs.files.is_fixed else IMAGE
+        self.constants: set[Assumption] = set()
+        """The register holds that address."""
+        self.bounds: set[Assumption] = set()
+        """The register is less than that number."""
+        self._jumps: dict[int, list[int]] = {}
+        self._targets: dict[TableJump, list[int]] = {}
+
+    def entry(self, is_new: bool, address: Term, size: int) -> Term:
+        return self._fold(((_ENTRY, is_new, size), address))
+
+    def follow(self, address: int, jump: TableJump) -> None:
+        if jump.size > _MAX_ENTRIES:
+            raise Mismatch("a table is too large")
+        if jump not in self._targets:
+            targets = (self._pair_entry(jump, index) for index in range(jump.size))
+            self._targets[jump] = [target for target in dict.fromkeys(targets) if target is not None]
+        known = self._jumps.setdefault(address, self._targets[jump])
+        if known != self._targets[jump]:
+            raise Mismatch("a jump goes through different tables")
+
+    def prove(self, entries: list[int]) -> None:
+        if not self.constants and not self.bounds:
+            return
+        code = NewCode(self._files, self._pairs.function, [*entries, *sorted(self._pairs.pads)], self._jumps)
+        for assumptions, check in ((self.constants, code.check_constant), (self.bounds, code.check_below)):
+            for assumption in sorted(assumptions):
+                self._pairs.new_address = assumption.address
+                check(*assumption)
+
+    def _pair_entry(self, jump: TableJump, index: int) -> int | None:
+        """Returns the new target, unless both sides fault."""
+        files, known = self._files, {INDEX: index}
+        if any(_is_unread(terms.substituted(each, known, self._fold)) for each in jump.entries_read):
+            raise Mismatch("a table's address is not known")
+        new, old = (self._in_image(terms.substituted(each, known, self._fold)) for each in jump[:2])
+        if old is None or not files.old_code.is_code(old):
+            if new is not None and files.is_executable(new):
+                raise Mismatch(f"entry {index} of a table led to no code before")
+            return None
+        if new is None:
+            raise Mismatch(f"entry {index} of a table leads to no code")
+        self._pairs.check_indirect_target(new, old)
+        self._pairs.push(new, old, jump.relation.for_index(index, self._fold), jump.state)
+        return new
+
+    def _in_image(self, term: Term) -> int | None:
+        """None for a plain number, in a file that may be loaded anywhere."""
+        base, offset = terms.split(term)
+        if base not in (None, IMAGE):
+            raise Mismatch("where a jump through a table goes is not known")
+        return offset if (base or 0) == self._image else None
+
+    def _fold(self, term: tuple[Any, ...]) -> Term:
+        """Read an entry, once its address is known."""
+        if not _is_unread(term):
+            return term
+        (_, is_new, size), (base, slot), files = term[0], terms.split(term[1]), self._files
+        if (base or 0) != self._image:
+            return term
+        file, relocations = (files.new, files.new_relocations) if is_new else (files.old, files.old_relocations)
+        pointer = relocations.pointer_at(slot) if size == WORD_BYTES else None
+        if not file.is_constant(slot, size) or (pointer is None and relocations.touches(slot, slot + size)):
+            raise Mismatch(f"the entry at {slot:#x} of a table is not known before the program runs")
+        return int.from_bytes(file.read(slot, size), "little") if pointer is None else terms.add(self._image, pointer)
+
+
+def _is_unread(term: Term) -> bool:
+    return isinstance(term, tuple) and isinstance(term[0], tuple) and term[0][0] == _ENTRY

@@ -1,0 +1,89 @@
+"""The quick way through code that was only moved: both sides have the same state, and run the same instructions."""
+
+from hotfold.binary.arch.kinds import ENDS_BLOCK, Kind
+from hotfold.binary.arch.operations import Instruction
+from hotfold.binary.formats.unwind.cfi import State
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.pairs import Pair, Pairs
+from hotfold.binary.verify.relation import IDENTITY
+
+_MAX_SKIPS = 1 << 12
+_SAME_IF_EQUAL = frozenset((Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP))
+_ONLY_LAYOUT = frozenset((Kind.NOP, Kind.JUMP))
+
+
+def walk_in_step(pairs: Pairs, pair: Pair) -> Pair | None:
+    """Returns the pair at which the two sides part, if they do. All other pairs that follow are now pending."""
+    end = _follow_copy(pairs, pair) if pairs.is_own(pair.new) else pair
+    return None if end is None or _skip_jumps(pairs, end) else end
+
+
+def _follow_copy(pairs: Pairs, pair: Pair) -> Pair | None:
+    """Returns the first pair that is no plain copy, or None after a branch, a return or an indirect jump."""
+    files, (new, old, _, state), kinds = pairs.files, pair, pairs.files.isa.KIND
+    while True:
+        pairs.new_address, pairs.old_address = new, old
+        origin, size = files.origin(new)
+        new_unwinding, old_unwinding = files.new_frames.at(new), files.old_frames.at(old)
+        if origin != old or not size or new_unwinding.state is not old_unwinding.state:
+            return Pair(new, old, IDENTITY, state)
+        end = min(new + size, new_unwinding.end, new + old_unwinding.end - old)
+        is_compared = False
+        for original, copy in zip(files.old_code.following(old), files.new_code.following(new), strict=False):
+            kind, following = kinds[original.code], copy.next_ip
+            is_copy = _is_copied_transfer(pairs, kind, original, copy) if kind else original == copy
+            if not is_copy or following > new_unwinding.end:
+                return Pair(copy.ip, original.ip, IDENTITY, state)
+            if not is_compared:
+                pairs.compare_handlers(new_unwinding, old_unwinding)
+                state, is_compared = old_unwinding.state, True
+            if kind in ENDS_BLOCK:
+                _end_block(pairs, kind, original, copy, old_unwinding.state)
+                return None
+            if following >= end or original.len != copy.len:
+                break
+        else:
+            raise Mismatch("the code ends here")
+        new, old = following, original.next_ip
+
+
+def _is_copied_transfer(pairs: Pairs, kind: Kind, old: Instruction, new: Instruction) -> bool:
+    if kind in _SAME_IF_EQUAL:
+        return old == new
+    if kind in _ONLY_LAYOUT or pairs.files.isa.KIND[new.code] is not kind:
+        return False
+    return kind is Kind.BRANCH or (kind is Kind.CALL and pairs.files.leads_to(new.near_branch_target, old.near_branch_target))
+
+
+def _end_block(pairs: Pairs, kind: Kind, old: Instruction, new: Instruction, state: State) -> None:
+    if kind is Kind.BRANCH:
+        isa, successors = pairs.files.isa, (old.near_branch_target, old.next_ip)
+        difference = isa.condition_of(new) ^ isa.condition_of(old)
+        if difference > 1:
+            pairs.new_address, pairs.old_address = new.ip, old.ip
+            raise Mismatch(f"`{isa.as_text(new)}` tests another condition than `{isa.as_text(old)}`")
+        pairs.push(new.near_branch_target, successors[difference], IDENTITY, state)
+        pairs.push(new.next_ip, successors[1 - difference], IDENTITY, state)
+    elif kind is Kind.INDIRECT_JUMP:
+        pairs.open_jumps.add(old.ip)
+
+
+def _skip_jumps(pairs: Pairs, pair: Pair) -> bool:
+    """Whether the sides meet again after nothing but jumps and padding, in unwind states that the old code has there."""
+    files, old, skipped, passed = pairs.files, pair.old, list[State](), [pair.came_from]
+    new = pairs.next_new(pair.new, skipped)
+    for skips in range(_MAX_SKIPS):
+        state, original = files.old_frames.at(old).state, files.old_code.at(old)
+        kind = files.isa.KIND[original.code]
+        passed.append(state)
+        if isinstance(new, int) and files.leads_to(new, old):
+            return bool(skips or pair.came_from) and set(skipped).issubset(passed)
+        if kind not in _ONLY_LAYOUT:
+            if new is None or isinstance(new, int) or (new.ip, old) == (pair.new, pair.old):
+                return False
+            origin, size = files.origin(new.ip)
+            if has_met := origin == old and bool(size) and set(skipped).issubset(passed):
+                pairs.push(new.ip, old, IDENTITY, state)
+            return has_met
+        old = original.next_ip if kind is Kind.NOP else original.near_branch_target
+    return new is None and set(skipped).issubset(passed)
