@@ -118,6 +118,16 @@ def test_deep_tree_needs_no_deep_stack(shop):
     assert write_flame_graph(shop.folder / "out.yaml", shop.folder / "deep.html").calls == 500
 
 
+def test_calls_may_nest_up_to_the_limit(shop):
+    assert read_call_paths(shop.write("deep.yaml", chain(2000))).calls == 2000
+
+
+def test_bytes_that_are_not_text_are_refused(tmp_path):
+    (tmp_path / "bad.yaml").write_bytes(b"Contexts: \xff\x00")
+    with pytest.raises(HotfoldError, match=r"bad\.yaml: it is not text"):
+        read_call_paths(tmp_path / "bad.yaml")
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -128,8 +138,10 @@ def test_deep_tree_needs_no_deep_stack(shop):
         (LLVM_YAML + "Contexts: []", "bad.yaml:10: this key is repeated"),
         (LLVM_YAML[:-4], r"bad.yaml:\d+: did not find"),
         (chain(2002), "deeper than the limit"),
+        ("Contexts: &a []\nFlatProfiles: *a", "bad.yaml:2: LLVM's YAML has no aliases"),
+        ("Contexts: []\n---\nContexts: []", "bad.yaml:3: a second document starts"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_yaml_is_refused_with_its_line(shop, text, complaint):
     with pytest.raises(HotfoldError, match=complaint):

@@ -1,9 +1,13 @@
-"""Reading the YAML of LLVM's contextual profiles."""
+"""Reading the YAML of LLVM's contextual profiles.
+
+The parser is ruamel.yaml's, in C. PyYAML's C parser stops at about 330 nested calls, and its other is far slower.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import yaml
+from ruamel import yaml
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
@@ -11,7 +15,6 @@ from hotfold.support.files import StrPath
 MAX_YAML_BYTES = 256 << 20
 MAX_CALL_DEPTH = 2000
 _LEVELS_PER_CALL = 3  # A node, its call sites, and one site's callees.
-_FastLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
@@ -37,29 +40,20 @@ class _Invalid(Exception):
 def parse_yaml(data: bytes, path: StrPath) -> tuple[list[Context], list[Context]]:
     """The roots and the flat profiles."""
     try:
-        sections = _fields(_load(data), optional=("Contexts", "FlatProfiles"))
+        sections = _fields(_compose(yaml.YAML(typ="safe").parse(data)), optional=("Contexts", "FlatProfiles"))
         roots = [_tree(root) for root in _sequence(sections.get("Contexts"))]
         return roots, [_flat(each) for each in _sequence(sections.get("FlatProfiles"))]
     except _Invalid as error:
         place = f":{error}"
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         place = f":{error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
-    except yaml.YAMLError:
+    except YAMLError:
         place = ": it is not text"
     raise HotfoldError(f"{path}{place}; give a profile from `hotfold cc --contexts`, or LLVM's YAML for one.")
 
 
-def _load(data: bytes) -> _Item:
-    try:
-        return _compose(yaml.parse(data, _FastLoader))
-    except yaml.MarkedYAMLError as error:
-        if "nesting depth" not in str(error.problem):  # libyaml stops at about 330 calls.
-            raise
-        return _compose(yaml.parse(data, yaml.SafeLoader))
-
-
 def _compose(events: Iterable[yaml.Event]) -> _Item:
-    """PyYAML's own composer recurses, and call trees are deep."""
+    """The library's own composer recurses, and call trees are deep."""
     documents: list[_Item] = []
     open_items: list[tuple[int, list[_Item]]] = [(1, documents)]
     for event in events:
