@@ -171,4 +171,65 @@ def test_copies_keep_their_line_and_debug_records(tmp_path):
     assert [(added == described, f"{place} = !DILocation(line: 6," in text) for added, described, place in copies] == [
         (True, True)
     ] * 2
-    assert "#dbg_value(i32 poison" not in text
+
+
+RECORDS = """
+define void @callee(i32 %n, i32 %m) {
+  ret void
+}
+define i32 @caller(i32 %n, i1 %skip, ptr %place) !dbg !3 {
+entry:
+  %zero = icmp eq i32 %n, 0
+  br i1 %zero, label %join, label %other
+other:
+  br label %join
+join:
+  %m = phi i32 [ %n, %entry ], [ 7, %other ]
+  %sum = add i32 %m, 1
+  RECORD
+  call void @callee(i32 %n, i32 %sum), !dbg !6
+  ret i32 %sum
+}
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!2}
+!0 = distinct !DICompileUnit(language: DW_LANG_C11, file: !1, emissionKind: FullDebug)
+!1 = !DIFile(filename: "a.c", directory: "/")
+!2 = !{i32 2, !"Debug Info Version", i32 3}
+!3 = distinct !DISubprogram(name: "caller", file: !1, type: !8, unit: !0, spFlags: DISPFlagDefinition)
+!4 = !DILocalVariable(name: "v", scope: !3, type: !DIBasicType(name: "long", size: 64, encoding: DW_ATE_signed))
+!5 = !DILabel(scope: !3, name: "again", file: !1, line: 1)
+!6 = !DILocation(line: 1, scope: !3)
+!7 = distinct !DIAssignID()
+!8 = !DISubroutineType(types: !{})
+"""
+PART = "DW_OP_LLVM_fragment, 32, 32"
+SUM = f"DW_OP_LLVM_arg, 0, DW_OP_LLVM_arg, 1, DW_OP_plus, DW_OP_stack_value, {PART}"
+
+
+@pytest.mark.parametrize(
+    ("record", "copies", "in_join"),
+    [
+        ("value(i32 %m, !4, !DIExpression(), !6)", ["value(i32 %n", "value(i32 7"], "value(i32 poison"),
+        ("value(i32 %sum, !4, !DIExpression(), !6)", ["value(i32 %sum"] * 2, "value(i32 %"),
+        ("value(!{}, !4, !DIExpression(), !6)", ["value(ptr poison"] * 2, "value(!"),
+        ("declare(ptr %place, !4, !DIExpression(), !6)", ["declare(ptr %place"] * 2, "declare(ptr %place"),
+        (
+            "assign(i32 %n, !4, !DIExpression(), !7, ptr %place, !DIExpression(), !6)",
+            ["value(i32 %n"] * 2,
+            "assign(i32 %n",
+        ),
+        (
+            f"value(!DIArgList(i32 %n, i32 %sum), !4, !DIExpression({SUM}), !6)",
+            [f"value(ptr poison, !DIExpression({PART})"] * 2,
+            "value(!DIArgList(i32 %n, i32 %)",
+        ),
+        ("label(!5, !6)", [], "label("),
+    ],
+    ids=["phi", "merged", "empty", "declare", "assign", "list", "label"],
+)
+def test_each_kind_of_debug_record_stays_true(split, record, copies, in_join):
+    text, remarks = split(RECORDS.replace("RECORD", f"#dbg_{record}"))
+    assert remarks == ["Split"]
+    *copied, kept = (re.sub(r", !\d+|(?<=%sum)\d+|(?<=%)\d+", "", line) for line in re.findall(r"#dbg_(.*)", text))
+    assert len(copied) == len(copies) and all(map(str.startswith, sorted(copied), copies))
+    assert kept.startswith(in_join)

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from hotfold.gpu.frontend import MAX_SOURCE_BYTES
 from hotfold.gpu.metadata import metadata_text, node_operands
 from hotfold.llvm.ir import values
-from hotfold.llvm.ir.capi import CApi, Handle, Int, Metadata, Pointer, Unsigned, Value, sized_text
+from hotfold.llvm.ir.capi import CApi, Handle, Metadata, Pointer, Unsigned, Value, sized_text
 from hotfold.llvm.ir.core import llvm
-from hotfold.llvm.ir.enums import Opcode
+from hotfold.llvm.ir.debug_records import expression_text, variable_records
+from hotfold.llvm.ir.enums import Opcode, RecordKind
 from hotfold.llvm.ir.module import Module
-from hotfold.llvm.ir.toolchain import llvm_version
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import read_input
 
-_VALUE_RECORD = 2  # LLVMDbgRecordValue
 # Changes of width, parts of a vector, and the address space that clang gives every variable.
 _HARMLESS_OPERATIONS = re.compile(
     r"DW_OP_(LLVM_convert|LLVM_fragment|stack_value|constu, \d+, DW_OP_swap, DW_OP_xderef)"
@@ -34,12 +33,6 @@ class _DebugInfo(CApi):
     DIFileGetFilename: Callable[[Metadata, Pointer], Handle]
     DIVariableGetLine: Callable[[Metadata], Unsigned]
     DIVariableGetScope: Callable[[Metadata], Metadata]
-    GetFirstDbgRecord: Callable[[Value], Handle]
-    GetNextDbgRecord: Callable[[Handle], Handle]
-    DbgRecordGetKind: Callable[[Handle], Int]
-    DbgVariableRecordGetValue: Callable[[Handle, Unsigned], Value]
-    DbgVariableRecordGetVariable: Callable[[Handle], Metadata]
-    DbgVariableRecordGetExpression: Callable[[Handle], Metadata]
 
 
 _api = _DebugInfo()
@@ -112,16 +105,13 @@ class SourceMap:
     def variables(self, function: Value) -> dict[Value, list[Variable]]:
         """The source variables that each value is held in."""
         found: dict[Value, list[Variable]] = {}
-        if llvm_version() < 22 or not llvm.GetSubprogram(function):  # Older C APIs cannot read debug records.
+        if not llvm.GetSubprogram(function):
             return found
         for block in values.blocks(function):
             for instruction in values.instructions(block):
-                record = _api.GetFirstDbgRecord(instruction)
-                while record:
-                    if _api.DbgRecordGetKind(record) == _VALUE_RECORD and self._names_a_value(record):
-                        value = _api.DbgVariableRecordGetValue(record, 0)
-                        found.setdefault(value, []).append(self._variable(_api.DbgVariableRecordGetVariable(record)))
-                    record = _api.GetNextDbgRecord(record)
+                for record in variable_records(instruction):
+                    if record.kind is RecordKind.VALUE and self._names_a_value(record.expression):
+                        found.setdefault(record.value, []).append(self._variable(record.variable))
         for value in list(found):
             # Strength reduction hands a loop counter's name to whichever counter of its own it made.
             if not value or values.name_of(value).startswith("lsr.iv"):
@@ -132,11 +122,10 @@ class SourceMap:
                 found.setdefault(llvm.GetOperand(value, 0), variables)
         return found
 
-    def _names_a_value(self, record: Handle) -> bool:
+    def _names_a_value(self, expression: Metadata) -> bool:
         """Whether the variable is the value itself, not something that a debugger would compute from it."""
-        expression = _api.DbgVariableRecordGetExpression(record)
         if expression not in self._is_plain:
-            text = values.text_of(llvm.MetadataAsValue(self._module.context, expression))
+            text = expression_text(self._module, expression)
             self._is_plain[expression] = "DW_OP" not in _HARMLESS_OPERATIONS.sub("", text)
         return self._is_plain[expression]
 

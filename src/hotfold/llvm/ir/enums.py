@@ -159,3 +159,10 @@ class TailKind(IntEnum):
     TAIL = 1
     MUSTTAIL = 2
     NOTAIL = 3
+
+
+class RecordKind(IntEnum):
+    LABEL = 0
+    DECLARE = 1
+    VALUE = 2
+    ASSIGN = 3

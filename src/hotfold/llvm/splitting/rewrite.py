@@ -3,7 +3,7 @@
 from hotfold.llvm.ir.attributes import add_attribute, parameter, remove_attribute
 from hotfold.llvm.ir.capi import Block, Value, to_bytes
 from hotfold.llvm.ir.core import llvm
-from hotfold.llvm.ir.debug_records import copy_records, drop_records
+from hotfold.llvm.ir.debug_records import copy_records
 from hotfold.llvm.ir.edit import insert_phi, position_before, split_edge
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.values import (
@@ -49,8 +49,7 @@ def split_call(module: Module, call: Value, sources: list[Block], facts: list[li
             merged = insert_phi(module, llvm.GetFirstInstruction(join), llvm.TypeOf(original), inputs, name)
             llvm.InstructionSetDebugLoc(merged, llvm.InstructionGetDebugLoc(original))
             llvm.ReplaceAllUsesWith(original, merged)
-        drop_records(original)
-        llvm.InstructionEraseFromParent(original)
+        llvm.InstructionEraseFromParent(original)  # Its debug records stay, and describe the merged values or none.
     for phi in reversed(phis(join)):  # New ones too: in a loop's header, an old phi may be their only user.
         if not llvm.GetFirstUse(phi):
             llvm.InstructionEraseFromParent(phi)
@@ -79,7 +78,7 @@ def _copy_into(module: Module, middle: Block, join: Block, moved: list[Value]) -
         for index, operand in enumerate(operands(copy)):
             if operand in copy_of:
                 llvm.SetOperand(copy, index, copy_of[operand])
-        copy_records(original, copy, copy_of)
+        copy_records(module, original, copy, copy_of)
         copy_of[original] = copy
     return copy_of
 
