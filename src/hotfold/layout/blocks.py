@@ -1,6 +1,6 @@
-"""Block order by Ext-TSP: hot edges fall through, and failing that, jump a short way.
+"""Block order by Ext-TSP: hot edges fall through, and failing that, jump a short distance.
 
-Chains are only ever joined end to end. Cutting them open, as LLVM does, takes five times as long and was no faster.
+Chains are only ever joined end to end. Splitting them, as LLVM does, takes five times as long for no faster code.
 """
 
 from collections import Counter
@@ -27,7 +27,7 @@ def order_blocks(sizes: Sequence[int], counts: Sequence[int], edges: Sequence[tu
         for source, target, count in edges
         if count and source in node_of and target in node_of
     ]
-    falls = [(_UNCONDITIONAL if exits[block] == 1 else 1.0) for block in ran]
+    fallthrough_weight = [(_UNCONDITIONAL if exits[block] == 1 else 1.0) for block in ran]
 
     def gain(first: Chain, second: Chain, spans: Spans) -> float:
         if second.nodes[0] == 0:
@@ -35,7 +35,7 @@ def order_blocks(sizes: Sequence[int], counts: Sequence[int], edges: Sequence[tu
         total = 0.0
         for (source, target, count, _), distance in spans:
             if distance == 0:
-                total += count * falls[source] * (_OLD_ORDER if target == source + 1 else 1.0)
+                total += count * fallthrough_weight[source] * (_OLD_ORDER if target == source + 1 else 1.0)
             elif -_BACKWARD_BYTES < distance < _FORWARD_BYTES:
                 total += (
                     count * _JUMP * (1 - distance / _FORWARD_BYTES if distance > 0 else 1 + distance / _BACKWARD_BYTES)

@@ -1,4 +1,4 @@
-"""Greedy merging of nodes into chains, which both orders use with a gain of their own."""
+"""Greedy merging of nodes into chains, which block order and function order each use with their own gain."""
 
 import heapq
 from collections import deque
@@ -48,7 +48,7 @@ class Merger:
             source.neighbours[target].append(edge)
 
     def merge(self, gain: Gain) -> list[Chain]:
-        """Apply the best merge while there is one. A gain is only brought up to date when it comes first."""
+        """Apply the best merge while there is one. A gain is recomputed only when it reaches the top of the heap."""
         chain_of = self._chain_of
         pairs = sorted({(min(edge[:2]), max(edge[:2])) for edge in self._edges})
         heap = [self._candidate(chain_of[first], chain_of[second], gain) for first, second in pairs]

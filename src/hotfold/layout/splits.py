@@ -18,12 +18,12 @@ def random_cuts(block_count: int, several: bool, generator: random.Random) -> li
 
 
 class Surroundings(NamedTuple):
-    """Where a function lies while nothing is warm. Positions count from the start of the hot code."""
+    """Where a function lies before any warm part is split off. Positions count from the start of the hot code."""
 
     start: int
     hot_end: int
     gain_per_byte: float
-    """What the calls that pass over the function gain for each byte that it loses."""
+    """The score that calls across the function gain for each byte that moves out of it."""
 
 
 def call_score(count: float, distance: int) -> float:

@@ -9,8 +9,9 @@ from hotfold.profile.counts import Edges, check_counts, edges_from
 from hotfold.support import packing
 
 SOURCE, TARGET, LEAVES, ENTERS = range(4)
+"""The columns of a plan's rows: an edge's two addresses, and the numbers of the blocks that it leaves and enters."""
 CALL_SITE = 0xFFFFFFFF
-"""As a counter's target: it is no edge, but the runtime's own word for an indirect call site."""
+"""In the `TARGET` column: the counter's word counts no edge, and belongs to the runtime for an indirect call site."""
 TARGET_ENTRY = np.dtype([("target", "<u4"), ("counter", "<u4"), ("count", "<i8")])
 
 
@@ -36,7 +37,7 @@ class CounterPlan:
         return self.counter_bytes + TARGET_ENTRY.itemsize * self.target_entries
 
     def edge_counters(self, payload: bytes) -> NDArray[np.int64]:
-        """Those of a slot or a baseline, with zeros for call sites."""
+        """The counters in a slot or a baseline record, with zeros for call sites."""
         counters = np.where(self.counted[:, TARGET] == CALL_SITE, 0, np.frombuffer(payload, "<i8", len(self.counted)))
         check_counts(counters)
         return counters

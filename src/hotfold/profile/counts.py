@@ -20,11 +20,11 @@ RESUMED = 1  # The unwinder or the old code came to the target.
 UNKNOWN_TARGET = 0  # In another file.
 
 MAX_TOTAL = 1 << 60
-"""Of a profile's counts. One core needs decades to get there, and sums of a few such profiles still fit 64 bits."""
+"""The largest sum of a profile's counts. One core needs decades to get there, and a few such sums still fit 64 bits."""
 
 
 def check_counts(*tables: NDArray[np.int64]) -> None:
-    """Call before adding them up, which could overflow."""
+    """Refuses negative and impossibly large counts. Call before adding them up, which could overflow."""
     if any((table < 0).any() for table in tables) or sum(table.sum(dtype=float) for table in tables) > MAX_TOTAL:
         raise ValueError("no run could reach its counts")
 

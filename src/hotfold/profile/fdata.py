@@ -62,7 +62,7 @@ def read_fdata(path: StrPath) -> Fdata:
             *places, count = found.groups()
             if is_sampled:
                 fdata.samples[_location(*places)] += int(count)
-            elif places[0] in "012":
+            elif places[0] in "012":  # Kinds 3 to 5 are memory events.
                 fdata.branches[_location(*places[:3]), _location(*places[3:])] += int(count)
         elif line and not _MEMORY_LOAD.fullmatch(line):
             is_first = not (fdata.branches or fdata.samples or is_sampled)

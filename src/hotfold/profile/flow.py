@@ -1,16 +1,16 @@
 """Infer edge counts from the counts of some blocks, such as those that a rebuild left alone.
 
 The result is a flow: a sum of paths from the entry to an exit, and of loops. Each block in turn, the busiest first,
-sends what it still lacks around the cheapest way back to itself. A way is cheap through blocks that also lack flow,
+sends what it still lacks around the cheapest cycle back to itself. A path is cheap through blocks that also lack flow,
 and dear through many instructions that are known not to have run.
 """
 
 import heapq
 from collections.abc import Sequence
 
-_SHARES = (0.5, 1.0)  # Two rounds, so that a block's flow can take two ways.
-_WANTING_COST, _FED_COST, _DEAD_END_COST, _JUMP_COST = 0.02, 0.5, 200.0, 0.01
-_MAX_STEPS = 400_000  # For one function. Past it, only the busiest blocks have been served.
+_SHARES = (0.5, 1.0)  # Two rounds, so that a block's flow can take two paths.
+_DEFICIT_COST, _SATURATED_COST, _DEAD_END_COST, _JUMP_COST = 0.02, 0.5, 200.0, 0.01
+_MAX_STEPS = 400_000  # For one function. Past it, the less busy blocks get no flow of their own.
 
 
 def infer_flow(
@@ -18,7 +18,7 @@ def infer_flow(
 ) -> tuple[int, dict[tuple[int, int], int]]:
     """How often block 0 was entered, and the count of each edge. Blocks without successors are exits.
 
-    A block's size is how much its low count says against passing through it.
+    `sizes` weigh the cost of a path: the larger a block, the more its low count speaks against passing through it.
     """
     outside = len(successors)
     graph = [*(targets or (outside,) for targets in successors), (0,)]
@@ -27,7 +27,7 @@ def infer_flow(
     edges: dict[tuple[int, int], float] = {}
 
     def cost(block: int) -> float:
-        rate = _WANTING_COST if flow[block] < wanted[block] else _FED_COST if flow[block] else 1.0
+        rate = _DEFICIT_COST if flow[block] < wanted[block] else _SATURATED_COST if flow[block] else 1.0
         return sizes[block] * rate + _DEAD_END_COST * (block in dead_ends)
 
     steps = 0

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from hotfold.profile.shapes import FunctionShape
+from hotfold.profile.shapes import HASH, FunctionShape
 
-_LEAST_LIKENESS, _LEAST_LIKENESS_IN_PLACE = 0.4, 0.1
+_MIN_SIMILARITY, _MIN_SIMILARITY_BY_POSITION = 0.4, 0.1
 _MAX_CANDIDATES = 8
 _MAX_DEPTH = 32
 
@@ -14,14 +14,14 @@ _MAX_DEPTH = 32
 def aligned(old: Sequence[Hashable], new: Sequence[Hashable], depth: int = 0) -> list[tuple[int, int]]:
     """Positions that correspond, in order. Items that occur once on each side are the anchors, as in a patience diff.
 
-    Between anchors, stretches of equal length are taken to be the same items, changed. Of others, the ends are.
+    Between anchors, two stretches of equal length match item by item. If they differ in length, only their ends match.
     """
     shorter = min(len(old), len(new))
     head = next((index for index in range(shorter) if old[index] != new[index]), shorter)
     tail = next((index for index in range(shorter - head) if old[-1 - index] != new[-1 - index]), shorter - head)
     old_end, new_end = len(old) - tail, len(new) - tail
     pairs = [(index, index) for index in range(head)]
-    anchors = _rising(_unique_pairs(old[head:old_end], new[head:new_end])) if depth < _MAX_DEPTH else []
+    anchors = _longest_increasing(_unique_pairs(old[head:old_end], new[head:new_end])) if depth < _MAX_DEPTH else []
     if anchors:
         one = other = head
         for one_stop, other_stop in [*((a + head, b + head) for a, b in anchors), (old_end, new_end)]:
@@ -42,8 +42,8 @@ def _unique_pairs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tupl
     return [(index, position[item]) for index, item in enumerate(old) if old_counts[item] == new_counts[item] == 1]
 
 
-def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The longest selection whose second members rise."""
+def _longest_increasing(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest subsequence whose second members increase."""
     ends: list[int] = []
     lengths = []
     for _, second in pairs:
@@ -57,35 +57,35 @@ def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _hashes(function: FunctionShape) -> list[int]:
-    return list(function.blocks[:, 2].tolist())
+    return list(function.blocks[:, HASH].tolist())
 
 
-def _likeness(one: FunctionShape, other: FunctionShape) -> float:
+def _similarity(one: FunctionShape, other: FunctionShape) -> float:
     shared = Counter(_hashes(one)) & Counter(_hashes(other))
     return 2 * shared.total() / (len(one.blocks) + len(other.blocks))
 
 
 def matched_functions(old: Sequence[FunctionShape], new: Sequence[FunctionShape]) -> dict[int, int]:
     """Positions in `old` to positions in `new`. Both are in the order of their addresses."""
-    old_keys, new_keys = ([function.blocks[:, 2].tobytes() for function in side] for side in (old, new))
+    old_keys, new_keys = ([function.blocks[:, HASH].tobytes() for function in side] for side in (old, new))
     by_name = _unique_pairs([each.name or index for index, each in enumerate(old)], [each.name for each in new])
-    by_place = aligned(old_keys, new_keys)
+    by_position = aligned(old_keys, new_keys)
     matches: dict[int, int] = {}
     taken: set[int] = set()
 
-    def accept(pairs: Iterable[tuple[int, int]], least_likeness: float) -> None:
+    def accept(pairs: Iterable[tuple[int, int]], min_similarity: float) -> None:
         for one, other in pairs:
             is_free = one not in matches and other not in taken
-            if is_free and (old_keys[one] == new_keys[other] or _likeness(old[one], new[other]) >= least_likeness):
+            if is_free and (old_keys[one] == new_keys[other] or _similarity(old[one], new[other]) >= min_similarity):
                 matches[one] = other
                 taken.add(other)
 
-    accept([*by_name, *_unique_pairs(old_keys, new_keys), *by_place], _LEAST_LIKENESS)
-    # A name or a place is enough only in what is plainly the same program: all have a `main`.
+    accept([*by_name, *_unique_pairs(old_keys, new_keys), *by_position], _MIN_SIMILARITY)
+    # A name or a position alone is enough only in what is plainly the same program: every program has a `main`.
     is_same_program = 2 * sum(len(old[one].blocks) for one in matches) >= sum(len(each.blocks) for each in old)
     accept(by_name if is_same_program else (), 0)
     accept(_changed_functions(old, new, dict(matches)), 0)
-    accept(by_place if is_same_program else (), _LEAST_LIKENESS_IN_PLACE)
+    accept(by_position if is_same_program else (), _MIN_SIMILARITY_BY_POSITION)
     return matches
 
 
@@ -103,8 +103,8 @@ def _changed_functions(
             holders[block] for block in set(_hashes(old[one])) if 0 < len(holders.get(block, ())) <= _MAX_CANDIDATES
         )
         votes = Counter(sorted(other for group in rare for other in group if other in free))
-        ranked = [(_likeness(old[one], new[other]), other) for other, _ in votes.most_common(_MAX_CANDIDATES)]
-        if ranked and max(ranked)[0] >= _LEAST_LIKENESS:
+        ranked = [(_similarity(old[one], new[other]), other) for other, _ in votes.most_common(_MAX_CANDIDATES)]
+        if ranked and max(ranked)[0] >= _MIN_SIMILARITY:
             free.remove(max(ranked)[1])
             yield one, max(ranked)[1]
 

@@ -16,21 +16,26 @@ MAX_FILE_BYTES = 16 << 30
 OUTSIDE = -1
 """The offset of an address in another file."""
 
-_MMAP, _COMM, _FORK, _SAMPLE, _MMAP2 = 1, 3, 7, 9, 10
-_ATTRIBUTE, _TRACING, _BUILD_ID, _AUXTRACE, _COMPRESSED, _COMPRESSED2 = 64, 66, 67, 71, 81, 83
+# PERF_RECORD_*: the kernel's, and from 64 on those of the perf tool.
+_RECORD_MMAP, _RECORD_COMM, _RECORD_FORK, _RECORD_SAMPLE, _RECORD_MMAP2 = 1, 3, 7, 9, 10
+_RECORD_HEADER_ATTR, _RECORD_HEADER_TRACING_DATA, _RECORD_HEADER_BUILD_ID = 64, 66, 67
+_RECORD_AUXTRACE, _RECORD_COMPRESSED, _RECORD_COMPRESSED2 = 71, 81, 83
+# PERF_SAMPLE_*: the bits of `sample_type`, one for each field of a sample.
 _IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID, _RAW, _BRANCHES = (
     1 << bit for bit in range(12)
 )
 _IDENTIFIER = 1 << 16
+# PERF_RECORD_MISC_*: what a bit means depends on the record's type.
 _MISC_EXEC, _MISC_MMAP_DATA, _MISC_MMAP_BUILD_ID, _MISC_BUILD_ID_SIZE = 1 << 13, 1 << 13, 1 << 14, 1 << 15
-_SAMPLE_ID_ALL, _HARDWARE_INDEX, _FEATURE_BUILD_ID = 1 << 18, 1 << 17, 1 << 2
-_ANY_BRANCH, _CALL_STACK = 1 << 3, 1 << 11
+_ANY_BRANCH, _CALL_STACK, _HARDWARE_INDEX = 1 << 3, 1 << 11, 1 << 17  # Of an event's `branch_sample_type`.
+_SAMPLE_ID_ALL = 1 << 18  # Of an event's flags.
+_FEATURE_BUILD_ID = 1 << 2  # Of the file header's features.
 _PIPE_HEADER_BYTES = 16
 
 
 @dataclass
 class MappedFile:
-    """Unless the kernel recorded its build ID, this is one run of it: the next may be of another build."""
+    """The samples of one build. Without a build ID from the kernel, those of one run: the next may be another build."""
 
     build_id: bytes = b""
     inode: int = 0
@@ -91,15 +96,15 @@ class _Reader:
         """Each CPU has its own buffer, so the records are put in order of time first."""
         records = []
         for kind, misc, start, end in self._all_records():
-            if kind == _ATTRIBUTE:
+            if kind == _RECORD_HEADER_ATTR:
                 size = struct.unpack_from("<I", self._data, start + 4)[0]
                 self._add_event(start, size, start + size, end - start - size)
-            elif kind == _BUILD_ID:
+            elif kind == _RECORD_HEADER_BUILD_ID:
                 self._read_build_id(misc, start, end)
-            elif kind in (_MMAP, _MMAP2, _COMM, _FORK, _SAMPLE):
+            elif kind in (_RECORD_MMAP, _RECORD_MMAP2, _RECORD_COMM, _RECORD_FORK, _RECORD_SAMPLE):
                 records.append((self._time(kind, start, end), start, end, kind, misc))
         for _, start, end, kind, misc in sorted(records):
-            if kind == _SAMPLE:
+            if kind == _RECORD_SAMPLE:
                 self._sample(start)
             else:
                 self._change_mappings(kind, misc, start, end)
@@ -119,9 +124,9 @@ class _Reader:
         """Compressed records are pieces of one stream. What it holds is put after the file's own bytes."""
         packed = bytearray()
         for kind, misc, start, end in self._records(self._start, self._end):
-            if kind == _COMPRESSED:
+            if kind == _RECORD_COMPRESSED:
                 packed += self._data[start:end]
-            elif kind == _COMPRESSED2:
+            elif kind == _RECORD_COMPRESSED2:
                 packed += self._data[start + 8 : min(start + 8 + self._words(start, 1)[0], end)]
             else:
                 yield kind, misc, start, end
@@ -163,7 +168,7 @@ class _Reader:
             if size < 8 or position + size > min(end, len(self._data)):
                 raise ValueError
             yield kind, misc, position + 8, position + size
-            if kind in (_TRACING, _AUXTRACE):  # Their data follows them.
+            if kind in (_RECORD_HEADER_TRACING_DATA, _RECORD_AUXTRACE):  # Their data follows them.
                 size += struct.unpack_from("<I", self._data, position + 8)[0]
             position += size
 
@@ -184,18 +189,18 @@ class _Reader:
         )
 
     def _time(self, kind: int, start: int, end: int) -> int:
-        fields, has_trailer, _ = self._event(start if kind == _SAMPLE else end - 8)
-        if not fields & _TIME or (kind != _SAMPLE and not has_trailer):
+        fields, has_trailer, _ = self._event(start if kind == _RECORD_SAMPLE else end - 8)
+        if not fields & _TIME or (kind != _RECORD_SAMPLE and not has_trailer):
             return 0
-        if kind == _SAMPLE:
+        if kind == _RECORD_SAMPLE:
             return self._words(start + 8 * (fields & (_IDENTIFIER | _IP | _TID)).bit_count(), 1)[0]
         return self._words(end - 8 * (fields & (_TIME | _ID | _STREAM_ID | _CPU | _IDENTIFIER)).bit_count(), 1)[0]
 
     def _change_mappings(self, kind: int, misc: int, start: int, end: int) -> None:
         process, parent = struct.unpack_from("<II", self._data, start)
-        if kind == _FORK:
+        if kind == _RECORD_FORK:
             self._mappings[process] = self._mappings.get(parent, ())
-        elif kind == _COMM:
+        elif kind == _RECORD_COMM:
             if misc & _MISC_EXEC:
                 self._mappings[process] = ()
                 self._execs[process] += 1
@@ -208,11 +213,11 @@ class _Reader:
             self._mappings[process] = (_Mapping(address, address + size, offset, file), *older)
 
     def _mapped_file(self, kind: int, misc: int, start: int, end: int, process: int) -> MappedFile:
-        files = self._files[self._name(start + (32 if kind == _MMAP else 64), end)]
-        if kind == _MMAP2 and misc & _MISC_MMAP_BUILD_ID:
+        files = self._files[self._name(start + (32 if kind == _RECORD_MMAP else 64), end)]
+        if kind == _RECORD_MMAP2 and misc & _MISC_MMAP_BUILD_ID:
             length, identity = struct.unpack_from("<B3x20s", self._data, start + 32)
             return files.setdefault(identity[:length], MappedFile(identity[:length]))
-        inode, generation = self._words(start + 40, 2) if kind == _MMAP2 else (0, 0)
+        inode, generation = self._words(start + 40, 2) if kind == _RECORD_MMAP2 else (0, 0)
         run = process, self._execs[process], inode, generation
         return files.setdefault(run, MappedFile(b"", inode, generation))
 
@@ -241,7 +246,7 @@ class _Reader:
         self._branches(process, self._words(position + 8 + 8 * bool(branch_type & _HARDWARE_INDEX), 3 * count))
 
     def _branches(self, process: int, words: tuple[int, ...]) -> None:
-        """The newest comes first."""
+        """`words` has the source, target and flags of each branch, the newest first."""
         later_file, later_source = None, OUTSIDE
         for source, target in zip(words[::3], words[1::3], strict=True):
             (source_file, source_offset), (file, offset) = self._locate(process, source), self._locate(process, target)

@@ -4,8 +4,8 @@ The model is a flow that each branch divides by some probability. We look for th
 are likeliest, starting from the compiler's own guess, which its order of blocks gives away. So few samples change
 little, and a block without any stays warm unless it should have had some.
 
-Edges that lead backwards are cut, and each loop is fed by a source of its own that is drawn towards what they carry.
-One pass forwards then gives all flows, and one backwards what more flow into each block would be worth.
+Edges that lead backwards are cut, and each loop header gets a source of its own, fitted to the flow that they carry.
+One pass forwards then gives all flows, and one backwards the gradient of the likelihood.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def flow_from_samples(nodes: Sequence[Node]) -> tuple[dict[int, int], dict[tuple
     }
     entries = {
         block: round(COUNT_PER_SAMPLE * (flow[block] - returning[block]))
-        for block in model.doors
+        for block in model.entries
         if ran[block] or not block
     }
     return {block: max(count, 1) for block, count in entries.items()}, edges
@@ -70,8 +70,8 @@ class _Model:
         self._steps: dict[object, float] = {}
         edges = [(block, target) for block, node in enumerate(nodes) for target in node.successors]
         self._loops = {target for block, target in edges if self._rank[target] <= self._rank[block]}
-        self.doors = sorted({0} | set(range(len(nodes))).difference(target for _, target in edges))
-        self._sources = dict.fromkeys(self.doors, _RARE) | {0: 1.0}
+        self.entries = sorted({0} | set(range(len(nodes))).difference(target for _, target in edges))
+        self._sources = dict.fromkeys(self.entries, _RARE) | {0: 1.0}
         _, returning = self.flows()
         self._sources = {block: 1.5 * returning[block] + _TINY for block in self._loops} | self._sources
         expected = sum(amount * node.instructions for amount, node in zip(self.flows()[0], nodes, strict=True))
@@ -94,7 +94,7 @@ class _Model:
         return guesses
 
     def flows(self) -> tuple[list[float], list[float]]:
-        """Through each block, and back to it along the edges that were cut."""
+        """The flow through each block, and the flow that returns to it along back edges."""
         flow, returning, rank = [0.0] * len(self._nodes), [0.0] * len(self._nodes), self._rank
         for block, amount in self._sources.items():
             flow[block] = amount
@@ -104,34 +104,36 @@ class _Model:
         return flow, returning
 
     def improve(self) -> None:
-        """A block's worth is the slope of the log-likelihood with the flow into it."""
+        """One step uphill. A block's gradient is that of the log-likelihood with respect to the flow into it."""
         (flow, returning), rank, sources = self.flows(), self._rank, self._sources
-        worth, back_worth, own_worth = [0.0] * len(flow), {}, {}
+        gradient, back_edge_gradient, source_gradient = [0.0] * len(flow), {}, {}
         for block in self._loops:
             fed = returning[block] + _TINY + (flow[block] - sources[block] if block else 0)
             excess = _LOOP_WEIGHT * log(flow[block] / fed)
             excess = excess if block else min(excess, 0)  # Calls feed the entry too.
-            back_worth[block], own_worth[block] = excess / fed, -excess / flow[block]
+            back_edge_gradient[block], source_gradient[block] = excess / fed, -excess / flow[block]
         for block in reversed(self._order):
             successors, instructions, samples, _ = self._nodes[block]
             amount, shares, position = flow[block], self.shares[block], rank[block]
             value = (samples - amount * instructions) / (amount * (1 + amount / _EVIDENCE_PER_INSTRUCTION) + _TINY)
-            values = [worth[target] if rank[target] > position else back_worth[target] for target in successors]
+            values = [
+                gradient[target] if rank[target] > position else back_edge_gradient[target] for target in successors
+            ]
             onward = sum([share * each for share, each in zip(shares, values, strict=True)])
             if len(successors) > 1:
                 self._move_shares(block, [amount * (each - onward) for each in values])
             value += onward
             if block in sources:
-                value += own_worth.get(block, 0)
+                value += source_gradient.get(block, 0)
                 sources[block] *= self._factor(block, value)
-                value += back_worth.get(block, 0)
-            worth[block] = value
+                value += back_edge_gradient.get(block, 0)
+            gradient[block] = value
 
     def _move_shares(self, block: int, gains: list[float]) -> None:
         shares, guesses = [*self.shares[block]], self._guesses[block]
-        for way in range(1 if len(shares) == 2 else len(shares)):
-            slope = shares[way] * gains[way] + _GUESS_WEIGHT * (guesses[way] - shares[way])
-            shares[way] *= self._factor((block, way), slope)
+        for edge in range(1 if len(shares) == 2 else len(shares)):
+            slope = shares[edge] * gains[edge] + _GUESS_WEIGHT * (guesses[edge] - shares[edge])
+            shares[edge] *= self._factor((block, edge), slope)
         self.shares[block] = _normalized(shares)
 
     def _factor(self, key: object, slope: float) -> float:
@@ -148,6 +150,6 @@ def _normalized(weights: list[float]) -> list[float]:
 
 
 def _forward_order(nodes: Sequence[Node]) -> list[int]:
-    """From the entry, and then from each block that it does not reach."""
+    """Reverse postorder from the entry, and from each block that it does not reach."""
     root = len(nodes)
     return reverse_postorder([*(node.successors for node in nodes), range(root)], root)[1:]

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from hotfold.support import packing
 
+ADDRESS, LAST_ADDRESS, HASH = range(3)
+"""The columns of `FunctionShape.blocks`."""
+
 
 class FunctionShape(NamedTuple):
     name: str
@@ -17,7 +20,7 @@ class FunctionShape(NamedTuple):
 
     @property
     def address(self) -> int:
-        return int(self.blocks[0, 0])
+        return int(self.blocks[0, ADDRESS])
 
 
 @dataclass(frozen=True)

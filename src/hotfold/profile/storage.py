@@ -26,10 +26,10 @@ MAGIC, VERSION = b"HOTFOLDP", 1
 PAGE_BYTES = 4096
 MAX_FILE_BYTES = 64 << 30
 HEADER = struct.Struct("<8sQ32sQ")  # Magic, version, code ID, and the end of the last whole record.
-END_FIELD = 48
+END_FIELD = 48  # Fields go by their byte offsets, for the runtime.
 RECORD = struct.Struct("<IIQQQ32x")  # Kind, owning process, size with padding, plan ID, size of the payload.
 OWNER_FIELD, SIZE_FIELD, PLAN_FIELD = 4, 8, 16
-UNUSED, COUNTS, SHAPES, PLAN, SLOT, BASELINE = range(1, 7)
+UNUSED, COUNTS, SHAPES, PLAN, SLOT, BASELINE = range(1, 7)  # The kinds of record.
 
 
 class _Record(NamedTuple):

@@ -13,9 +13,9 @@ SIGNATURES = ("security.ima", "security.evm")  # They vouch for the old bytes.
 
 
 def take_over(copy: Path, original: StrPath) -> list[str]:
-    """Returns notes on what could not be kept.
+    """Gives `copy` the owner, mode and extended attributes of `original`. Returns notes on what could not be kept.
 
-    A new owner clears set-ID bits and capabilities, so it comes first. Those two grant rights, so they come last.
+    `chown` clears set-ID bits and capabilities, so it comes first. Those two grant rights, so they come last.
     """
     status, names = os.stat(original), attribute_names(original)
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):

@@ -2,11 +2,19 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-# For each version of control groups: where they are mounted, and the files with the limit and with what is in use.
-_GROUPS = {
-    "": ("sys/fs/cgroup", "memory.max", "anon"),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+
+class _Cgroup(NamedTuple):
+    mount: str
+    limit_file: str
+    usage_key: str  # In `memory.stat`.
+
+
+# By the controllers that /proc/self/cgroup names: none in version 2.
+_CGROUPS = {
+    "": _Cgroup("sys/fs/cgroup", "memory.max", "anon"),
+    "memory": _Cgroup("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 }
 
 
@@ -15,8 +23,8 @@ def available_bytes(root: Path = Path("/")) -> int:
     found = [_figure(root / "proc/meminfo", "MemAvailable:") << 10]
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers in _GROUPS:
-            mount, limit, used = _GROUPS[controllers]
+        if controllers in _CGROUPS:
+            mount, limit, used = _CGROUPS[controllers]
             for level in (Path(group), *Path(group).parents):
                 folder = root / mount / level.relative_to("/")
                 with suppress(OSError, ValueError):  # No limit here.

@@ -66,16 +66,16 @@ def _run_batch(work: Callable[[Item], Result], items: Sequence[Item], span: slic
 
 @contextmanager
 def forked_workers(count: int, run: Callable[[slice], object]) -> Iterator[list[Connection]]:
-    """Each has a pipe of its own, which ends when it dies. The standard pools share one, and then wait for ever."""
+    """One pipe each, so a worker's death shows as its end. The standard pools share a pipe, and would wait for ever."""
     context, connections, processes = multiprocessing.get_context("fork"), [], []
     try:
         old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
             for _ in range(count):
-                ours, theirs = context.Pipe()
-                connections.append(ours)
-                with theirs:
-                    process = context.Process(target=_serve, args=(theirs, run, os.getpid(), old_mask))
+                parent_end, child_end = context.Pipe()
+                connections.append(parent_end)
+                with child_end:
+                    process = context.Process(target=_serve, args=(child_end, run, os.getpid(), old_mask))
                     process.start()
                 processes.append(process)
         except OSError as error:
@@ -100,11 +100,11 @@ def _in_order(connections: list[Connection], spans: list[slice]) -> Iterator[lis
         if waiting:
             connection.send(waiting.popleft())
 
-    with _minding_deaths():
+    with _reporting_killed_workers():
         for connection in connections * _BATCHES_AHEAD:
             hand_out(connection)
     for wanted in range(len(spans)):
-        with _minding_deaths():
+        with _reporting_killed_workers():
             while wanted not in finished:
                 for connection in cast(list[Connection], wait(connections)):
                     number, outcome = connection.recv()
@@ -117,7 +117,7 @@ def _in_order(connections: list[Connection], spans: list[slice]) -> Iterator[lis
 
 
 @contextmanager
-def _minding_deaths() -> Iterator[None]:
+def _reporting_killed_workers() -> Iterator[None]:
     try:
         yield
     except (EOFError, OSError) as error:

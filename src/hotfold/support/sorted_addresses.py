@@ -19,7 +19,7 @@ def holds(sorted_addresses: Addresses, start: int, end: int) -> bool:
 
 
 def is_among(addresses: Addresses, sorted_addresses: Addresses) -> NDArray[np.bool_]:
-    """Unlike `np.isin`, this takes no time for the addresses that are searched."""
+    """`np.isin` by binary search, which need not sort or scan `sorted_addresses` again."""
     if not len(sorted_addresses):
         return np.zeros(len(addresses), np.bool_)
     return np.asarray(sorted_addresses.take(sorted_addresses.searchsorted(addresses), mode="clip") == addresses)
