@@ -17,9 +17,9 @@ EDGE = struct.Struct("<IiQ")  # tag, distance, count
 NODE = struct.Struct("<QIIIIII")  # function, parent_slot, lane, mark, slot_count, counter_count, parent
 
 EDGE_BYTES, NODE_BYTES, COUNTER_BYTES = EDGE.size, NODE.size, 8
-NODE_MARK, NO_CALLER = 2, 4
-ROOT, OVERFLOW = 0, 1
-ALIAS = 1
+NODE_MARK, NO_CALLER = 2, 4  # Even tags, which no function has.
+ROOT, OVERFLOW = 0, 1  # The function ids of a lane's two top nodes.
+ALIAS = 1  # A bit of an entry's link to its edge: the edge belongs to another slot.
 
 
 def tag_of(function_id: int) -> int:

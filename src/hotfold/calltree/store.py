@@ -6,7 +6,7 @@ import stat
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +29,27 @@ _ENTRY = np.dtype([("slot", "<u4"), ("edge", "<u4"), ("function", "<u8")])
 _ALIGNMENT = layout.EDGE_BYTES
 
 
+class _Header(NamedTuple):
+    magic: bytes
+    version: int
+    reserved_bytes: int
+    used_bytes: int
+    first_lane: int
+    first_names: int
+    lost: int
+
+
+class _Lane(NamedTuple):
+    next: int
+    table: int
+    root: int
+    overflow: int
+    imported: bool
+
+
 @dataclass(frozen=True)
 class Edges:
-    """Every call relation, those that fold recursion too. `caller` and `callee` are rows."""
+    """Every edge from a caller to a callee, recursive ones included. `caller` and `callee` are rows."""
 
     caller: Indices
     slot: Indices
@@ -74,14 +92,16 @@ def is_store(contents: Contents) -> bool:
 
 
 def read_store(path: StrPath, contents: Callable[[], Contents]) -> Store:
-    """`contents` is asked again whenever a link leads past what it last gave."""
+    """`contents` maps the file. It is called again whenever a link leads past the end of the last mapping."""
     try:
         image = _Image(contents)
-        _, version, _, used, lanes, _, _ = image.unpack(layout.HEADER, 0)
-        if version != layout.VERSION:
-            raise HotfoldError(f"{path} is a context profile of version {version}; read it with a newer hotfold.")
-        image.cover(used)
-        return _read(image, lanes)
+        header = image.header()
+        if header.version != layout.VERSION:
+            raise HotfoldError(
+                f"{path} is a context profile of version {header.version}; read it with a newer hotfold."
+            )
+        image.ensure_mapped(header.used_bytes)
+        return _read(image, header.first_lane)
     except ValueError as error:
         raise HotfoldError(f"{path} is damaged ({error}); delete it and run the program again.") from error
 
@@ -91,20 +111,24 @@ class _Image:
         self._contents = contents
         self.data = contents()
 
-    def cover(self, end: int) -> None:
+    def ensure_mapped(self, end: int) -> None:
+        """Maps the file again if `end` lies past what is mapped: a running program may have grown it."""
         if end > len(self.data):
             self.data = self._contents()
         if end > len(self.data):
             raise ValueError("it is cut short")
 
     def unpack(self, record: struct.Struct, offset: int) -> tuple[Any, ...]:
-        self.cover(offset + record.size)
+        self.ensure_mapped(offset + record.size)
         return record.unpack_from(self.data, offset)
+
+    def header(self) -> _Header:
+        return _Header(*self.unpack(layout.HEADER, 0))
 
     def gather(self, record: np.dtype[np.void], offsets: Indices) -> NDArray[np.void]:
         if (offsets < layout.PAGE_BYTES).any() or (offsets % _ALIGNMENT).any():
             raise ValueError("a link leads nowhere")
-        self.cover(int(offsets.max(initial=0)) + record.itemsize)
+        self.ensure_mapped(int(offsets.max(initial=0)) + record.itemsize)
         places = (len(self.data) - record.itemsize) // _ALIGNMENT + 1
         every: NDArray[np.void] = np.ndarray(places, record, self.data, strides=_ALIGNMENT)
         return every[offsets // _ALIGNMENT]
@@ -129,10 +153,10 @@ def runs(starts: Indices, lengths: Indices, step: int = 1) -> Indices:
 
 
 def _read(image: _Image, first_lane: int) -> Store:
-    lanes = dict(image.follow(layout.LANE, first_lane))
-    table_slots, table_edges = _table_edges(image, [table for _, table, *_ in lanes.values()])
+    lanes = {offset: _Lane(*fields) for offset, fields in image.follow(layout.LANE, first_lane)}
+    table_slots, table_edges = _table_edges(image, [lane.table for lane in lanes.values()])
     table_targets = table_edges + image.gather(_EDGE, table_edges)["distance"]
-    tops = np.array([top for _, _, *both, _ in lanes.values() for top in both], np.int64)
+    tops = np.array([top for lane in lanes.values() for top in (lane.root, lane.overflow)], np.int64)
     offsets, slot_edges = _find_nodes(image, np.concatenate([tops, table_targets]))
     nodes = image.gather(_NODE, offsets)
     slots_start = offsets + layout.NODE_BYTES
@@ -162,14 +186,24 @@ def _read(image: _Image, first_lane: int) -> Store:
     np.add.at(recursive, edges.callee[folds], edges.count[folds])
 
     # Read last: a function's names reach the file before its first node does.
-    *_, modules, lost = image.unpack(layout.HEADER, 0)
-    descriptions = _read_descriptions(image, modules)
+    header = image.header()
+    descriptions = _read_descriptions(image, header.first_names)
     _check_shapes(nodes, is_top, descriptions)
     first_counter = (slots_start + nodes["slots"] * np.int64(layout.EDGE_BYTES)) // layout.COUNTER_BYTES
     words = np.frombuffer(image.data, np.uint64, len(image.data) // layout.COUNTER_BYTES)
-    imported = np.isin(nodes["lane"], [lane for lane, fields in lanes.items() if fields[-1]])
+    imported = np.isin(nodes["lane"], [offset for offset, lane in lanes.items() if lane.imported])
     return Store(
-        descriptions, nodes["function"], parent, slot, entries, recursive, first_counter, words, edges, imported, lost
+        descriptions,
+        nodes["function"],
+        parent,
+        slot,
+        entries,
+        recursive,
+        first_counter,
+        words,
+        edges,
+        imported,
+        header.lost,
     )
 
 
@@ -178,7 +212,7 @@ def _table_edges(image: _Image, tables: list[int]) -> tuple[Indices, Indices]:
     found = [np.zeros(0, _ENTRY)]
     for table in dict.fromkeys(tables):
         size = image.unpack(layout.TABLE, table)[0] + 1
-        image.cover(table + layout.TABLE.size + size * _ENTRY.itemsize)
+        image.ensure_mapped(table + layout.TABLE.size + size * _ENTRY.itemsize)
         entries = np.frombuffer(image.data, _ENTRY, size, table + layout.TABLE.size)
         entries = entries[entries["slot"] != 0]  # An entry is complete once it has its slot.
         found.append(entries[entries["edge"] & layout.ALIAS == 0])
@@ -201,7 +235,7 @@ def _find_nodes(image: _Image, frontier: Indices) -> tuple[Indices, Indices]:
         if (nodes["mark"] != layout.NODE_MARK).any():
             raise ValueError("a link leads to no node")
         total_bytes += int(sizes.sum())
-        image.cover(max(total_bytes, int((frontier + sizes).max(initial=0))))
+        image.ensure_mapped(max(total_bytes, int((frontier + sizes).max(initial=0))))
         slots = runs(frontier + layout.NODE_BYTES, slot_counts, layout.EDGE_BYTES)
         slots = slots[image.gather(_EDGE, slots)["tag"] & 1 == 1]
         found.append(frontier)
@@ -215,7 +249,7 @@ def _read_descriptions(image: _Image, first: int) -> dict[int, Description]:
     descriptions: dict[int, Description] = {}
     for offset, (_, size_bytes, _) in image.follow(layout.NAMES, first):  # Newest first, so its lines win.
         start = offset + layout.NAMES.size
-        image.cover(start + size_bytes)
+        image.ensure_mapped(start + size_bytes)
         for description in decode(image.data[start : start + size_bytes]):
             descriptions.setdefault(description.id, description)
     return descriptions

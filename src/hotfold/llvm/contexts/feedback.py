@@ -77,11 +77,11 @@ class _Annotator:
         if not is_coroutine(function):
             self._weigh_branches(plan, total)
             self._mark_heat(plan, total.entries)
-        self._name_targets(plan, total)
+        self._attach_call_targets(plan, total)
         return remark_at(_PASS, "Matched", function, function, f"entered {total.entries} times")
 
     def _versions_of(self, function: Value) -> list[Totals]:
-        """A static function goes by its file's path; failing that, by the name alone, since builds move."""
+        """By GUID. A static function's GUID holds its file's path, so in a moved build the file's name decides."""
         guid, unit = guid_of(self._module, function), PurePath(self._module.source_filename).name
         namesakes = self._by_symbol.get(symbol_of(function), [])
         exact = [each for each in namesakes if each.description.guid == guid]
@@ -120,7 +120,7 @@ class _Annotator:
         elif max(self._block_counts[block] for block in plan.graph.blocks) <= self.summary.cold_up_to:
             add_attribute(function, "cold")
 
-    def _name_targets(self, plan: CountingPlan, total: Totals) -> None:
+    def _attach_call_targets(self, plan: CountingPlan, total: Totals) -> None:
         module = self._module
         for call, slot in assign_slots(plan).of_site.items() if total.targets else ():
             by_guid: Counter[int] = Counter()
@@ -135,5 +135,5 @@ class _Annotator:
 
     def _current_guid(self, target: Description) -> int:
         function = self._module.function(target.symbol)
-        is_ours = function and any(each.description == target for each in self._versions_of(function))
-        return guid_of(self._module, function) if is_ours else target.guid
+        is_defined_here = function and any(each.description == target for each in self._versions_of(function))
+        return guid_of(self._module, function) if is_defined_here else target.guid

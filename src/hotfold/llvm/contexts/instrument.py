@@ -7,9 +7,9 @@
     thread.slot = &node->slots[k];  callee();                at each call
     thread.slot = slot;                                      on return, if code that does not count may be the caller
 
-Each call names its own slot, so nothing needs repair after an exception or a long jump. Only a callback must put the
-slot back, for the next one. That would stop a tail call from being a jump; so such a call also names its callee, which
-then knows that its caller counts, and may jump in turn.
+Each call names its own slot, so nothing needs repair after an exception or a long jump. Only a callback must restore
+the slot, for the next callback. Restoring would keep a tail call from being a jump. So a tail call also stores its
+callee's address; a callee that finds its own there knows that its caller counts, skips restoring, and may jump in turn.
 """
 
 from collections.abc import Callable
@@ -60,29 +60,29 @@ def instrument(module: Module, is_cxx: bool) -> list[Remark]:
     if llvm.GetNamedGlobal(module.handle, THREAD.encode()):
         return []
     candidates = prepare(module)
-    too_early = _run_by_loader(module)
-    plans = [CountingPlan(module, f) for f in candidates if f not in too_early and _keeps_own_body(f)]
+    run_by_loader = _run_by_loader(module)
+    plans = [CountingPlan(module, f) for f in candidates if f not in run_by_loader and _keeps_own_body(f)]
     if plans:
         _instrument_all(module, plans, is_cxx)
     message = "not counted: an ifunc resolver runs it, before threads have storage"
-    called_early = [function for function, is_resolver in too_early.items() if not is_resolver]
+    called_early = [function for function, is_resolver in run_by_loader.items() if not is_resolver]
     return [remark_at("contexts", "NotCounted", function, function, message) for function in called_early]
 
 
 def _instrument_all(module: Module, plans: list[CountingPlan], is_cxx: bool) -> None:
     _forget_purity(module, plans)
     counted_calls = {call for plan in plans for call in plan.calls}
-    sheltered = {plan.function for plan in plans if _has_only_counted_callers(plan.function, counted_calls)}
-    chains = endless_tail_calls({plan.function: _possible_jumps(plan) for plan in plans})
+    only_counted_callers = {plan.function for plan in plans if _has_only_counted_callers(plan.function, counted_calls)}
+    kept_tail_calls = endless_tail_calls({plan.function: _possible_jumps(plan) for plan in plans})
     slots = [assign_slots(plan) for plan in plans]
     descriptions = [_describe(module, plan, its_slots) for plan, its_slots in zip(plans, slots, strict=True)]
     runtime = Runtime(module, descriptions, is_cxx)
     for plan, its_slots, description in zip(plans, slots, descriptions, strict=True):
-        _FunctionWriter(runtime, plan, description).write(its_slots, chains, sheltered)
+        _FunctionWriter(runtime, plan, description).write(its_slots, kept_tail_calls, only_counted_callers)
 
 
 def _keeps_own_body(function: Value) -> bool:
-    """A body that is only lent for inlining would count some calls and not others, so it is not inlined."""
+    """False for an `available_externally` body, which is marked `noinline`: only its inlined calls would be counted."""
     if llvm.GetLinkage(function) != Linkage.AVAILABLE_EXTERNALLY or has_attribute(function, "alwaysinline"):
         return True
     add_attribute(function, "noinline")
@@ -145,12 +145,12 @@ class _FunctionWriter:
         self._description = description
         self._slot = self._node = NO_VALUE
 
-    def write(self, slots: Slots, chains: set[Value], sheltered: set[Value]) -> None:
+    def write(self, slots: Slots, kept_tail_calls: set[Value], only_counted_callers: set[Value]) -> None:
         module, runtime, plan = self._module, self._runtime, self._plan
         has_counters = self._description.counter_count > 0
         places = [plan.place_for(edge) for edge in plan.counted_edges] if has_counters else []
-        jumps = [call for call in plan.calls if call in chains]
-        restores = bool(slots.callees) and plan.function not in sheltered and not is_coroutine(plan.function)
+        jumps = [call for call in plan.calls if call in kept_tail_calls]
+        restores = bool(slots.callees) and plan.function not in only_counted_callers and not is_coroutine(plan.function)
         self._enter()
         came_by_jump = runtime.take_tail_callee(plan.function) if restores and jumps else NO_VALUE
         if has_counters:
@@ -159,12 +159,12 @@ class _FunctionWriter:
             position_at(module, site)
             runtime.set_slot(runtime.slot_of(self._node, index))
         for call in jumps:
-            if (callee := llvm.GetCalledValue(call)) not in sheltered:
+            if (callee := llvm.GetCalledValue(call)) not in only_counted_callers:
                 position_at(module, call)
                 runtime.set_tail_callee(callee)
         for end in plan.exits if restores else ():
             if llvm.GetInstructionOpcode(end) == Opcode.RET:
-                self._restore_before(end, came_by_jump, chains)
+                self._restore_before(end, came_by_jump, kept_tail_calls)
 
     def _enter(self) -> None:
         """Put the look-up before the entry block, and leave the builder after it."""
@@ -198,11 +198,11 @@ class _FunctionWriter:
                 step = llvm.BuildCast(module.builder, Opcode.ZEXT, llvm.GetOperand(place, 0), module.i64, b"")
             self._runtime.add_to_counter(self._node, self._description, index, step)
 
-    def _restore_before(self, end: Value, came_by_jump: Value, chains: set[Value]) -> None:
+    def _restore_before(self, end: Value, came_by_jump: Value, kept_tail_calls: set[Value]) -> None:
         call = llvm.GetPreviousInstruction(end)
         if is_musttail(call) and _api.IsFunctionVarArg(llvm.GetCalledFunctionType(call)):
             return  # A thunk: only a jump can pass on its variable arguments.
-        if call in chains:
+        if call in kept_tail_calls:
             self._keep_jump(call, end, came_by_jump)
         if is_musttail(call):
             _api.SetTailCallKind(call, TailKind.NONE)
@@ -210,7 +210,7 @@ class _FunctionWriter:
         self._runtime.set_slot(self._slot)
 
     def _keep_jump(self, call: Value, end: Value, came_by_jump: Value) -> None:
-        """Run a copy of the call and its `ret` instead, if nothing needs restoring."""
+        """Where the slot needs no restoring, branch to a copy of the call and its `ret`, which can be a jump."""
         module = self._module
         block = llvm.GetInstructionParent(call)
         jumping, restoring = new_block_after(module, block, ""), new_block_after(module, block, "")

@@ -33,6 +33,9 @@ from hotfold.support.errors import HotfoldError
 _PASS = "ctx-instr-lower"
 _RUNTIME = "__llvm_ctx_profile_"
 _GENERAL_DYNAMIC = 1
+# The operands of the intrinsics. The last is the step of an increment, or the callee of a call site.
+_TOTAL, _INDEX, _STEP_OR_CALLEE = 2, 3, 4
+_COUNTERS_FIELD, _CHILDREN_FIELD = 1, 2  # Of a node, after its header.
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +82,7 @@ def _markers_by_function(module: Module) -> dict[Value, list[_Marker]]:
     for intrinsic in (INCREMENT, INCREMENT_STEP, CALLSITE):
         for call in users(declared) if (declared := module.function(intrinsic)) else ():
             function = llvm.GetBasicBlockParent(llvm.GetInstructionParent(call))
-            numbers = [llvm.IsAConstantInt(llvm.GetOperand(call, operand)) for operand in (2, 3)]
+            numbers = [llvm.IsAConstantInt(llvm.GetOperand(call, operand)) for operand in (_TOTAL, _INDEX)]
             total, index = map(llvm.ConstIntGetZExtValue, numbers) if all(numbers) else (0, 0)
             if index >= total:
                 raise HotfoldError(
@@ -124,12 +127,16 @@ def _lower_function(module: Module, function: Value, entry: _Marker, markers: li
     for marker in markers:
         position_at(module, marker.call)
         if marker.intrinsic == CALLSITE:
-            llvm.SetVolatile(llvm.BuildStore(builder, llvm.GetOperand(marker.call, 4), expected_callee), True)
-            children = build_field(module, node_type, node, 2, marker.index)
+            llvm.SetVolatile(
+                llvm.BuildStore(builder, llvm.GetOperand(marker.call, _STEP_OR_CALLEE), expected_callee), True
+            )
+            children = build_field(module, node_type, node, _CHILDREN_FIELD, marker.index)
             llvm.SetVolatile(llvm.BuildStore(builder, children, callsite), True)
         elif marker != entry:  # The runtime counts the entry.
-            step = llvm.GetOperand(marker.call, 4) if marker.intrinsic == INCREMENT_STEP else module.int64(1)
-            build_increment(module, build_field(module, node_type, real_node, 1, marker.index), step)
+            step = (
+                llvm.GetOperand(marker.call, _STEP_OR_CALLEE) if marker.intrinsic == INCREMENT_STEP else module.int64(1)
+            )
+            build_increment(module, build_field(module, node_type, real_node, _COUNTERS_FIELD, marker.index), step)
         llvm.InstructionEraseFromParent(marker.call)
     for end in () if has_musttail else returns:
         position_at(module, end)

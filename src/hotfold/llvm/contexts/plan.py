@@ -62,7 +62,7 @@ class CountingPlan:
         return llvm.GetNextInstruction(first) if is_exception_pad(block) else first
 
     def _scan(self) -> list[object]:
-        """Collects the instructions of interest, and returns what the function must keep to keep its counts."""
+        """Collects the instructions of interest, and returns the checksum's input: opcodes, predicates and callees."""
         shape: list[object] = []
         for block in self.graph.blocks:
             for instruction in instructions(block):

@@ -9,7 +9,7 @@ from hotfold.llvm.ir.attributes import add_attribute, add_call_string
 from hotfold.llvm.ir.capi import Bool, CApi, Handle, Int, Size, Text, Type, Unsigned, Value
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.edit import add_global, build_call, build_element, build_increment, build_thread_local
-from hotfold.llvm.ir.enums import IntPredicate, Linkage, Visibility
+from hotfold.llvm.ir.enums import AtomicOp, IntPredicate, Linkage, Visibility
 from hotfold.llvm.ir.metadata import attach, nested, node
 from hotfold.llvm.ir.module import Module
 
@@ -19,8 +19,9 @@ _FIND_EDGE = "__hotfold_find_edge_v1"
 _INITIAL_EXEC = 3
 _PRESERVE_MOST = 14
 _ARGUMENT_AND_INACCESSIBLE_MEMORY = 0b1111
-_ATOMIC_ADD, _MONOTONIC = 1, 2
-_TAIL_CALLEE_AT, _DISTANCE_AT, _COUNT_AT = 8, 4, 8
+_MONOTONIC = 2
+_TAIL_CALLEE_AT = 8  # In the thread's record.
+_DISTANCE_AT, _COUNT_AT = 4, 8  # In an edge.
 
 
 class _Abi(CApi):
@@ -94,7 +95,7 @@ class Runtime:
         self._store_in_thread(callee, self._tail_callee())
 
     def take_tail_callee(self, function: Value) -> Value:
-        """Whether a tail call named `function`. Clears the name, lest a later callback find it."""
+        """Whether a counted tail call entered `function`. Clears the stored callee, or a callback might find it."""
         named = self._load(self.module.ptr, self._tail_callee(), "thread")
         self.set_tail_callee(llvm.ConstNull(self.module.ptr))
         return llvm.BuildICmp(self.module.builder, IntPredicate.EQ, named, function, b"")
@@ -122,7 +123,7 @@ class Runtime:
             for access in build_increment(module, count, one):
                 llvm.SetVolatile(self._tagged(access, "count"), True)
         else:  # Without optimization, a load, an add and a store stay three instructions.
-            _api.BuildAtomicRMW(module.builder, _ATOMIC_ADD, count, one, _MONOTONIC, True)
+            _api.BuildAtomicRMW(module.builder, AtomicOp.ADD, count, one, _MONOTONIC, True)
         return build_element(module, module.i8, edge, self._load(module.i32, self._field(edge, _DISTANCE_AT), "link"))
 
     def slot_of(self, its_node: Value, index: int) -> Value:

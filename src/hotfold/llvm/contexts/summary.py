@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from hotfold.calltree.totals import Totals
 from hotfold.llvm.ir.capi import CApi, Handle, Int, Metadata, Size, Text, Value
@@ -30,19 +31,24 @@ def has_summary(module: Module) -> bool:
     return bool(_api.GetModuleFlag(module.handle, _FLAG, len(_FLAG)))
 
 
+class _Cutoff(NamedTuple):
+    min_count: int
+    how_many: int
+
+
 class Summary:
     def __init__(self, totals: Sequence[Totals]) -> None:
         self._entries = [total.entries for total in totals]
         self._internal = [count for total in totals for count in total.counters]
         self._counts = sorted(self._entries + self._internal, reverse=True)
         self._sums = list(accumulate(self._counts))
-        self.hot_from = self._cut(HOT_CUTOFF)[0]
-        self.cold_up_to = self._cut(_COLD_CUTOFF)[0]
+        self.hot_from = self._cut(HOT_CUTOFF).min_count
+        self.cold_up_to = self._cut(_COLD_CUTOFF).min_count
 
-    def _cut(self, millionths: int) -> tuple[int, int]:
-        """The least of the largest counts that make up that share of the sum, and how many they are."""
+    def _cut(self, millionths: int) -> _Cutoff:
+        """Describes the largest counts that together make up that share of the sum."""
         last = bisect_left(self._sums, self._sums[-1] * millionths // _MILLION)
-        return self._counts[last], last + 1
+        return _Cutoff(self._counts[last], last + 1)
 
     def attach_to(self, module: Module) -> None:
         def row(cutoff: int) -> Value:

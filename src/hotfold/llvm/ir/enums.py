@@ -166,3 +166,27 @@ class RecordKind(IntEnum):
     DECLARE = 1
     VALUE = 2
     ASSIGN = 3
+
+
+class AtomicOp(IntEnum):
+    XCHG = 0
+    ADD = 1
+    SUB = 2
+    AND = 3
+    NAND = 4
+    OR = 5
+    XOR = 6
+    MAX = 7
+    MIN = 8
+    UMAX = 9
+    UMIN = 10
+    FADD = 11
+    FSUB = 12
+    FMAX = 13
+    FMIN = 14
+    UINC_WRAP = 15
+    UDEC_WRAP = 16
+    USUB_COND = 17
+    USUB_SAT = 18
+    FMAXIMUM = 19
+    FMINIMUM = 20

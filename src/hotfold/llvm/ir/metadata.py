@@ -65,6 +65,10 @@ def items_of(wrapped_node: Value) -> list[Value]:
     return cast(list[Value], array[:])
 
 
+def node_items(module: Module, node: Metadata) -> list[Value]:
+    return items_of(llvm.MetadataAsValue(module.context, node))
+
+
 def attached_items(module: Module, owner: Value, kind: str) -> list[Value]:
     """The items of the node of that kind on a function or an instruction; none if there is no such node."""
     wanted = module.metadata_kind(kind)
@@ -75,7 +79,7 @@ def attached_items(module: Module, owner: Value, kind: str) -> list[Value]:
     items = []
     for index in range(count.value):
         if llvm.ValueMetadataEntriesGetKind(entries, index) == wanted:
-            items = items_of(llvm.MetadataAsValue(module.context, _api.ValueMetadataEntriesGetMetadata(entries, index)))
+            items = node_items(module, _api.ValueMetadataEntriesGetMetadata(entries, index))
     llvm.DisposeValueMetadataEntries(entries)
     return items
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from hotfold.llvm.ir.attributes import FUNCTION, attribute_number, call_has_attribute, has_attribute
 from hotfold.llvm.ir.capi import Block, Value
@@ -30,12 +31,12 @@ from hotfold.llvm.ir.values import (
 )
 from hotfold.llvm.splitting.cost import CostModel
 from hotfold.llvm.splitting.rewrite import split_call
-from hotfold.llvm.splitting.triggers import BranchFacts, Fact, about_open_arguments, is_phi_of_constants
+from hotfold.llvm.splitting.triggers import BranchFacts, Fact, is_phi_of_constants, useful_facts
 
 _PASS = "callsite-splitting"
 _THRESHOLD = 5  # LLVM's: the code above the call must cost less.
 _HOT_THRESHOLD = 20  # For a hot call that gains a constant: about what the inliner spends on a small callee.
-_MAX_EDGES_EXPLAINED = 4  # A wider join is no near miss.
+_MAX_EDGES_EXPLAINED = 4  # A call in a wider join gets no remark.
 _WRITES_MEMORY = 0xAAAAAAAA  # The "modifies" bit of each location in a `memory` attribute.
 
 
@@ -47,7 +48,7 @@ class Heat(Enum):
 
 @dataclass(frozen=True, slots=True)
 class _Site:
-    """A call that some incoming edge knows something about."""
+    """A call with an argument that is better known on some incoming edge."""
 
     call: Value
     join: Block
@@ -58,6 +59,11 @@ class _Site:
     @property
     def gains_constant(self) -> bool:
         return self.has_phi_of_constants or any(fact.gives_constant for edge in self.facts for fact in edge)
+
+
+class _Obstacle(NamedTuple):
+    remark: str
+    reason: str
 
 
 def split_call_sites(module: Module, heat_of: Callable[[Block], Heat] = lambda _: Heat.ORDINARY) -> list[Remark]:
@@ -100,7 +106,7 @@ def _find_site(call: Value, join: Block, branch_facts: BranchFacts) -> _Site | N
     sources = predecessors(join)[::-1]
     if not variables or len(set(sources)) != len(sources):
         return None
-    facts = [about_open_arguments(call, arguments, edge) for edge in branch_facts.on_edges(join, sources, variables)]
+    facts = [useful_facts(call, arguments, edge) for edge in branch_facts.on_edges(join, sources, variables)]
     has_phi = any(is_phi_of_constants(variable, join) for variable in variables)
     return _Site(call, join, sources, facts, has_phi) if (has_phi or any(facts)) and not _is_dead(call) else None
 
@@ -119,44 +125,45 @@ def _try_site(module: Module, site: _Site, heat: Heat, costs: CostModel, branch_
     function = llvm.GetBasicBlockParent(site.join)
     subject = f"the call of {name_of(direct_callee(site.call))}"
     if obstacle := _structural_obstacle(site, function) or _cost_obstacle(site, heat, costs):
-        name, reason = obstacle
-        return remark_at(_PASS, name, function, site.call, f"did not split {subject}: {reason}")
+        return remark_at(_PASS, obstacle.remark, function, site.call, f"did not split {subject}: {obstacle.reason}")
     remark = remark_at(_PASS, "Split", function, site.call, f"split {subject}: {_describe_gain(site)}")
     split_call(module, site.call, site.sources, site.facts, branch_facts)
     return remark
 
 
-def _structural_obstacle(site: _Site, function: Value) -> tuple[str, str] | None:
+def _structural_obstacle(site: _Site, function: Value) -> _Obstacle | None:
     if has_attribute(function, "optnone"):
-        return "OptNone", "its function is marked optnone"
+        return _Obstacle("OptNone", "its function is marked optnone")
     if not llvm.IsACallInst(site.call):
-        return "Invoke", "it has an exception handler"
+        return _Obstacle("Invoke", "it has an exception handler")
     if _must_stay_single(site.call):
-        return "NotDuplicable", "it is convergent or noduplicate"
+        return _Obstacle("NotDuplicable", "it is convergent or noduplicate")
     if is_exception_pad(site.join):
-        return "ExceptionPad", "its block is an exception pad"
+        return _Obstacle("ExceptionPad", "its block is an exception pad")
     if len(site.sources) != 2:
-        return "TooManyEdges", f"its block has {len(site.sources)} incoming edges, not 2"
+        return _Obstacle("TooManyEdges", f"its block has {len(site.sources)} incoming edges, not 2")
     if any(llvm.GetInstructionOpcode(llvm.GetBasicBlockTerminator(s)) == Opcode.INDIRECTBR for s in site.sources):
-        return "IndirectBranch", "its block is the target of a computed goto"
+        return _Obstacle("IndirectBranch", "its block is the target of a computed goto")
     return None
 
 
-def _cost_obstacle(site: _Site, heat: Heat, costs: CostModel) -> tuple[str, str] | None:
+def _cost_obstacle(site: _Site, heat: Heat, costs: CostModel) -> _Obstacle | None:
     if heat is Heat.COLD:
-        return "Cold", "the profile shows that it is cold"
+        return _Obstacle("Cold", "the profile shows that it is cold")
     is_worth_more = heat is Heat.HOT and site.gains_constant
     threshold = _HOT_THRESHOLD if is_worth_more else _THRESHOLD
     total = 0
     above = first_non_phi(site.join)
     if above != site.call and not any(site.facts) and not is_worth_more:
-        return "NotFirst", "an argument is a phi of constants, but other code precedes the call"
+        return _Obstacle("NotFirst", "an argument is a phi of constants, but other code precedes the call")
     while above != site.call:
         if _must_stay_single(above):
-            return "NotDuplicable", "an instruction above it is convergent or noduplicate, or yields a token"
+            return _Obstacle("NotDuplicable", "an instruction above it is convergent or noduplicate, or yields a token")
         total += costs.cost(above)
         if total >= threshold:
-            return "TooCostly", f"the code above it costs at least {total}, and must cost less than {threshold}"
+            return _Obstacle(
+                "TooCostly", f"the code above it costs at least {total}, and must cost less than {threshold}"
+            )
         above = llvm.GetNextInstruction(above)
     return None
 

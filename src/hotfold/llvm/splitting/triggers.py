@@ -11,8 +11,8 @@ from hotfold.llvm.ir.enums import IntPredicate, TypeKind
 from hotfold.llvm.ir.values import incoming, is_conditional_branch, predecessors
 
 _EQUALITIES = (IntPredicate.EQ, IntPredicate.NE)
-# Climbing this far costs less than dominators, and shows for most joins that no fact could matter.
-_QUICK_CLIMB = 12
+# Walking up this many blocks costs less than computing dominators, and shows for most joins that there is no fact.
+_QUICK_SEARCH_BLOCKS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +44,9 @@ class BranchFacts:
 
     def on_edges(self, join: Block, sources: list[Block], subjects: set[Value]) -> list[list[Fact]]:
         """For each source, nearest first, the facts about `subjects` that hold from the join's dominator to it."""
-        if self._dominator_of is None and not any(_may_know(join, source, subjects) for source in sources):
+        if self._dominator_of is None and not any(_may_have_fact(join, source, subjects) for source in sources):
             return [[] for _ in sources]
-        return [_climb(join, source, self._dominators().get(join), subjects) for source in sources]
+        return [_facts_on_path(join, source, self._dominators().get(join), subjects) for source in sources]
 
     def is_back_edge(self, source: Block, target: Block) -> bool:
         return self._nearest_above(source, (target,)) is not None
@@ -58,7 +58,7 @@ class BranchFacts:
         for source, middle, other in zip(sources, middles, reversed(sources), strict=True):
             if source in dominator_of or source == entry:
                 dominator_of[middle] = source
-            # A split changes no dominator but that of a join with one way in, such as a loop header.
+            # A split changes no dominator but that of a join entered by only one of its edges, as a loop header is.
             if dominator_of.get(join) == source and self._nearest_above(other, (join, source)) != source:
                 dominator_of[join] = middle
 
@@ -79,9 +79,9 @@ def _immediate_dominators(function: Value) -> dict[Block, Block]:
     return {block: graph.blocks[parent] for block, parent in parents if parent != NO_NODE}
 
 
-def _may_know(join: Block, source: Block, subjects: set[Value]) -> bool:
+def _may_have_fact(join: Block, source: Block, subjects: set[Value]) -> bool:
     target = join
-    for _ in range(_QUICK_CLIMB):
+    for _ in range(_QUICK_SEARCH_BLOCKS):
         if _edge_fact(source, target, subjects):
             return True
         above = predecessors(source)
@@ -91,7 +91,7 @@ def _may_know(join: Block, source: Block, subjects: set[Value]) -> bool:
     return True
 
 
-def _climb(join: Block, source: Block, stop: Block | None, subjects: set[Value]) -> list[Fact]:
+def _facts_on_path(join: Block, source: Block, stop: Block | None, subjects: set[Value]) -> list[Fact]:
     facts = []
     target = join
     seen = set()
@@ -119,7 +119,7 @@ def _edge_fact(source: Block, target: Block, subjects: set[Value]) -> Fact | Non
     return Fact(value, constant, (predicate == IntPredicate.EQ) == (llvm.GetSuccessor(branch, 0) == target))
 
 
-def about_open_arguments(call: Value, arguments: list[Value], facts: list[Fact]) -> list[Fact]:
+def useful_facts(call: Value, arguments: list[Value], facts: list[Fact]) -> list[Fact]:
     """The facts about an argument that is not known to be `nonnull` already."""
     return [
         fact
