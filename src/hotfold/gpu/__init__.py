@@ -26,7 +26,7 @@ __all__ = [
     "simulate_kernel",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "CompileOptions": "frontend",
     "LocalMemory": "simulator.arguments",
     "annotate_file": "lower",
@@ -40,4 +40,4 @@ if not TYPE_CHECKING:
         """Loaded on first use, since numpy takes longer to import than the pass takes on most files."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'results')}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULE_OF.get(name, 'results')}"), name)

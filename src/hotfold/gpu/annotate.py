@@ -123,7 +123,7 @@ class _Editor:
     def apply(self, plan: Plan) -> list[Remark]:
         for step in plan.steps:
             if step.operation is MaskOp.END_CF:
-                self.close(step, step.opener in plan.closed_indirectly)
+                self.restore_mask(step, step.opener in plan.body_reaches_end)
                 continue
             if step.operation is MaskOp.LOOP:
                 self.mask_loop(step.block)
@@ -167,7 +167,7 @@ class _Editor:
             if source == latch:
                 inputs.append((mask, predecessor))
             elif source is not None and cfg.loops.contains(loop, source) and cfg.dominators.dominates(source, latch):
-                inputs.append((broken, predecessor))  # An earlier back edge must not forget who has left.
+                inputs.append((broken, predecessor))  # An earlier back edge must keep the lanes that have left.
             else:
                 inputs.append((llvm.ConstNull(self.mask_type), predecessor))
         edit.add_incoming(broken, inputs)
@@ -175,19 +175,21 @@ class _Editor:
         self.saved_masks[latch] = mask
 
     def break_position(self, latch: int, condition: Value) -> Value:
-        """As early as the condition is known on each iteration. It is never a constant: those are uniform."""
+        """Where `if.break` goes: as early in each iteration as the condition, which is never a constant, is known."""
         loops = self.cfg.loops
         loop = loops.innermost[latch]
         assert loop
-        home = self.cfg.id_of.get(llvm.GetInstructionParent(condition)) if llvm.IsAInstruction(condition) else None
-        if home is not None and loops.contains(loop, home):
-            return self.terminators[home if loops.innermost[home] is loop else latch]
+        defining_block = (
+            self.cfg.id_of.get(llvm.GetInstructionParent(condition)) if llvm.IsAInstruction(condition) else None
+        )
+        if defining_block is not None and loops.contains(loop, defining_block):
+            return self.terminators[defining_block if loops.innermost[defining_block] is loop else latch]
         position = values.first_non_phi(self.cfg.blocks[loop.header])
         while callee_name(position).startswith("llvm.lifetime."):
             position = llvm.GetNextInstruction(position)
         return position
 
-    def close(self, step: Step, has_other_way_in: bool) -> None:
+    def restore_mask(self, step: Step, body_reaches_it: bool) -> None:
         cfg = self.cfg
         block = cfg.blocks[step.block]
         loop = cfg.loops.innermost[step.block]
@@ -198,7 +200,7 @@ class _Editor:
             return
         mask = self.saved_masks[step.opener]
         if not cfg.dominators.dominates(cfg.id_of[llvm.GetInstructionParent(mask)], step.block):
-            if has_other_way_in:
+            if body_reaches_it:
                 self.remark(
                     step.opener,
                     "LanesNotRestored",

@@ -18,7 +18,7 @@ _INDEX_ARITHMETIC = (Opcode.ADD, Opcode.ZEXT, Opcode.TRUNC, Opcode.FREEZE)
 _CONTROL_CLAUSES = {
     Reason.JOIN: "{subject} depends on which way a lane went at the branch{place}",
     Reason.UNEVEN_LOOP: "{subject} comes out of the loop{place}, which lanes leave on different iterations",
-    Reason.TANGLE: "{subject} is computed around a loop with several entries, after the branch{place}",
+    Reason.IRREDUCIBLE: "{subject} is computed around a loop with several entries, after the branch{place}",
 }
 
 
@@ -53,7 +53,7 @@ class Narrator:
         return "; ".join(clauses)
 
     def _clauses(self, branch: Value) -> Iterator[str]:
-        home = nearest_branch = reader = branch_position(self._source, branch)
+        branch_at = nearest_branch = reader = branch_position(self._source, branch)
         subject, subject_variable, link = "the condition", None, "depends on"
         chain = self._chain(branch)
         outward = [value for value, _ in reversed(chain)]
@@ -68,18 +68,19 @@ class Narrator:
                     # One read of the id serves every call, so its position is that of the first.
                     is_shared = value in outward[:2] and callee_name(outward[0]) in WORK_ITEM_IDS
                     computed = variable.declared if is_shared or not position else position
-                    yield f"{subject} {link} {variable.name}{_place(computed, home, ', ')}"
+                    yield f"{subject} {link} {variable.name}{_place(computed, branch_at, ', ')}"
                 subject, subject_variable, link = variable.name, variable, "depends on"
             reader = position or reader
             if cause.reason is Reason.SOURCE and callee_name(value) in WORK_ITEM_IDS:
                 name = "get_global_id" if inside_global_id else "get_local_id"
                 call = f"{name}({WORK_ITEM_IDS[callee_name(value)]})"
-                yield f"{subject} {link} {call}{_place(self._find_call(call, outward, subject_variable), home, ', ')}"
+                called_at = self._find_call(call, outward, subject_variable)
+                yield f"{subject} {link} {call}{_place(called_at, branch_at, ', ')}"
             elif cause.reason is Reason.SOURCE:
-                yield self._root_clause(subject, link, value, home)
+                yield self._root_clause(subject, link, value, branch_at)
             elif cause.reason is not Reason.OPERAND:
                 nearest_branch = reader = branch_position(self._source, cause.origin)
-                yield _CONTROL_CLAUSES[cause.reason].format(subject=subject, place=_place(reader, home, " on "))
+                yield _CONTROL_CLAUSES[cause.reason].format(subject=subject, place=_place(reader, branch_at, " on "))
                 subject, subject_variable, link = "its condition", None, "depends on"
             elif llvm.GetInstructionOpcode(value) == Opcode.LOAD:
                 link = "reads memory at an address that depends on"
@@ -101,7 +102,7 @@ class Narrator:
         words = re.findall(r"\w+", "".join(self._source.text_around(reader))) if len(candidates) > 1 else []
         return min(candidates, key=lambda v: (functions.index(v.declared.function), v.name not in words), default=None)
 
-    def _root_clause(self, subject: str, link: str, root: Value, home: Position) -> str:
+    def _root_clause(self, subject: str, link: str, root: Value, branch_at: Position) -> str:
         if not llvm.IsAInstruction(root):
             owner = f"a parameter of {plain_name(values.name_of(self._function))}()"
             verb = "is" if root in self._variables else link
@@ -115,7 +116,7 @@ class Narrator:
             what = "the result of an atomic operation"
         else:
             what = f"the result of {plain_name(callee)}()" if callee else "an indirect call or inline assembly"
-        return f"{subject} {link} {what}{_place(position, home, ', ')}"
+        return f"{subject} {link} {what}{_place(position, branch_at, ', ')}"
 
     def _find_call(self, call: str, outward: list[Value], holder: Variable | None) -> Position:
         """Where the source makes a call that the optimizer merged with others: the nearest line that shows it."""
@@ -135,7 +136,7 @@ class Narrator:
 def _inside_global_id(outward: list[Value]) -> list[Value]:
     """The values from the read of a local id up to its sum with the global offset; none if it is used as it is.
 
-    `get_local_id` and `get_global_id` share these, so a variable that holds one of them is no part of the story.
+    `get_local_id` and `get_global_id` share these, so a variable that holds one of them explains nothing.
     """
     if callee_name(outward[0]) in WORK_ITEM_IDS:
         for count, value in enumerate(outward[1:], 1):
@@ -154,9 +155,9 @@ def _reads_hidden_argument(value: Value, depth: int) -> bool:
     return goes_on and any(_reads_hidden_argument(each, depth - 1) for each in values.operands(value))
 
 
-def _place(position: Position, home: Position, prefix: str) -> str:
+def _place(position: Position, branch_at: Position, prefix: str) -> str:
     if not position:
         return ""
     return f"{prefix}line {position.line}" + (
-        "" if position.file == home.file else f" of {os.path.basename(position.file)}"
+        "" if position.file == branch_at.file else f" of {os.path.basename(position.file)}"
     )

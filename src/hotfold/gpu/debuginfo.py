@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hotfold.gpu.frontend import MAX_SOURCE_BYTES
-from hotfold.gpu.metadata import metadata_text, node_operands
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import CApi, Handle, Metadata, Pointer, Unsigned, Value, sized_text
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.debug_records import expression_text, variable_records
 from hotfold.llvm.ir.enums import Opcode, RecordKind
+from hotfold.llvm.ir.metadata import node_items, string_item
 from hotfold.llvm.ir.module import Module
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import read_input
@@ -86,10 +86,10 @@ class SourceMap:
         """The file and function of a scope."""
         if scope not in self._scopes:
             # A lexical block is (file, parent). A subprogram is longer, and starts (file, parent, name).
-            operands = node_operands(self._module, scope)
+            operands = node_items(self._module, scope)
             while len(operands) == 2:
-                operands = node_operands(self._module, llvm.ValueAsMetadata(operands[1]))
-            self._scopes[scope] = _path_of(_api.DIScopeGetFile(scope)), metadata_text(operands[2])
+                operands = node_items(self._module, llvm.ValueAsMetadata(operands[1]))
+            self._scopes[scope] = _path_of(_api.DIScopeGetFile(scope)), string_item(operands[2])
         return self._scopes[scope]
 
     def source_name(self, function: Value) -> str:
@@ -131,7 +131,7 @@ class SourceMap:
 
     def _variable(self, variable: Metadata) -> Variable:
         file, function = self._scope(_api.DIVariableGetScope(variable))
-        name = metadata_text(node_operands(self._module, variable)[1])
+        name = string_item(node_items(self._module, variable)[1])
         return Variable(name, Position(file, _api.DIVariableGetLine(variable), 0, function))
 
     def lines(self, file: str) -> list[bytes]:

@@ -18,8 +18,8 @@ from hotfold.llvm.ir.cfg import ControlFlowGraph
 @dataclass(slots=True)
 class Reconvergence:
     joins: list[int] = field(default_factory=list)
-    uneven_exits: list[tuple[int, Loop]] = field(default_factory=list)  # An exit, and the outermost loop it leaves.
-    tangle: list[int] = field(default_factory=list)  # Blocks where a cycle with several entries hides who meets whom.
+    divergent_exits: list[tuple[int, Loop]] = field(default_factory=list)  # An exit, and the outermost loop it leaves.
+    irreducible: list[int] = field(default_factory=list)  # Blocks around a cycle with several entries: all may join.
 
 
 class JoinFinder:
@@ -62,8 +62,8 @@ class JoinFinder:
 
     def after(self, branch: int) -> Reconvergence:
         """What follows if lanes disagree at the end of a reachable block."""
-        if self._side_entries and (tangle := self._tangle(branch)):
-            return Reconvergence(joins=[self._cfg.post_dominators.parent[branch]], tangle=tangle)
+        if self._side_entries and (irreducible := self._irreducible_region(branch)):
+            return Reconvergence(joins=[self._cfg.post_dominators.parent[branch]], irreducible=irreducible)
         return self._propagate(branch)
 
     def _propagate(self, branch: int) -> Reconvergence:
@@ -98,7 +98,7 @@ class JoinFinder:
             for target in self._exits_of(around[block]):
                 if meets_another(target, label):
                     left = [loop for loop in around.values() if not cfg.loops.contains(loop, target)]
-                    found.uneven_exits.append((target, left[-1]))
+                    found.divergent_exits.append((target, left[-1]))
         return found
 
     def _shared_depth(self, block: int, around: dict[int, Loop]) -> int:
@@ -113,7 +113,7 @@ class JoinFinder:
             self._exits[loop] = sorted({target for block in inside for target in self._cfg.successors[block]} - inside)
         return self._exits[loop]
 
-    def _tangle(self, branch: int) -> list[int]:
+    def _irreducible_region(self, branch: int) -> list[int]:
         """The blocks between a branch and its post-dominator, if a cycle with several entries lies among them."""
         end = self._cfg.post_dominators.parent[branch]
         between: set[int] = set()

@@ -33,7 +33,7 @@ class Facts:
 @dataclass(slots=True)
 class Plan:
     steps: list[Step] = field(default_factory=list)
-    closed_indirectly: set[int] = field(default_factory=set)  # Openers whose body, too, leads to the closing block.
+    body_reaches_end: set[int] = field(default_factory=set)  # Openers whose body, too, leads to the closing block.
 
 
 class UnstructuredError(Exception):
@@ -57,13 +57,13 @@ def plan_masks(cfg: ControlFlowGraph, facts: Facts) -> Plan:
 
     visited: set[int] = set()
     for block in _preorder(cfg, visited):
-        is_due = bool(stack) and stack[-1][1] == block
-        looks_ahead = facts.is_conditional(block) and cfg.successors[block][1] not in visited
-        if is_due and looks_ahead and facts.is_else(block):
+        closes_region = bool(stack) and stack[-1][1] == block
+        branches_forward = facts.is_conditional(block) and cfg.successors[block][1] not in visited
+        if closes_region and branches_forward and facts.is_else(block):
             if block in facts.divergent:
                 open_region(Step(MaskOp.ELSE, block, stack.pop()[0].block), cfg.successors[block][1])
             continue
-        if is_due:
+        if closes_region:
             plan.steps.append(Step(MaskOp.END_CF, block, stack.pop()[0].block))
         if block not in facts.divergent:
             continue
@@ -75,7 +75,7 @@ def plan_masks(cfg: ControlFlowGraph, facts: Facts) -> Plan:
                 first,
                 remedy="invert its condition and swap its successors, so that the exit comes first",
             )
-        if looks_ahead:
+        if branches_forward:
             open_region(Step(MaskOp.IF, block), second)
         elif cfg.dominators.dominates(second, block):
             open_region(Step(MaskOp.LOOP, block), first)
@@ -120,7 +120,7 @@ def _check_regions(cfg: ControlFlowGraph, facts: Facts, opened: list[tuple[Step,
         while stack:
             block = stack.pop()
             if block == closing_block:
-                plan.closed_indirectly.add(step.block)
+                plan.body_reaches_end.add(step.block)
                 continue
             if is_loop and block == step.block:
                 continue

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from hotfold.gpu.metadata import function_metadata
 from hotfold.llvm.ir.attributes import string_attribute
 from hotfold.llvm.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
 from hotfold.llvm.ir.core import llvm
+from hotfold.llvm.ir.metadata import attached_numbers
 from hotfold.llvm.ir.module import Module
 from hotfold.support.errors import HotfoldError
 
@@ -92,8 +92,8 @@ def is_kernel(function: Value) -> bool:
 
 
 def wave_shape(module: Module, function: Value) -> WaveShape:
-    sizes = [size for size in function_metadata(module, function, "reqd_work_group_size") if llvm.IsAConstantInt(size)]
-    group = tuple(map(llvm.ConstIntGetZExtValue, sizes)) if len(sizes) == 3 else None
+    sizes = attached_numbers(module, function, "reqd_work_group_size")
+    group = tuple(sizes) if len(sizes) == 3 else None
     limits = re.fullmatch(r"\d+, *(\d{1,9})", string_attribute(function, "amdgpu-flat-work-group-size") or "")
     return WaveShape(_lanes(function), group, int(limits[1]) if limits else None)
 

@@ -29,7 +29,7 @@ class Reason(Enum):
     OPERAND = auto()  # `origin` is a divergent operand.
     JOIN = auto()  # `origin` is the branch whose sides meet here.
     UNEVEN_LOOP = auto()  # `origin` is the branch that lets lanes leave the loop at different times.
-    TANGLE = auto()  # `origin` is a branch in, or leading into, a cycle with several entries.
+    IRREDUCIBLE = auto()  # `origin` is a branch in, or leading into, a cycle with several entries.
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,15 +102,15 @@ class _Propagation:
                 for phi in values.phis(self.cfg.blocks[join]):
                     if _has_choice(phi, [value for value, _ in values.incoming(phi)]):
                         self.mark(phi, Cause(Reason.JOIN, branch))
-        for exit_block, loop in meeting.uneven_exits:
+        for exit_block, loop in meeting.divergent_exits:
             self.mark_exit_phis(exit_block, loop, branch)
             if loop not in self.seen_loops:
                 self.seen_loops.add(loop)
                 self.mark_uses_outside(loop.nodes(), Reason.UNEVEN_LOOP, branch)
-        for tangled in meeting.tangle:
-            for phi in values.phis(self.cfg.blocks[tangled]):
-                self.mark(phi, Cause(Reason.TANGLE, branch))
-            self.mark_uses_outside([tangled], Reason.TANGLE, branch)
+        for inside in meeting.irreducible:
+            for phi in values.phis(self.cfg.blocks[inside]):
+                self.mark(phi, Cause(Reason.IRREDUCIBLE, branch))
+            self.mark_uses_outside([inside], Reason.IRREDUCIBLE, branch)
 
     def mark_exit_phis(self, exit_block: int, loop: Loop, branch: Value) -> None:
         """Lanes that leave on different iterations may also leave by different edges."""

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.gpu.debuginfo import SourceMap
-from hotfold.gpu.metadata import function_metadata, metadata_text
 from hotfold.gpu.simulator.computations import pad_for_wide_loads
 from hotfold.gpu.simulator.datatypes import Array, DataType, UnsupportedError
 from hotfold.gpu.simulator.layout import Layout
@@ -21,6 +20,7 @@ from hotfold.llvm.ir import attributes, values
 from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import TypeKind
+from hotfold.llvm.ir.metadata import attached_items, string_item
 from hotfold.llvm.ir.module import Module
 from hotfold.support.errors import HotfoldError
 
@@ -55,7 +55,7 @@ class Parameter:
 
 def read_parameters(module: Module, kernel: Value) -> list[Parameter]:
     layout = Layout(module)
-    declared = [metadata_text(each) for each in function_metadata(module, kernel, "kernel_arg_base_type")]
+    declared = [string_item(each) for each in attached_items(module, kernel, "kernel_arg_base_type") if each]
     names = SourceMap(module).parameter_names(kernel)
     # Without an operating system, the arguments come after nine words that describe the grid.
     offset = 0 if re.search("amdhsa|amdpal|mesa3d", module.triple) else 36

@@ -8,41 +8,41 @@ from hotfold.gpu.simulator.arithmetic import on_signed
 from hotfold.gpu.simulator.datatypes import Array, DataType, Operation
 from hotfold.gpu.simulator.memory import Memory
 from hotfold.gpu.simulator.waves import Running
+from hotfold.llvm.ir.enums import AtomicOp
 
 # (cells, offsets, operands...) -> what each lane read. Offsets are sorted, and lanes that share one are in order.
 _Update = Callable[..., Array]
 
 
-def _update_rule(number: int, kind: DataType) -> _Update:
-    """By `LLVMAtomicRMWBinOp`."""
-    rules: list[_Update] = [
-        _scan(lambda old, new: new),
-        _scan(np.add),
-        _scan(np.add, np.negative),
-        _scan(np.bitwise_and),
-        _in_turns(lambda old, new: ~(old & new)),
-        _scan(np.bitwise_or),
-        _scan(np.bitwise_xor),
-        _scan(on_signed(np.maximum, kind)),
-        _scan(on_signed(np.minimum, kind)),
-        _scan(np.maximum),
-        _scan(np.minimum),
-        _in_turns(np.add),  # Floats round differently when regrouped.
-        _in_turns(np.subtract),
-        _scan(np.fmax),
-        _scan(np.fmin),
-        _in_turns(lambda old, limit: (old + 1) * (old < limit)),
-        _in_turns(lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1)),
-        _in_turns(lambda old, amount: np.where(old >= amount, old - amount, old)),
-        _in_turns(lambda old, amount: old - np.minimum(old, amount)),
-        _scan(np.maximum),
-        _scan(np.minimum),
-    ]
-    return rules[number]
+def _update_rule(operation: int, kind: DataType) -> _Update:
+    rules: dict[int, _Update] = {
+        AtomicOp.XCHG: _scan(lambda old, new: new),
+        AtomicOp.ADD: _scan(np.add),
+        AtomicOp.SUB: _scan(np.add, np.negative),
+        AtomicOp.AND: _scan(np.bitwise_and),
+        AtomicOp.NAND: _in_turns(lambda old, new: ~(old & new)),
+        AtomicOp.OR: _scan(np.bitwise_or),
+        AtomicOp.XOR: _scan(np.bitwise_xor),
+        AtomicOp.MAX: _scan(on_signed(np.maximum, kind)),
+        AtomicOp.MIN: _scan(on_signed(np.minimum, kind)),
+        AtomicOp.UMAX: _scan(np.maximum),
+        AtomicOp.UMIN: _scan(np.minimum),
+        AtomicOp.FADD: _in_turns(np.add),  # Floats round differently when regrouped.
+        AtomicOp.FSUB: _in_turns(np.subtract),
+        AtomicOp.FMAX: _scan(np.fmax),
+        AtomicOp.FMIN: _scan(np.fmin),
+        AtomicOp.UINC_WRAP: _in_turns(lambda old, limit: (old + 1) * (old < limit)),
+        AtomicOp.UDEC_WRAP: _in_turns(lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1)),
+        AtomicOp.USUB_COND: _in_turns(lambda old, amount: np.where(old >= amount, old - amount, old)),
+        AtomicOp.USUB_SAT: _in_turns(lambda old, amount: old - np.minimum(old, amount)),
+        AtomicOp.FMAXIMUM: _scan(np.maximum),
+        AtomicOp.FMINIMUM: _scan(np.minimum),
+    }
+    return rules[operation]
 
 
-def read_modify_write(memory: Memory, number: int, kind: DataType) -> Operation:
-    update = _update_rule(number, kind)
+def read_modify_write(memory: Memory, operation: int, kind: DataType) -> Operation:
+    update = _update_rule(operation, kind)
     return lambda running, address, operand: _apply(memory, running, update, address, operand)
 
 

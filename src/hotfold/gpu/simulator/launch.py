@@ -8,7 +8,6 @@ from hotfold.gpu import frontend
 from hotfold.gpu.debuginfo import Position, SourceMap, decode_source
 from hotfold.gpu.explain import find_sites
 from hotfold.gpu.frontend import CompileOptions
-from hotfold.gpu.metadata import function_metadata
 from hotfold.gpu.results import BranchActivity, LineActivity, Simulation
 from hotfold.gpu.simulator.arguments import Argument, Binding, Parameter, read_parameters
 from hotfold.gpu.simulator.datatypes import UnsupportedError
@@ -22,6 +21,7 @@ from hotfold.gpu.simulator.waves import Grid
 from hotfold.gpu.target import WaveShape, is_kernel, wave_shape
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import Value
+from hotfold.llvm.ir.metadata import attached_items
 from hotfold.llvm.ir.module import Module
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
@@ -66,7 +66,7 @@ def simulate_kernel(
     except KernelError as error:
         work_item = ", ".join(map(str, error.work_item))
         work_item = f"({work_item})" if len(error.work_item) > 1 else work_item
-        raise HotfoldError(f"{subject}: work-item {work_item}{_at(error.position)} {error.deed}.") from None
+        raise HotfoldError(f"{subject}: work-item {work_item}{_at(error.position)} {error.action}.") from None
 
 
 def _at(position: Position) -> str:
@@ -149,7 +149,7 @@ class _Launch:
     ) -> tuple[Machine, Binding]:
         function = module.function(self.kernel)
         memory = Memory()
-        is_opencl = bool(function_metadata(module, function, "kernel_arg_type"))
+        is_opencl = bool(attached_items(module, function, "kernel_arg_type"))
         binding = Binding(memory, self.parameters, self.grid, is_opencl=is_opencl)
         program = Translator(module, function, memory, binding.addresses, probes).translate()
         program.registers.update(zip(program.parameters, binding.bind(arguments, self.subject), strict=True))

@@ -22,28 +22,28 @@ MAX_GROUP_BYTES = 1 << 31
 _BATCH_LANES = 1 << 15  # Enough to hide Python's cost per operation, and few enough for the processor's cache.
 _RETRY_BATCH_LANES = 1 << 10  # One lane per cell wins each round of a retry loop, and the rest repeat their work.
 _BATCH_BYTES = 1 << 29
-_FAIRNESS_PERIOD = 1024  # Segments between turns for every waiting wave, which a spinning one may be waiting for.
+_FAIRNESS_PERIOD = 1024  # After this many segments every ready wave gets a turn: a spinning one may wait for it.
 
 
 class KernelError(Exception):
-    def __init__(self, position: Position, work_item: tuple[int, ...], deed: str) -> None:
+    def __init__(self, position: Position, work_item: tuple[int, ...], action: str) -> None:
         self.position = position
         self.work_item = work_item
-        self.deed = deed
+        self.action = action
 
 
 class _Register:
     """A value in all waves of a batch. It stays in its broadcast shape, and shares its array, as long as it can."""
 
-    __slots__ = ("is_own", "value")
+    __slots__ = ("is_unshared", "value")
 
     def __init__(self, value: Array) -> None:
         self.value = value
-        self.is_own = False  # No one else holds the array, so it may be changed in place.
+        self.is_unshared = False  # No one else holds the array, so it may be changed in place.
 
     def read(self, selection: Selection) -> Array:
         if isinstance(selection, slice) or self.value.shape[-2] == 1:
-            self.is_own = False
+            self.is_unshared = False
             return self.value
         return self.value.take(selection, axis=-2)
 
@@ -51,12 +51,12 @@ class _Register:
         if is_masked and not running.all_active:
             value = select(running.active, value, self.read(running.selection))
         if isinstance(running.selection, slice):
-            self.value, self.is_own = value, False
+            self.value, self.is_unshared = value, False
             return
         old = self.value
-        if not self.is_own or old.shape[-1] < value.shape[-1]:
+        if not self.is_unshared or old.shape[-1] < value.shape[-1]:
             shape = (*old.shape[:-2], running.batch.size, max(old.shape[-1], value.shape[-1]))
-            self.value, self.is_own = np.broadcast_to(old, shape).copy(), True
+            self.value, self.is_unshared = np.broadcast_to(old, shape).copy(), True
         self.value[..., running.selection, :] = value
 
 
@@ -154,9 +154,9 @@ class _BatchRun:
                 registers[register].write(running, slots[slot], is_masked)
             self.masks[selection] = running.masks_after
             position = segment.position
-            self.send_on(segment, running, waves, slots)
+            self.branch(segment, running, waves, slots)
         except LaneError as error:
-            raise KernelError(position, running.work_item(error.position), error.deed) from None
+            raise KernelError(position, running.work_item(error.position), error.action) from None
 
     def charge(self, segment: Segment, running: Running) -> None:
         self.machine.wave_runs[segment] += len(running.masks)
@@ -176,7 +176,7 @@ class _BatchRun:
             )
         self.unchecked, self.headroom = 0, self.machine.budget - int(self.spent.max())
 
-    def send_on(self, segment: Segment, running: Running, waves: Array, slots: dict[int, Data]) -> None:
+    def branch(self, segment: Segment, running: Running, waves: Array, slots: dict[int, Data]) -> None:
         queue = self.at_barrier if segment.ends_at_barrier else self.ready
         ranks = [self.machine.rank[successor] for successor in segment.successors]
         if segment.condition is None:
@@ -186,7 +186,7 @@ class _BatchRun:
         condition = slots[segment.condition]
         choices = segment.choice.follow(condition) if segment.choice else (~condition).view(np.uint8)
         if choices.shape[-1] > 1:
-            choices = _agreed(running, choices, fallback=ranks.index(max(ranks)))
+            choices = _uniform_choice(running, choices, fallback=ranks.index(max(ranks)))
         if choices.size == 1:
             queue.setdefault(ranks[choices.item()], []).append(waves)
             return
@@ -195,8 +195,8 @@ class _BatchRun:
                 queue.setdefault(rank, []).append(going)
 
 
-def _agreed(running: Running, choices: Array, fallback: int) -> Array:
-    """Per wave, what its lanes chose at a branch without a mask. A wave with no lane on takes the way out of loops."""
+def _uniform_choice(running: Running, choices: Array, fallback: int) -> Array:
+    """Per wave, what its lanes chose at a branch without a mask. A wave with no lane on takes `fallback`."""
     first = running.first_active(choices)
     if (disagreeing := (choices != first) & running.active).any():
         raise LaneError(

@@ -92,14 +92,14 @@ class Memory:
         addresses = running.pick(address)
         if not len(addresses):
             return []
-        target = self._fitting(int(addresses.min()), int(addresses.max()), size_bytes, writes)
+        target = self._object_holding(int(addresses.min()), int(addresses.max()), size_bytes, writes)
         if target:
             return [Access(target, slice(None), self._offsets(running, target, addresses, slice(None)))]
         accesses = []
         remaining = np.arange(len(addresses))
         while len(remaining):
             first = int(addresses[remaining[0]])
-            target = self._fitting(first, first, size_bytes, writes)
+            target = self._object_holding(first, first, size_bytes, writes)
             if not target:
                 raise LaneError(int(running.positions[remaining[0]]), self._describe(first, size_bytes, writes))
             inside = addresses[remaining] - addresses.dtype.type(target.address) <= target.size_bytes - size_bytes
@@ -107,7 +107,7 @@ class Memory:
             accesses.append(Access(target, lanes, self._offsets(running, target, addresses, lanes)))
         return accesses
 
-    def _fitting(self, lowest: int, highest: int, size_bytes: int, writes: bool) -> MemoryObject | None:
+    def _object_holding(self, lowest: int, highest: int, size_bytes: int, writes: bool) -> MemoryObject | None:
         target = self._object_at(lowest)
         if not target or (writes and not target.is_writable):
             return None
@@ -130,14 +130,14 @@ class Memory:
         return offsets
 
     def _describe(self, address: int, size_bytes: int, writes: bool) -> str:
-        deed = f"{'writes' if writes else 'reads'} {size_bytes} byte{'s' * (size_bytes != 1)}"
+        action = f"{'writes' if writes else 'reads'} {size_bytes} byte{'s' * (size_bytes != 1)}"
         target = self._object_at(address)
         if not target:
-            return f"{deed} out of bounds, at an address ({address:#x}) that is far from every buffer"
+            return f"{action} out of bounds, at an address ({address:#x}) that is far from every buffer"
         if writes and not target.is_writable:
-            return f"{deed} to {target.name}, which is constant"
+            return f"{action} to {target.name}, which is constant"
         return (
-            f"{deed} out of bounds, at offset {address - target.address} of {target.name} ({target.size_bytes} bytes)"
+            f"{action} out of bounds, at offset {address - target.address} of {target.name} ({target.size_bytes} bytes)"
         )
 
     def load(self, running: Running, address: Array, kind: DataType) -> Data:
@@ -160,7 +160,7 @@ class Memory:
         """The object, if each wave needs one value from it for all its lanes."""
         if address.shape[-1] != 1:
             return None
-        target = self._fitting(int(address.min()), int(address.max()), size_bytes, False)
+        target = self._object_holding(int(address.min()), int(address.max()), size_bytes, False)
         return target if target and target.sharing is Sharing.ALL else None
 
     def store(self, running: Running, value: Data, address: Array, kind: DataType) -> None:

@@ -15,9 +15,9 @@ Selection = Array | slice  # Some waves of a batch: sorted indices, or the slice
 class LaneError(Exception):
     """A work-item did something forbidden. `position` is its index among the lanes of the running waves."""
 
-    def __init__(self, position: int, deed: str) -> None:
+    def __init__(self, position: int, action: str) -> None:
         self.position = position
-        self.deed = deed
+        self.action = action
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,10 +163,10 @@ def _count_lanes_below(first_lane: int) -> Operation:
     return compute
 
 
-def _stop(deed: str) -> Operation:
+def _stop(action: str) -> Operation:
     def check(running: Running) -> None:
         if running.active_count:
-            raise LaneError(int(running.positions[0]), deed)
+            raise LaneError(int(running.positions[0]), action)
 
     return check
 
