@@ -70,12 +70,12 @@ def _grants_rights(path: str) -> bool:
 
 def _can_stand_in(output: Path, path: str) -> bool:
     """Whether the output would behave like the original. Copying a folder often loses modes and owners."""
-    ours, theirs = output.stat(), os.stat(path)
+    copied, original = output.stat(), os.stat(path)
     # Other users could give a copy no better owner.
-    has_owner = os.geteuid() != 0 or (ours.st_uid, ours.st_gid) == (theirs.st_uid, theirs.st_gid)
+    has_owner = os.geteuid() != 0 or (copied.st_uid, copied.st_gid) == (original.st_uid, original.st_gid)
     return (
         has_owner
-        and ours.st_mode == theirs.st_mode
+        and copied.st_mode == original.st_mode
         and not os.statvfs(output).f_flag & os.ST_NOEXEC
         and not _grants_rights(path)
         and not {ACCESS_LIST, CAPABILITIES} & {*attribute_names(output), *attribute_names(path)}
@@ -90,11 +90,11 @@ def _cover_with_copy(path: str, output: Path) -> bool:
             with output.open("xb") as copy:
                 shutil.copyfileobj(source, copy, 1 << 20)
             take_over(output, path)
-            ours, theirs = output.stat(), os.stat(path)
+            copied, original = output.stat(), os.stat(path)
             has_capabilities = [CAPABILITIES in attribute_names(each) for each in (output, path)]
-            if ours.st_mode != theirs.st_mode or len(set(has_capabilities)) > 1:
+            if copied.st_mode != original.st_mode or len(set(has_capabilities)) > 1:
                 return False
-            os.utime(output, ns=(theirs.st_atime_ns, theirs.st_mtime_ns))
+            os.utime(output, ns=(original.st_atime_ns, original.st_mtime_ns))
             cover(path, output)
         finally:
             uncover(output.parent)

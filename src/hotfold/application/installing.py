@@ -19,7 +19,7 @@ from hotfold.support.files import StrPath
 class AppInstall(AppStatus):
     replaced: list[str]
     restored: list[str]
-    """Installed from this folder before a refresh, which has no output for them."""
+    """Files that were installed from this folder, and that it no longer optimizes since a refresh."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def install_app(folder: StrPath, root: StrPath = "/") -> AppInstall:
         store.add(replace(each, identity=manifest.identity) for each in _shared(store, manifest))
         store.apply([*installs, *restores])
         files = file_states(folder, manifest, tree, store.digests)
-        return AppInstall(files, _done(store, installs), _done(store, restores))
+        return AppInstall(files, _replaced_names(store, installs), _replaced_names(store, restores))
 
 
 def uninstall_app(folder: StrPath | None, root: StrPath = "/") -> AppUninstall:
@@ -54,14 +54,14 @@ def uninstall_app(folder: StrPath | None, root: StrPath = "/") -> AppUninstall:
     manifest, tree = None if folder is None else read_manifest(folder), Root(root)
     with _opened(tree, manifest) as store:
         shared = _shared(store, manifest) if manifest else store.record.files
-        ours = [
+        to_undo = [
             each for each in store.record.files if each in shared or (manifest and each.identity == manifest.identity)
         ]
-        changed = _changed(store, ours)
-        restores = _restores(store, [each for each in ours if store.has_saved(each.original)], set())
+        changed = _changed(store, to_undo)
+        restores = _restores(store, [each for each in to_undo if store.has_saved(each.original)], set())
         for change in restores:  # One at a time, to need little room.
             store.apply([change])
-        for each in ours:
+        for each in to_undo:
             if not store.has_saved(each.original) and (holders := store.holders(each)):
                 raise _lost_original(store, each, holders[0])
         _require_none_elsewhere(store, manifest)
@@ -72,7 +72,7 @@ def uninstall_app(folder: StrPath | None, root: StrPath = "/") -> AppUninstall:
                 f"{tree.path(file.path)} came from a layer, a copy or another user's install, so {store.folder} "
                 "has no original of it; uninstall as that user, or reinstall its package."
             )
-    return AppUninstall(files, _done(store, restores), changed)
+    return AppUninstall(files, _replaced_names(store, restores), changed)
 
 
 @contextmanager
@@ -134,7 +134,7 @@ def _restores(store: Store, files: Iterable[Installed], taken: set[str]) -> list
 
 
 def _shared(store: Store, manifest: Manifest) -> list[Installed]:
-    """The installs, by whichever folder, of the very outputs of this one."""
+    """The installs, from any folder, whose paths and contents are those of this folder's outputs."""
     outputs = {(path, rewrite.output) for path, rewrite in _rewrites(store.root, manifest).items()}
     return [
         each
@@ -152,14 +152,14 @@ def _require_none_elsewhere(store: Store, manifest: Manifest | None) -> None:
 
 
 def _changed(store: Store, files: list[Installed]) -> list[str]:
-    """The names that hold neither an original nor an output of theirs."""
+    """The names of `files` that now hold neither their original nor an installed output."""
     known = {(name, contents) for each in files for name in each.names for contents in (each.original, each.output)}
     known |= {(name, each.output) for each in store.record.files for name in each.names}
     names = {name for each in files for name in each.names}
     return sorted(name for name in names if (name, store.contents(store.root.path(name))) not in known)
 
 
-def _done(store: Store, changes: Iterable[Change]) -> list[str]:
+def _replaced_names(store: Store, changes: Iterable[Change]) -> list[str]:
     replacements = (change.replacement for change in changes)
     return [name for each in replacements for name in each.names if store.contents(store.root.path(name)) == each.new]
 

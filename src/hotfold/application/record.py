@@ -14,7 +14,7 @@ RECORD = "installed.json"
 
 @dataclass(frozen=True)
 class Installed:
-    """Recorded before the file is replaced. It holds for those of the names that have the output's contents."""
+    """Recorded before the file is replaced. It applies only to those `names` that have the output's contents."""
 
     identity: str
     """That of the application's folder."""

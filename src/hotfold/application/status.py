@@ -119,6 +119,6 @@ def write_stamps(folder: StrPath) -> None:
 
 
 def _cache_path(manifest: Manifest) -> Path:
-    """For a folder that was copied, whose own stamps fit nothing."""
+    """For a folder that was copied, whose own stamps match no file on this machine."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(cache, "hotfold", f"{hashlib.sha256(ascii(manifest.identity).encode()).hexdigest()[:32]}.json")

@@ -64,7 +64,7 @@ class Store:
         self.record = read_record(root, self.folder)
 
     def holders(self, installed: Installed) -> list[Path]:
-        """Those of its paths that no upgrade has touched."""
+        """The paths of `installed` that still hold its output: no upgrade has replaced them."""
         return [path for path in map(self.root.path, installed.names) if self.contents(path) == installed.output]
 
     def contents(self, path: Path) -> Contents | None:

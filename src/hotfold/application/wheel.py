@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from hotfold.application.wheel_record import Record, RecordError
@@ -52,8 +52,14 @@ def open_wheel(path: StrPath) -> Iterator["Wheel"]:
         yield Wheel(path, archive)
 
 
+class Tag(NamedTuple):
+    interpreter: str
+    abi: str
+    platform: str
+
+
 class Wheel:
-    """One whose names are safe to unpack, and whose files are those that its RECORD describes."""
+    """A wheel whose names are safe to unpack, and whose files are those that its RECORD describes."""
 
     def __init__(self, path: StrPath, archive: ZipFile) -> None:
         self.path, self._archive = path, archive
@@ -75,7 +81,7 @@ class Wheel:
 
     def native_files(self) -> list[str]:
         """Refuses a wheel that has none for x86-64 Linux."""
-        platforms = [tag[2] for tag in self.tags]
+        platforms = [tag.platform for tag in self.tags]
         if platforms and not any(re.search(r"^any$|linux.*_x86_64", each) for each in platforms):
             raise HotfoldError(f"{self.path} is built for {platforms[0]}; hotfold rewrites only x86-64 Linux code.")
         starts = {name: self._start(name) for name in self.files}
@@ -178,12 +184,11 @@ class Wheel:
             raise self._invalid(f"it has {'more than one' if found else 'no'} .dist-info folder")
         return found.pop()
 
-    def _read_tags(self) -> list[list[str]]:
-        """Each is an interpreter, an ABI and a platform."""
+    def _read_tags(self) -> list[Tag]:
         fields = email.message_from_string(self._metadata("WHEEL").decode("utf-8-sig", "replace"))
         if (version := fields.get("Wheel-Version", "1").strip()).partition(".")[0] != "1":
             raise HotfoldError(f"{self.path} has version {version!r} of the wheel format; hotfold knows only 1.")
-        return [tag.strip().split("-") for tag in fields.get_all("Tag", []) if _is_tag(tag.strip())]
+        return [Tag(*tag.strip().split("-")) for tag in fields.get_all("Tag", []) if _is_tag(tag.strip())]
 
     def _metadata(self, base_name: str) -> bytes:
         if (name := f"{self._info}/{base_name}") not in self.files:
@@ -244,12 +249,12 @@ def _normalized(project: str) -> str:
 
 
 @contextmanager
-def _writing(archive: ZipFile, like: ZipInfo, size: int) -> Iterator[IO[bytes]]:
-    entry = copy.copy(like)
-    entry.file_size, entry.extra = size, _without_sizes(like.extra)
+def _writing(archive: ZipFile, template: ZipInfo, size: int) -> Iterator[IO[bytes]]:
+    entry = copy.copy(template)
+    entry.file_size, entry.extra = size, _without_sizes(template.extra)
     with archive.open(entry, "w") as stream:
         yield stream
-    entry.external_attr = like.external_attr  # `zipfile` gives mode 600 to an entry that has none.
+    entry.external_attr = template.external_attr  # `zipfile` gives mode 600 to an entry that has none.
 
 
 def _without_sizes(extra: bytes) -> bytes:

@@ -32,7 +32,7 @@ class CheckFiles:
         found: dict[str, bytes | None] = dict.fromkeys(self.names)
         for name in self.names:
             if os.path.isfile(name) and file_version(name) != self._versions[name]:
-                with _blaming(name), open(name, "rb") as stream:
+                with _naming_in_errors(name), open(name, "rb") as stream:
                     found[name] = digest_of(stream, own_path)
         if not self._has_run:
             self._save("after")
@@ -48,13 +48,13 @@ class CheckFiles:
             if os.path.exists(name):
                 if not os.path.isfile(name):
                     raise HotfoldError(f"The check file {name} is not a regular file; name each file to compare.")
-                with _blaming(name):
+                with _naming_in_errors(name):
                     shutil.copy2(name, self._backups / f"{moment}-{number}")
 
     def _restore(self, moment: str) -> None:
         for number, name in enumerate(self.names):
             backup, path = self._backups / f"{moment}-{number}", Path(name).resolve()
-            with _blaming(name):
+            with _naming_in_errors(name):
                 if not backup.exists():
                     (path if name in self._links else Path(name)).unlink(missing_ok=True)
                 elif not _is_copy(path, backup):
@@ -67,12 +67,12 @@ class CheckFiles:
 def _is_copy(path: Path, backup: Path) -> bool:
     if not path.is_file() or path.stat().st_mtime_ns != backup.stat().st_mtime_ns:
         return False
-    with path.open("rb") as ours, backup.open("rb") as theirs:
-        return digest_of(ours) == digest_of(theirs)
+    with path.open("rb") as current, backup.open("rb") as saved:
+        return digest_of(current) == digest_of(saved)
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _naming_in_errors(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -76,7 +76,7 @@ def bench(first: StrPath, second: StrPath, command: Sequence[StrPath], **options
 def compare(
     sides_for: Callable[[Sequence[StrPath], ExitStack], Sides], command: Sequence[StrPath], options: BenchOptions
 ) -> Comparison:
-    _require_sense(options)
+    _check_options(options)
     command, server, source = command_words(command), options.get("server"), options.get("stdin")
     if server and PLACEHOLDER in (command[0], *(options.get("ready") or "").split()[:1]):
         raise HotfoldError("Only --server takes {}; in --ready and the load, name the one client for all sides.")
@@ -98,7 +98,7 @@ def compare(
     return comparison_of(timings, files.names, options.get("min_speedup"))
 
 
-def _require_sense(options: BenchOptions) -> None:
+def _check_options(options: BenchOptions) -> None:
     if unknown := options.keys() - BenchOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if options.get("rounds", ROUNDS) < 2:

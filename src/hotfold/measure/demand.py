@@ -16,7 +16,7 @@ _FEW_SAMPLES = 3  # A process that is being started or reaped may be caught asle
 
 
 @dataclass
-class Demand:
+class CpuDemand:
     asleep_seconds: float = 0.0
     """While no thread could run."""
     awake_seconds: float = 0.0

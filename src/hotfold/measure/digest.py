@@ -1,4 +1,4 @@
-"""What a run wrote, in short."""
+"""Digests of what a run wrote."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ NOTHING = hashlib.sha256().digest()
 
 
 def digest_of(stream: IO[bytes], own_path: StrPath | None = None) -> bytes:
-    """With `own_path`, the same whatever path the program was run by."""
+    """`own_path` is masked, so that the digest is the same by whichever path the program was run."""
     paths = {os.fsencode(own_path), os.fsencode(os.path.realpath(own_path))} if own_path else set()
     digest = hashlib.sha256()
     while chunk := stream.read(_CHUNK_BYTES) + stream.readline(_CHUNK_BYTES):

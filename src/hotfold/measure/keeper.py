@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 from hotfold.measure import namespace
-from hotfold.measure.family import Family, Streams
 from hotfold.measure.launch import Launch, Stream, cannot_run
 from hotfold.measure.overlay import Overlay, only_runs
+from hotfold.measure.process_tree import ProcessTree, Streams
 from hotfold.measure.tracing.covers import CoverHook
 from hotfold.measure.tracing.supervisor import Supervisor, can_trace
 from hotfold.measure.watching import Hook
@@ -28,9 +28,15 @@ from hotfold.support.errors import HotfoldError
 
 _PR_SET_CHILD_SUBREAPER = 36
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-# Each signal, and the seconds that processes then get to end. Signal 0 only waits.
-_AFTER_THE_COMMAND = ((0, 1.0), (signal.SIGTERM, 5.0))
-_ON_REQUEST = ((signal.SIGTERM, 2.0),)
+
+
+class _StopStep(NamedTuple):
+    signal_number: int  # 0 only waits.
+    grace_seconds: float
+
+
+_AFTER_THE_COMMAND = (_StopStep(0, 1.0), _StopStep(signal.SIGTERM, 5.0))
+_ON_REQUEST = (_StopStep(signal.SIGTERM, 2.0),)
 
 
 class Ended(NamedTuple):
@@ -50,24 +56,24 @@ class Kept:
             raise HotfoldError(namespace.DENIED)
         self._watcher = launch.watcher
         self._findings = open(os.memfd_create("findings"), "w+b") if launch.watcher else None  # noqa: SIM115
-        self._connection, theirs = multiprocessing.Pipe()
-        ourselves = os.pidfd_open(os.getpid())
+        self._connection, keeper_end = multiprocessing.Pipe()
+        own_pidfd = os.pidfd_open(os.getpid())
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)  # Our handlers must not run in the keeper.
         try:
             self._keeper = os.fork()
             if not self._keeper:
                 try:
-                    _pass_on_signals(ourselves)
+                    _pass_on_signals(own_pidfd)
                     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                    _keep(launch, (stdin, stdout, stderr), own_group, theirs, ourselves, self._findings)
+                    _keep(launch, (stdin, stdout, stderr), own_group, keeper_end, own_pidfd, self._findings)
                 finally:
                     os._exit(0)
         except OSError as error:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             raise HotfoldError(f"Cannot run {launch.command[0]}: {error.strerror}.") from error
         finally:
-            theirs.close()
-            os.close(ourselves)
+            keeper_end.close()
+            os.close(own_pidfd)
         try:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             started = self._receive()
@@ -80,7 +86,7 @@ class Kept:
 
     @property
     def keeper(self) -> int:
-        """The process from which all of the command's descend."""
+        """The ID of the ancestor of all the command's processes."""
         return self._keeper
 
     def __enter__(self) -> Self:
@@ -93,7 +99,7 @@ class Kept:
         """Returns once all of the command's processes are gone."""
         if self._connection.closed:
             return
-        self._connection.close()  # The keeper takes this as its order.
+        self._connection.close()  # This tells the keeper to end the command.
         with suppress(ChildProcessError):
             os.waitpid(self._keeper, 0)
         if self._watcher and self._findings:
@@ -127,7 +133,7 @@ class Kept:
 
 
 def _pass_on_signals(parent: int) -> None:
-    """A command that signals its parent means hotfold. It does not inherit handlers, as it would inherit `SIG_IGN`."""
+    """A command that signals its parent means hotfold. Handlers are used, since it would inherit `SIG_IGN`."""
 
     def pass_on(number: int, _: object) -> None:
         with suppress(ProcessLookupError):
@@ -149,27 +155,27 @@ def _keep(
     try:
         watching = [launch.watcher.hook()] if launch.watcher else []
         rest, hooks = _put_in_place(launch, watching)
-        family = (Supervisor if any(hook.traces for hook in hooks) else Family)(hooks)
+        tree = (Supervisor if any(hook.traces for hook in hooks) else ProcessTree)(hooks)
         started = time.perf_counter()
         # The overlay's thread must run to let the `execve` through, and vfork may hold the interpreter's lock.
-        child = family.start(rest, streams, own_group, may_vfork=not launch.overlay)
+        child = tree.start(rest, streams, own_group, may_vfork=not launch.overlay)
     except (HotfoldError, OSError) as error:
         connection.send(str(error if isinstance(error, HotfoldError) else _cannot_cover(launch, error)))
         return
-    steps: tuple[tuple[int, float], ...] = _ON_REQUEST
+    steps: tuple[_StopStep, ...] = _ON_REQUEST
     try:
         os.setpgid(0, 0)  # So as to outlive a signal to our parent's whole group.
         _tell(connection, child)
-        orders = select.poll()
+        stop_requests = select.poll()
         for descriptor in (parent, connection.fileno()):
-            orders.register(descriptor, select.POLLIN)
-        if ending := family.wait(orders):
+            stop_requests.register(descriptor, select.POLLIN)
+        if ending := tree.wait(stop_requests):
             status, usage = ending
             seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
             _tell(connection, Ended(os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss << 10))
             steps = _AFTER_THE_COMMAND
     finally:
-        _end_descendants(family, steps)
+        _end_descendants(tree, steps)
     if findings:
         findings.write(pickle.dumps(watching[0].findings()))
         findings.flush()
@@ -184,11 +190,11 @@ def _tell(connection: Connection, news: int | Ended) -> None:
 def _put_in_place(launch: Launch, hooks: list[Hook]) -> tuple[Launch, list[Hook]]:
     """Returns what is left for the command's own process to do, and all hooks."""
     if (launch.overlay or launch.covers) and not namespace.can_enter_namespace():
-        covers = {os.fspath(launch.overlay[1]): launch.overlay[0]} if launch.overlay else launch.covers
+        covers = {os.fspath(launch.overlay.path): launch.overlay.stand_in} if launch.overlay else launch.covers
         return replace(launch, overlay=None, covers={}), [CoverHook(covers, bool(launch.overlay)), *hooks]
-    if launch.overlay and (only_runs(launch.command[0], launch.overlay[1]) or any(hook.traces for hook in hooks)):
+    if launch.overlay and (only_runs(launch.command[0], launch.overlay.path) or any(hook.traces for hook in hooks)):
         namespace.enter_namespace()
-        namespace.cover(launch.overlay[1], launch.overlay[0])
+        namespace.cover(launch.overlay.path, launch.overlay.stand_in)
     elif launch.overlay:
         Overlay(*launch.overlay, launch.stand_in_data() if launch.stand_in_data else None)
     return replace(launch, overlay=None), hooks
@@ -205,16 +211,16 @@ def _close_all_but(kept: list[int]) -> None:
             os.close(descriptor)
 
 
-def _end_descendants(family: Family, steps: tuple[tuple[int, float], ...]) -> None:
+def _end_descendants(tree: ProcessTree, steps: tuple[_StopStep, ...]) -> None:
     # Killing is repeated because a process may fork meanwhile, and bounded because one may be another user's.
-    for number, seconds in (*steps, *[(signal.SIGKILL, 0.1)] * 20):
-        if family.ends_within(0):
+    for number, seconds in (*steps, *[_StopStep(signal.SIGKILL, 0.1)] * 20):
+        if tree.ends_within(0):
             return
         for process in _descendants():
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(process, number)
                 os.kill(process, signal.SIGCONT)
-        family.ends_within(seconds)
+        tree.ends_within(seconds)
 
 
 def _descendants() -> list[int]:

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from hotfold.measure import namespace
 from hotfold.measure.placeholder import substituted
@@ -16,19 +16,25 @@ from hotfold.support.files import StrPath
 Stream = int | IO[Any] | None
 
 
+class Cover(NamedTuple):
+    """A file, and the path at which only the command sees it."""
+
+    stand_in: StrPath
+    path: StrPath
+
+
 @dataclass(frozen=True)
 class Launch:
     command: Sequence[str]
     environment: Mapping[str, str] | None = None
     folder: StrPath | None = None
-    overlay: tuple[StrPath, StrPath] | None = None
-    """A file, and the path at which only this command sees it."""
+    overlay: Cover | None = None
     stand_in_data: Callable[[], bytes] | None = None
-    """What that file holds. Reading it would look like the command's use of it."""
+    """The contents of the overlay's stand-in. Opening the file would look like the command's use of it."""
     stdin: SharedInput | None = None
     """For runs whose output is captured. Without it they read nothing."""
     own_path: StrPath | None = None
-    """What `{}` became. Where the output names it, that is no difference between two programs."""
+    """The path that replaced `{}`. It is masked in the output before outputs are compared."""
     covers: Mapping[str, StrPath] = field(default_factory=dict)
     """For each of these real paths, the file that only this command sees there.
 
@@ -61,7 +67,7 @@ class Launch:
         """In the command's own process, before the `exec`."""
         if self.overlay:
             namespace.enter_namespace()
-            namespace.cover(self.overlay[1], self.overlay[0])
+            namespace.cover(self.overlay.path, self.overlay.stand_in)
         elif self.covers:
             namespace.enter_namespace()
             for path, stand_in in self.covers.items():
@@ -77,4 +83,4 @@ def standing_in(stand_in: StrPath, original: StrPath, command: Sequence[StrPath]
     path = os.path.abspath(stand_in)
     if words := substituted(command, original, path):
         return Launch(words, own_path=path)
-    return Launch([os.fspath(word) for word in command], overlay=(path, os.path.abspath(original)))
+    return Launch([os.fspath(word) for word in command], overlay=Cover(path, os.path.abspath(original)))

@@ -27,7 +27,7 @@ class Mirror:
         self._real, self._root = Path(program).resolve(), root
         self._own = self._mirrored(self._real)
         self.path = self._own.with_name(Path(program).name)
-        """Free for the stand-in. It has the name by which the program was given, even if that is a link's."""
+        """Where the stand-in goes. It has the name by which the program was given, even if that is a link's."""
         self._folders = list(reversed(self._real.parents))
         self._links: set[Path] = set()
 
@@ -62,11 +62,11 @@ class Mirror:
         folders = [folder for folder in self._folders if self._mirrored(folder).is_dir()]
         for folder in folders:
             self._mirrored(folder).chmod(0o700)
-        ours = {self.path, self._own, *map(self._mirrored, self._folders)}
+        scaffolding = {self.path, self._own, *map(self._mirrored, self._folders)}
         entries = {self._mirrored(folder) / name for folder in folders for name in os.listdir(self._mirrored(folder))}
         untouched = {real for real in self._links if _linked_to(self._mirrored(real)) == real}
         gone, self._links = self._links - untouched, untouched
-        added = sorted(entries - ours - set(map(self._mirrored, untouched)))
+        added = sorted(entries - scaffolding - set(map(self._mirrored, untouched)))
         moved = self._moved_links(gone, added)
         try:
             for place in [place for place, real in moved.items() if not os.path.lexists(real)]:

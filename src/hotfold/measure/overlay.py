@@ -17,25 +17,33 @@ import struct
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hotfold.measure import seccomp
 from hotfold.measure.namespace import cover, enter_namespace, uncover
+from hotfold.measure.syscalls import AT_FDCWD, Syscall
 from hotfold.support.files import StrPath, file_version
 
-# For each system call, the arguments that hold a folder's descriptor and a path.
-_PATH_ARGUMENTS: dict[int, tuple[tuple[int | None, int], ...]] = {
-    82: ((None, 0), (None, 1)),  # rename
-    86: ((None, 0),),  # link
-    87: ((None, 0),),  # unlink
-    263: ((0, 1),),  # unlinkat
-    264: ((0, 1), (2, 3)),  # renameat
-    265: ((0, 1),),  # linkat
-    316: ((0, 1), (2, 3)),  # renameat2
+
+class _PathArgument(NamedTuple):
+    """The positions of a path, and of the descriptor of the folder that it is relative to, among the arguments."""
+
+    path: int
+    folder: int | None = None
+
+
+_PATH_ARGUMENTS: dict[int, tuple[_PathArgument, ...]] = {
+    Syscall.RENAME: (_PathArgument(0), _PathArgument(1)),
+    Syscall.LINK: (_PathArgument(0),),
+    Syscall.UNLINK: (_PathArgument(0),),
+    Syscall.UNLINKAT: (_PathArgument(1, folder=0),),
+    Syscall.RENAMEAT: (_PathArgument(1, folder=0), _PathArgument(3, folder=2)),
+    Syscall.LINKAT: (_PathArgument(1, folder=0),),
+    Syscall.RENAMEAT2: (_PathArgument(1, folder=0), _PathArgument(3, folder=2)),
 }
-_EXECUTING = (59, 322)  # execve, execveat
+_EXECUTING = (Syscall.EXECVE, Syscall.EXECVEAT)
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("<QI4xi12x6Q"), struct.Struct("<QqiI")
-_AT_FDCWD = -100
 _MAX_PATH_BYTES = 4096
 
 
@@ -85,8 +93,8 @@ class Overlay:
             elif file_version(self._stand_in) != self._version:
                 self._undo_overwrite()
         elif self._is_covered and any(
-            self._is_program(thread, _AT_FDCWD if folder is None else arguments[folder], arguments[path])
-            for folder, path in _PATH_ARGUMENTS[number]
+            self._is_program(thread, AT_FDCWD if folder is None else arguments[folder], arguments[path])
+            for path, folder in _PATH_ARGUMENTS[number]
         ):
             uncover(self._path)
             self._is_covered = False
@@ -95,7 +103,7 @@ class Overlay:
         with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
             named = os.fsdecode(os.pread(memory.fileno(), _MAX_PATH_BYTES, address).partition(b"\0")[0])
         folder = ctypes.c_int(folder).value
-        path = Path(f"/proc/{thread}", "cwd" if folder == _AT_FDCWD else f"fd/{folder}", named)
+        path = Path(f"/proc/{thread}", "cwd" if folder == AT_FDCWD else f"fd/{folder}", named)
         return path.name == self._path.name and path.parent.samefile(self._path.parent)
 
     def _undo_overwrite(self) -> None:

@@ -58,7 +58,7 @@ class Processes:
         return sum(map(_reaped_seconds, (self._keeper, *self.members())))
 
     def discards_children(self) -> bool:
-        """Whether a process ignores SIGCHLD. The kernel then adds the time of its children to nobody's."""
+        """Whether a process ignores SIGCHLD. The kernel then discards the CPU time of its children."""
         masks = (int(fields[_IGNORED_SIGNALS]) for process in self.members() if (fields := _stat(process)))
         return any(mask >> signal.SIGCHLD - 1 & 1 for mask in masks)
 

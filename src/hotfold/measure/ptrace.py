@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from hotfold.measure.namespace import LIBC
 
+# Requests, by the kernel's names without `PTRACE_`.
 CONT, GETREGS, SETREGS, SYSCALL = 7, 12, 13, 24
 GETEVENTMSG, GETSIGINFO, SETSIGINFO = 0x4201, 0x4202, 0x4203
 SEIZE, INTERRUPT, LISTEN, GETSIGMASK, SETSIGMASK = 0x4206, 0x4207, 0x4208, 0x420A, 0x420B
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP, EVENT_STOP = 1, 2, 3, 4, 6, 7, 128
-MARK_CALLS, KILL_ON_EXIT = 1, 1 << 20
-"""Options. That for an event is `1 << event`."""
+O_TRACESYSGOOD, O_EXITKILL = 1, 1 << 20
+"""Options. The option that enables an event is `1 << event`."""
 CALL_STOP = signal.SIGTRAP | 0x80
 _ALL_THREADS = 0x40000000
 
@@ -48,7 +49,7 @@ class Events:
         self._set_aside = deque[Event]()
 
     def next(self) -> Event | None:
-        """Does not wait. Raises `ChildProcessError` once nobody is left."""
+        """Does not wait. Raises `ChildProcessError` once no child is left."""
         if self._set_aside:
             return self._set_aside.popleft()
         event = os.wait4(-1, os.WNOHANG | _ALL_THREADS)

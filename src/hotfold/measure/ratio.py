@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Student's t for a two-sided 95 % interval, by degrees of freedom from 1.
 _T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.10, 2.09)
-_FEWEST_TO_FIT = 6
+_MIN_ROUNDS_FOR_REGRESSION = 6
 
 
 class Ratio(NamedTuple):
@@ -33,7 +33,7 @@ def paced_ratio(numerators: Sequence[float], denominators: Sequence[float], pace
     """
     logs = [math.log(above / below) for above, below in zip(numerators, denominators, strict=True)]
     causes, count = list(map(math.log, paces)), len(logs)
-    if count < _FEWEST_TO_FIT or len(set(causes)) == 1:
+    if count < _MIN_ROUNDS_FOR_REGRESSION or len(set(causes)) == 1:
         return ratio(numerators, denominators)
     slope, intercept = statistics.linear_regression(causes, logs)
     residuals = (log - intercept - slope * cause for cause, log in zip(causes, logs, strict=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from hotfold.measure.check_files import CheckFiles, not_written
-from hotfold.measure.demand import Demand, Idleness
+from hotfold.measure.demand import CpuDemand, Idleness
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience
 from hotfold.measure.processes import Processes
@@ -46,7 +46,7 @@ class Timings:
 
 class _WarmUp(NamedTuple):
     run: Run
-    demand: Demand
+    demand: CpuDemand
     written: set[str]
 
 
@@ -66,7 +66,7 @@ class Rounds:
         self, rounds: int, mode: Mode, stdin: SharedInput | None, may_give_up: bool, ignore_failure: bool = False
     ) -> Timings:
         """With `may_give_up`, a silent pipe counts as ended. With `ignore_failure`, runs may fail as the first does."""
-        self._give(stdin)
+        self._set_input(stdin)
         self._progress("Warming up", 0, 1)
         words = [*self._launches[0].command, *self._sides.paths, *([stdin.path] if stdin else [])]
         with self._sides.fresh_copies(), watching_writes(words) as writes:
@@ -143,13 +143,13 @@ class Rounds:
                             "of it; pass --stdin - to wait for all of it."
                         )
 
-    def _give(self, stdin: SharedInput | None) -> None:
+    def _set_input(self, stdin: SharedInput | None) -> None:
         self._launches = [replace(launch, stdin=stdin) for launch in self._launches]
 
     def _warm_up_all(self, writes: WrittenFiles, stdin: SharedInput | None, ignore_failure: bool) -> list[_WarmUp]:
         warm_ups = [self._warm_up(self._launches[0], writes, stdin)]
         if stdin and stdin.gave_nothing:  # Some programs, such as rg, read an empty pipe in place of their files.
-            self._give(None)
+            self._set_input(None)
             self._timings.digests[0].clear()
             warm_ups = [self._warm_up(self._launches[0], writes, None)]
         self._status = warm_ups[0].run.status if ignore_failure else 0
@@ -165,7 +165,7 @@ class Rounds:
         writes.start()
         with ExitStack() as stack:
             process = Captured(launch, stack)
-            processes, demand = Processes(process.child.keeper), Demand()
+            processes, demand = Processes(process.child.keeper), CpuDemand()
             started, idleness = time.monotonic(), Idleness(processes.cpu_seconds)
             while not process.child.ends_within(demand.pause):
                 demand.add(runnable := processes.runnable())
@@ -186,7 +186,7 @@ class Rounds:
             )
 
     def _shared_files(self, warm_ups: list[_WarmUp], writes: WrittenFiles) -> list[str]:
-        """Only a further run of the first program tells. Each may write by its own name, and a stranger by chance."""
+        """The files that every run writes. One more run rules out files named by chance, and other programs' writes."""
         first, second = warm_ups[0].written, warm_ups[1].written
         if not (first & second or any(map(os.path.exists, first))):
             return []

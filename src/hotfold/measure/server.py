@@ -14,7 +14,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hotfold.measure.demand import Demand, Idleness
+from hotfold.measure.demand import CpuDemand, Idleness
 from hotfold.measure.launch import Launch
 from hotfold.measure.patience import Patience
 from hotfold.measure.processes import Processes
@@ -68,7 +68,7 @@ class Service:
         """
         with on_one_core() if is_pinned else nullcontext(), ExitStack() as stack:
             server = Captured(launch, stack)
-            processes, demand = Processes(server.child.keeper), Demand()
+            processes, demand = Processes(server.child.keeper), CpuDemand()
             self._await(server, name)
             _let_settle(processes)
             is_incomplete, reaped = processes.discards_children(), processes.reaped_seconds()

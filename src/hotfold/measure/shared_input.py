@@ -26,7 +26,7 @@ class SharedInput:
     """A file is opened again for each run. A pipe is read only as far as some run asks, since it may never end, and
     what came from it is kept for the other runs. A terminal gives nothing.
 
-    The start of a pipe stays in it until a run reads. It may be meant for another, as in `ls | while read name`.
+    The start of a pipe stays in it until a run reads. Another process may want it, as in `ls | while read name`.
     """
 
     def __init__(self, kept: IO[bytes], source: int = _STDIN) -> None:
@@ -57,7 +57,7 @@ class SharedInput:
 
     @property
     def gave_nothing(self) -> bool:
-        """Of a pipe that has ended."""
+        """Whether the input is a pipe that ended without any data."""
         return self._has_ended and not self._kept_bytes
 
     @contextmanager
@@ -119,7 +119,7 @@ class SharedInput:
         return bool(select.select([self._source], [], [], 0)[0])
 
     def _peek(self) -> bytes:
-        """The start of a pipe, once. Of anything else, nothing."""
+        """Copies the start of a pipe without consuming it. Empty after that, and for anything but a pipe."""
         if self._kept_bytes:
             return b""
         reader, writer = os.pipe()

@@ -2,7 +2,7 @@
 
 How a file lies in the page cache changes its speed: by several percent for a short run, between a file that was
 installed and one that was just copied. So no side runs in place.
-Each copy also has its own luck with physical pages, which more rounds would not average out, so they are made anew.
+A copy's physical pages also bias its speed, which more rounds would not average out, so the copies are made anew.
 """
 
 import os
@@ -153,7 +153,7 @@ class CoveredFiles(Sides):
 
 
 def shuffled(copies: Iterable[_Copy]) -> list[_Copy]:
-    """A new file gets the pages that were just freed, so a fixed order would hand each side its old luck."""
+    """A new file gets the pages that were just freed, so a fixed order would give each side its old bias."""
     return sorted(copies, key=lambda _: random.random())
 
 

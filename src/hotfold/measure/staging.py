@@ -1,4 +1,4 @@
-"""What all ways of putting a copy in a program's place share."""
+"""What is common to all methods of putting a copy in a program's place."""
 
 import mmap
 import os
@@ -31,7 +31,7 @@ class Staging(Protocol[Copy]):
     """Whether any process opened the last stand-in. Where that cannot be watched, it is assumed."""
 
     def holding(self, data: Copy, mark: bytes | None = None) -> AbstractContextManager[None]:
-        """`data` stands in while the block runs. `mark` tells its copies, even stripped ones, from all else."""
+        """`data` stands in while the block runs. `mark` is bytes found only in its copies, even stripped ones."""
 
 
 @contextmanager
@@ -51,9 +51,9 @@ def secret_file(folder: Path) -> Path:
     return path
 
 
-def write_stand_in(path: Path, data: bytes, like: StrPath) -> None:
-    """With the times and owner of the file `like`, and its permission to read and run."""
-    status = os.stat(like)
+def write_stand_in(path: Path, data: bytes, original: StrPath) -> None:
+    """With the times and owner of the file `original`, and its permission to read and run."""
+    status = os.stat(original)
     try:
         write_output(path, b"", stat.S_IMODE(status.st_mode) & 0o055 | 0o700, lambda new: _write_pages(new, data))
     except HotfoldError as error:
@@ -80,7 +80,7 @@ def watching_opens(paths: Iterable[Path]) -> Iterator[set[Path]]:
         yield opened
         events = b""
         with suppress(OSError):
-            events = os.read(watcher, 2 * _EVENT.size * len(watches))  # Each also reports its own end.
+            events = os.read(watcher, 2 * _EVENT.size * len(watches))  # Each watch also reports its removal.
         seen = {watch for watch, mask in _EVENT.iter_unpack(events) if mask & _IN_OPEN}
         opened.update(path for path, watch in watches.items() if watch < 0 or watch in seen)
     finally:

@@ -19,7 +19,7 @@ class StandIn(NamedTuple):
     file: Path
     """In the scratch folder."""
     mark: bytes | None = None
-    """Tells its copies, even stripped ones, from all else."""
+    """Bytes found only in its copies, even stripped ones."""
 
 
 Chosen = Mapping[str, StandIn]

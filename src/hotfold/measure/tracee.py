@@ -18,7 +18,7 @@ _RED_ZONE_BYTES, _MAX_PATH_BYTES, _SIGINFO_BYTES = 128, 4096, 128
 
 
 class Process:
-    """From one `exec` to the next."""
+    """A traced process, from one `exec` to the next."""
 
     def __init__(self, identifier: int, parent: "Process | None" = None) -> None:
         self.id = identifier
@@ -94,7 +94,7 @@ class Tracee:
         return mapping_at(self.process.mappings, address)
 
     def put_below_stack(self, data: bytes) -> int:
-        """Its address. It lasts until the thread runs on."""
+        """Returns the address of `data`, which stays there until the thread resumes."""
         address: int = (self.registers.rsp - _RED_ZONE_BYTES - len(data)) & ~15
         self.process.write(address, data)
         return address
@@ -117,7 +117,7 @@ class Tracee:
 
     @contextmanager
     def borrowed(self) -> Iterator[Registers]:
-        """Allows `call`, from a stop outside any system call. The thread then goes on with the yielded registers."""
+        """Lets `call` inject system calls, from a stop outside one. The thread resumes with the yielded registers."""
         saved = Registers.from_buffer_copy(self.registers)
         self._gadget = self._find_syscall_instruction()
         with self.signals_blocked():
@@ -171,7 +171,7 @@ class Tracee:
 
 
 class ThreadEndedError(ProcessLookupError):
-    """It was killed while it ran for us. Its last event is still to be handled, so it must not be resumed."""
+    """It was killed during an injected call. Its last event is still to be handled, so it must not be resumed."""
 
 
 def status_of(thread: int) -> dict[bytes, bytes]:

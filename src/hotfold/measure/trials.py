@@ -76,7 +76,7 @@ class Trials(Generic[Copy]):
         return all(name == STATUS or self.expected.parts[name] == NOTHING for name in self.compared)
 
     def run_original(self, shown_on: Sequence[Stream] = ()) -> Outcome:
-        """What differs from its first run is no longer compared."""
+        """Results that differ from those of its first run are no longer compared."""
         outcome = self._run(self.stage.original, None, None, shown_on)
         if not self.stage.was_opened:
             when = "again" if self._originals else f"(status {outcome.status})"
@@ -87,18 +87,18 @@ class Trials(Generic[Copy]):
         return outcome
 
     def original_varies_more(self) -> bool:
-        """Runs it once more."""
+        """Runs the original once more, and tells whether a further result turned out to vary."""
         known = len(self.varying)
         self.run_original()
         self.require_something_to_compare()
         return len(self.varying) > known
 
     def forget_first_run(self) -> None:
-        """Call after the second."""
+        """Call after the original's second run, which becomes the one to compare with."""
         del self._originals[0], self.varying[:]
 
     def restaged(self, stage: Staging[Other], launch: Launch, progress: Progress) -> "Trials[Other]":
-        """Further trials, with runs of their own. What either learns about the original, both know."""
+        """Further trials, with runs of their own. Both share what is known of the original's results."""
         trials = Trials(stage, launch, self.files, progress)
         trials.varying, trials._originals = self.varying, self._originals
         return trials

@@ -1,4 +1,4 @@
-"""What the runs of A, B and A again add up to."""
+"""The speed-up and the comparison of outputs, from rounds that each run A, B and A again."""
 
 import statistics
 from collections.abc import Collection, Sequence
@@ -56,7 +56,7 @@ def _by_batch(values: Sequence[float]) -> list[float]:
 
 
 def batches_of(rounds: int) -> list[range]:
-    """The rounds of a batch run the same copies and share their luck, so together they count as one measurement."""
+    """The rounds of a batch run the same copies and share their bias, so together they count as one measurement."""
     count = min(rounds, max(_LEAST_BATCHES, rounds // _ROUNDS_PER_BATCH))
     return [range(number * rounds // count, (number + 1) * rounds // count) for number in range(count)]
 

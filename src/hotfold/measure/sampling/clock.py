@@ -15,15 +15,17 @@ from hotfold.measure.mappings import Mapping, mapping_at
 from hotfold.measure.namespace import LIBC
 from hotfold.measure.probe import succeeds_in_child
 from hotfold.measure.sampling.shares import Tally
+from hotfold.measure.syscalls import Syscall
 from hotfold.measure.watching import Hook
 from hotfold.support.errors import HotfoldError
 
-_SYS_PERF_EVENT_OPEN, _CLOSE_ON_EXEC = 298, 8
+_CLOSE_ON_EXEC = 8
 _SOFTWARE, _CPU_CLOCK = 1, 0
-_IP_THREAD_TIME = 7
+_IP_THREAD_TIME = 7  # The fields of a sample.
 # disabled, inherit, exclude_kernel, exclude_hv, mmap, comm, enable_on_exec, task, sample_id_all, mmap2, comm_exec
 _FLAGS = sum(1 << bit for bit in (0, 1, 5, 6, 8, 9, 12, 13, 18, 23, 24))
-_COMM, _FORK, _SAMPLE, _MMAP2, _MISC_EXEC = 3, 7, 9, 10, 1 << 13
+_COMM, _FORK, _SAMPLE, _MMAP2 = 3, 7, 9, 10  # PERF_RECORD_*
+_MISC_EXEC = 1 << 13
 _HEADER, _WORD = struct.Struct("<IHH"), struct.Struct("<Q")
 _SAMPLE_FIELDS, _MMAP2_FIELDS = struct.Struct("<QI4xQ"), struct.Struct("<I4xQQQ8xQ16x")
 _HEAD_WORD, _TAIL_WORD = 128, 129
@@ -49,7 +51,7 @@ def _open_rings() -> list[mmap.mmap]:
     events = []
     for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
         block = ctypes.create_string_buffer(attributes, 128)
-        if (event := LIBC.syscall(_SYS_PERF_EVENT_OPEN, block, 0, cpu, -1, ctypes.c_ulong(_CLOSE_ON_EXEC))) >= 0:
+        if (event := LIBC.syscall(Syscall.PERF_EVENT_OPEN, block, 0, cpu, -1, ctypes.c_ulong(_CLOSE_ON_EXEC))) >= 0:
             events.append(event)
         elif (number := ctypes.get_errno()) != errno.ENODEV:  # That CPU is offline.
             raise OSError(number, os.strerror(number))

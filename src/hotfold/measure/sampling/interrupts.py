@@ -110,7 +110,7 @@ def _was_in_kernel(thread: Tracee) -> bool:
 
 
 def _stat(thread: int) -> list[bytes]:
-    """From the state on."""
+    """The fields of the thread's `stat` file that follow its name."""
     descriptor = os.open(f"/proc/{thread}/task/{thread}/stat", os.O_RDONLY)
     try:
         return os.read(descriptor, 512).rpartition(b")")[2].split(None, 13)

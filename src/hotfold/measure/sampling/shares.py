@@ -53,7 +53,7 @@ class Tally:
         self._offsets[owner_of(name)]
 
     def add_sample(self, mapping: Mapping | None, address: int) -> str:
-        """Returns whose it is."""
+        """Returns the sample's owner, as `owner_of` names it."""
         owner = owner_of(mapping.name) if mapping else GENERATED
         is_file = mapping and owner not in (KERNEL, GENERATED)
         self._offsets[owner][address - mapping.start + mapping.file_offset if mapping and is_file else 0] += 1
@@ -67,7 +67,7 @@ class Tally:
         """In the keeper, once all processes have ended. `seconds` is the time that the samples found in user code."""
         usage, sampled = resource.getrusage(resource.RUSAGE_CHILDREN), sum(seconds.values())
         user, system = usage.ru_utime, usage.ru_stime
-        if sampled > 2 * (user + system):  # The time of a process that nobody waited for is in no account.
+        if sampled > 2 * (user + system):  # The time of a process that nobody waited for is missing from `getrusage`.
             user = sampled
         scale = user / (user + system) / sampled if user and sampled else 0.0
         share = {owner: scale * seconds.get(owner, 0.0) for owner in (*self._offsets, GENERATED)}

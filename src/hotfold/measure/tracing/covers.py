@@ -11,20 +11,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from hotfold.measure.seccomp import Call
+from hotfold.measure.syscalls import AT_FDCWD, Syscall
 from hotfold.measure.tracee import SYSCALL_INSTRUCTION, Tracee
 from hotfold.measure.tracing.loading import load_in_place
 from hotfold.measure.watching import Hook
 from hotfold.support.files import StrPath
 
-_OPEN, _OPENAT = 2, 257
-_O_LARGEFILE, _AT_FDCWD = 0x8000, -100
+_O_LARGEFILE = 0x8000
 # The flags with which glibc and musl open a library.
 _FLAGS = 0xFFFFFFFF & ~_O_LARGEFILE, os.O_RDONLY | os.O_CLOEXEC
 
 
 class CoverHook(Hook):
     traces = True
-    calls = (Call(_OPEN, 1, *_FLAGS), Call(_OPENAT, 2, *_FLAGS))
+    calls = (Call(Syscall.OPEN, 1, *_FLAGS), Call(Syscall.OPENAT, 2, *_FLAGS))
 
     def __init__(self, covers: Mapping[str, StrPath], follows_copies: bool = False) -> None:
         """With `follows_copies`, any file with the same bytes is covered too: build tools link a program anew."""
@@ -44,14 +44,20 @@ class CoverHook(Hook):
 
     def on_call(self, thread: Tracee) -> None:
         registers, loader = thread.registers, thread.process.loader
-        if registers.orig_rax not in (_OPEN, _OPENAT) or not loader or not loader.start < registers.rip <= loader.end:
+        if (
+            registers.orig_rax not in (Syscall.OPEN, Syscall.OPENAT)
+            or not loader
+            or not loader.start < registers.rip <= loader.end
+        ):
             return
         if thread.id in self._falling_back:
             self._falling_back.remove(thread.id)
             return
-        name, folder = ("rdi", _AT_FDCWD) if registers.orig_rax == _OPEN else ("rsi", ctypes.c_int(registers.rdi).value)
+        name, folder = (
+            ("rdi", AT_FDCWD) if registers.orig_rax == Syscall.OPEN else ("rsi", ctypes.c_int(registers.rdi).value)
+        )
         path = thread.process.read_path(address := getattr(registers, name))
-        start = "root" if path.startswith("/") else "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
+        start = "root" if path.startswith("/") else "cwd" if folder == AT_FDCWD else f"fd/{folder}"
         if stand_in := self._stand_in_for(f"/proc/{thread.id}/{start}/{path}"):
             self._open_instead(thread, name, address, stand_in)
 

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotfold.measure.mappings import read_mappings
+from hotfold.measure.syscalls import Syscall
 from hotfold.measure.tracee import Tracee
 
-_OPEN, _CLOSE, _MMAP, _MUNMAP, _BRK = 2, 3, 9, 11, 12
 _MAP_FIXED = 0x10
 _ET_EXEC, _PT_LOAD, _PT_INTERP = 2, 1, 3
 _AT_PHDR, _AT_PHNUM, _AT_ENTRY = 3, 5, 9
@@ -42,16 +42,16 @@ def load_in_place(thread: Tracee, stand_in: str) -> None:
     thread.finish_call()
     with thread.borrowed() as registers:
         try:
-            descriptor = thread.call(_OPEN, thread.put_below_stack(os.fsencode(stand_in) + b"\0"), os.O_RDONLY)
+            descriptor = thread.call(Syscall.OPEN, thread.put_below_stack(os.fsencode(stand_in) + b"\0"), os.O_RDONLY)
         except (FileNotFoundError, PermissionError):  # Under another root or user, it runs the original.
             return
         old = [each for each in read_mappings(thread.id, only_code=False) if each.name == thread.process.program]
         for start, end in _joined((each.start, each.end) for each in old):
-            thread.call(_MUNMAP, start, end - start)
+            thread.call(Syscall.MUNMAP, start, end - start)
         base = _make_room(thread, loads, kind == _ET_EXEC)
         for segment in loads:
             _map(thread, segment, base, descriptor)
-        thread.call(_CLOSE, descriptor)
+        thread.call(Syscall.CLOSE, descriptor)
         holder = next((each for each in loads if 0 <= table - each.file_offset < each.file_size), None)
         if not holder:
             raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC))
@@ -78,12 +78,12 @@ def _make_room(thread: Tracee, loads: list[_Segment], has_fixed_address: bool) -
     """Returns what is added to the file's addresses."""
     end = _rounded_up(max(each.address + each.size for each in loads))
     if has_fixed_address:
-        if thread.call(_BRK, 0) < end:  # The heap would start inside the segments that were added.
-            thread.call(_BRK, end)
+        if thread.call(Syscall.BRK, 0) < end:  # The heap would start inside the segments that were added.
+            thread.call(Syscall.BRK, end)
         return 0
     alignment = max(_PAGE, *(each.alignment for each in loads))
     start = min(each.address for each in loads) // alignment * alignment
-    reserved = thread.call(_MMAP, 0, end - start + alignment, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    reserved = thread.call(Syscall.MMAP, 0, end - start + alignment, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
     return _rounded_up(reserved, alignment) - start
 
 
@@ -95,12 +95,14 @@ def _map(thread: Tracee, segment: _Segment, base: int, descriptor: int) -> None:
     lead, file_end = address % _PAGE, address + segment.file_size
     zeros = address - lead
     if segment.file_size:
-        thread.call(_MMAP, zeros, lead + segment.file_size, rights, flags, descriptor, segment.file_offset - lead)
+        thread.call(
+            Syscall.MMAP, zeros, lead + segment.file_size, rights, flags, descriptor, segment.file_offset - lead
+        )
         zeros = _rounded_up(file_end)
         if segment.size > segment.file_size and zeros > file_end:
             thread.process.write(file_end, bytes(zeros - file_end))
     if segment.size and (size := address + segment.size - zeros) > 0:
-        thread.call(_MMAP, zeros, size, rights, flags | mmap.MAP_ANONYMOUS, -1, 0)
+        thread.call(Syscall.MMAP, zeros, size, rights, flags | mmap.MAP_ANONYMOUS, -1, 0)
 
 
 def _set_auxiliary_values(thread: Tracee, stack: int, values: dict[int, int]) -> None:

@@ -6,6 +6,7 @@ privileges, and a stop may cut a long `read` or `write` short.
 
 import errno
 import fcntl
+import mmap
 import os
 import resource
 import select
@@ -19,20 +20,21 @@ from resource import struct_rusage
 from typing import NoReturn
 
 from hotfold.measure import ptrace, seccomp
-from hotfold.measure.family import Family, Streams
 from hotfold.measure.launch import Launch, cannot_run
 from hotfold.measure.namespace import LIBC
 from hotfold.measure.probe import succeeds_in_child
+from hotfold.measure.process_tree import ProcessTree, Streams
+from hotfold.measure.syscalls import Syscall
 from hotfold.measure.tracee import Process, ThreadEndedError, Tracee, status_of
 from hotfold.measure.watching import Hook
 from hotfold.support.errors import HotfoldError
 
-MAPPING_CODE = seccomp.Call(9, 2, 4, 4)  # mmap with PROT_EXEC
-_BIRTHS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
-_OPTIONS = sum(1 << event for event in (*_BIRTHS, ptrace.EVENT_EXEC, ptrace.EVENT_SECCOMP))
+MAPPING_CODE = seccomp.Call(Syscall.MMAP, argument=2, mask=mmap.PROT_EXEC, value=mmap.PROT_EXEC)
+_NEW_THREAD_EVENTS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
+_OPTIONS = sum(1 << event for event in (*_NEW_THREAD_EVENTS, ptrace.EVENT_EXEC, ptrace.EVENT_SECCOMP))
 _PR_SET_NO_NEW_PRIVS = 38
 _ERESTARTNOHAND = 514
-_NOT_REPEATABLE = (3, 42)  # close, connect
+_NOT_REPEATABLE = (Syscall.CLOSE, Syscall.CONNECT)
 
 
 @cache
@@ -44,7 +46,7 @@ def can_trace() -> bool:
             os.read(reader, 1)
             os._exit(0)
         try:
-            ptrace.request(ptrace.SEIZE, child, 0, _OPTIONS | ptrace.KILL_ON_EXIT)
+            ptrace.request(ptrace.SEIZE, child, 0, _OPTIONS | ptrace.O_EXITKILL)
             _install_filter([])
         finally:
             os.kill(child, signal.SIGKILL)
@@ -54,7 +56,7 @@ def can_trace() -> bool:
     return succeeds_in_child(attempt)
 
 
-class Supervisor(Family):
+class Supervisor(ProcessTree):
     def __init__(self, hooks: Sequence[Hook]) -> None:
         super().__init__(hooks)
         self._events = ptrace.Events()
@@ -69,7 +71,7 @@ class Supervisor(Family):
         calls = sorted({MAPPING_CODE, *(call for hook in self._hooks for call in hook.calls)})
         if not (child := os.fork()):
             os.close(opener)
-            _become(launch, streams, own_group, calls, gate, reporter)
+            _exec_in_child(launch, streams, own_group, calls, gate, reporter)
         os.close(reporter)
         self._command = child
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -78,7 +80,7 @@ class Supervisor(Family):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each process costs us descriptors.
         exits = any(hook.wants_exits for hook in self._hooks) << ptrace.EVENT_EXIT
         try:
-            ptrace.request(ptrace.SEIZE, child, 0, _OPTIONS | ptrace.MARK_CALLS | ptrace.KILL_ON_EXIT | exits)
+            ptrace.request(ptrace.SEIZE, child, 0, _OPTIONS | ptrace.O_TRACESYSGOOD | ptrace.O_EXITKILL | exits)
         except OSError as error:
             os.close(opener)
             os.waitpid(child, 0)
@@ -90,8 +92,8 @@ class Supervisor(Family):
             raise cannot_run(launch, os.strerror(int(number)))
         return child
 
-    def wait(self, orders: select.poll) -> tuple[int, struct_rusage] | None:
-        self._serve(lambda: bool(self._ending), lambda: bool(orders.poll(0)))
+    def wait(self, stop_requests: select.poll) -> tuple[int, struct_rusage] | None:
+        self._serve(lambda: bool(self._ending), lambda: bool(stop_requests.poll(0)))
         return self._ending
 
     def ends_within(self, seconds: float) -> bool:
@@ -156,7 +158,7 @@ class Supervisor(Family):
             _repeat_interrupted_call(thread)
             for hook in self._hooks:
                 hook.on_interrupt(thread)
-        elif kind in _BIRTHS:
+        elif kind in _NEW_THREAD_EVENTS:
             if (child := thread.event_message()) not in self._threads:
                 self._adopt(child)
         elif kind == ptrace.EVENT_EXEC:
@@ -205,13 +207,13 @@ def _repeat_interrupted_call(thread: Tracee) -> None:
 
 
 def _install_filter(calls: Sequence[seccomp.Call]) -> None:
-    if seccomp.install_filter(calls, seccomp.TRACE):  # Only root may do without the promise.
+    if seccomp.install_filter(calls, seccomp.TRACE):  # Without `no_new_privs`, only root may install one.
         LIBC.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         if seccomp.install_filter(calls, seccomp.TRACE):
             raise OSError(errno.EPERM, os.strerror(errno.EPERM))
 
 
-def _become(
+def _exec_in_child(
     launch: Launch, streams: Streams, own_group: bool, calls: Sequence[seccomp.Call], gate: int, reporter: int
 ) -> NoReturn:
     """Does what `Launch.start` has `subprocess` do. All other descriptors of the keeper close at the `exec`."""

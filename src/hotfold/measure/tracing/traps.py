@@ -13,6 +13,7 @@ import numpy as np
 from hotfold.measure import ptrace
 from hotfold.measure.mappings import DELETED, Mapping
 from hotfold.measure.seccomp import Call
+from hotfold.measure.syscalls import Syscall
 from hotfold.measure.tracee import Process, Tracee, signal_code, status_of
 from hotfold.measure.watching import Hook
 from hotfold.support.errors import HotfoldError
@@ -20,7 +21,7 @@ from hotfold.support.files import StrPath
 
 _INT3 = 0xCC
 _SI_KERNEL, _SIG_IGN, _SA_RESETHAND = 0x80, 1, 0x80000000
-_RT_SIGACTION, _TGKILL, _SIGACTION_BYTES = 13, 234, 32
+_SIGACTION_BYTES = 32
 _PAGE_BYTES, _WINDOW_BYTES = 1 << 12, 1 << 21
 
 
@@ -70,7 +71,7 @@ class EntryTraps:
 
 class _TrapHook(Hook):
     traces = True
-    calls = (Call(_RT_SIGACTION, 0, 0xFFFFFFFF, signal.SIGTRAP),)
+    calls = (Call(Syscall.RT_SIGACTION, 0, 0xFFFFFFFF, signal.SIGTRAP),)
 
     def __init__(self, by_name: dict[str, _Armed]) -> None:
         self._by_name = by_name
@@ -83,7 +84,7 @@ class _TrapHook(Hook):
 
     def on_call(self, thread: Tracee) -> None:
         registers = thread.registers
-        if registers.orig_rax == _RT_SIGACTION and registers.rsi:
+        if registers.orig_rax == Syscall.RT_SIGACTION and registers.rsi:
             thread.process.trap_action = thread.process.read(registers.rsi, _SIGACTION_BYTES)
 
     def on_trap(self, thread: Tracee) -> bool:
@@ -98,7 +99,7 @@ class _TrapHook(Hook):
             self._failure = f"The memory of {thread.process.program or 'a process'} is closed to tracing."
             os.kill(thread.process.id, signal.SIGKILL)
             return True
-        return self._mend_action(thread, information)
+        return self._restore_handler(thread, information)
 
     def _remove_breakpoint(self, thread: Tracee) -> bool:
         address, process = thread.registers.rip - 1, thread.process
@@ -112,8 +113,8 @@ class _TrapHook(Hook):
             armed.hit.add(offset)
             armed.hit_by_window.setdefault(offset // _WINDOW_BYTES, []).append(offset)
             process.write(address, armed.original[offset : offset + 1])
-        elif process.read(address, 1) == bytes([_INT3]):  # If not, another thread was here just before.
-            _catch_up(process, mapping, armed, offset // _WINDOW_BYTES)
+        elif process.read(address, 1) == bytes([_INT3]):  # Otherwise another thread has just removed it.
+            _remove_known_breakpoints(process, mapping, armed, offset // _WINDOW_BYTES)
         thread.registers.rip = address
         thread.store_registers()
         return True
@@ -131,8 +132,8 @@ class _TrapHook(Hook):
                 return armed
         return None
 
-    def _mend_action(self, thread: Tracee, information: bytes) -> bool:
-        """Before the program gets a SIGTRAP of its own. Returns whether that is dropped, or will come again.
+    def _restore_handler(self, thread: Tracee, information: bytes) -> bool:
+        """Restores the handler before the program gets a SIGTRAP of its own. True if that is dropped, or sent again.
 
         The kernel resets the signal's action if a breakpoint is hit while it is ignored or blocked, as it is in the
         program's own handler and in a new thread.
@@ -150,14 +151,14 @@ class _TrapHook(Hook):
         if int(status_of(thread.id)[b"SigCgt"], 16) >> (signal.SIGTRAP - 1) & 1:
             return False
         with thread.borrowed():
-            thread.call(_RT_SIGACTION, signal.SIGTRAP, thread.put_below_stack(action), 0, 8)
+            thread.call(Syscall.RT_SIGACTION, signal.SIGTRAP, thread.put_below_stack(action), 0, 8)
             own = status_of(thread.id)  # It may have a namespace of its own, and other numbers there.
-            thread.call(_TGKILL, int(own[b"NStgid"].split()[-1]), int(own[b"NSpid"].split()[-1]), signal.SIGTRAP)
+            thread.call(Syscall.TGKILL, int(own[b"NStgid"].split()[-1]), int(own[b"NSpid"].split()[-1]), signal.SIGTRAP)
         self._postponed[thread.id] = information
         return True
 
 
-def _catch_up(process: Process, mapping: Mapping, armed: _Armed, window: int) -> None:
+def _remove_known_breakpoints(process: Process, mapping: Mapping, armed: _Armed, window: int) -> None:
     """Spare a process the nearby breakpoints that others have hit, with one write for each run of pages."""
     shift = mapping.start - mapping.file_offset
     offsets = np.sort(np.array(armed.hit_by_window[window]))

@@ -12,7 +12,7 @@ from hotfold.measure.watching import TICK_SECONDS, Hook
 Streams = tuple[Stream, Stream, Stream]
 
 
-class Family:
+class ProcessTree:
     """Untraced. `tracing.supervisor.Supervisor` is the traced kind."""
 
     def __init__(self, hooks: Sequence[Hook]) -> None:
@@ -24,10 +24,10 @@ class Family:
         self._command = self._child.pid
         return self._command
 
-    def wait(self, orders: select.poll) -> tuple[int, struct_rusage] | None:
-        """How the command ended. None if one of the descriptors in `orders` was ready first."""
-        orders.register(ended := os.pidfd_open(self._command), select.POLLIN)
-        while not (ready := dict(orders.poll(1000 * TICK_SECONDS))):
+    def wait(self, stop_requests: select.poll) -> tuple[int, struct_rusage] | None:
+        """How the command ended. None if one of the descriptors in `stop_requests` was ready first."""
+        stop_requests.register(ended := os.pidfd_open(self._command), select.POLLIN)
+        while not (ready := dict(stop_requests.poll(1000 * TICK_SECONDS))):
             self._reap_orphans()
             self._tick()
         return os.wait4(self._command, 0)[1:] if ended in ready else None
