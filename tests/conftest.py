@@ -20,7 +20,7 @@ _KEPT = {"PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR", "PYENV_
 _KEPT |= {"LD_LIBRARY_PATH", "HOTFOLD_CLANG", "HOTFOLD_LIBLLVM", "HOTFOLD_LIBCLC", "CUDA_VISIBLE_DEVICES"}
 for _name in [name for name in os.environ if name not in _KEPT and not name.startswith(("HOTFOLD_TEST_", "PYTEST_"))]:
     del os.environ[_name]
-os.environ["LANG"] = "C.UTF-8"
+os.environ |= {"LANG": "C.UTF-8", "HOTFOLD_VALIDATE": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ def test_imports_run_one_way_between_folders_and_between_files():
             for user, used in islice((pair for pair in pairs if pair[0] != pair[1]), 1):
                 uses.setdefault(user, set()).add(used)
     order = [name.removeprefix("hotfold.") for name in graphlib.TopologicalSorter(uses).static_order()]
-    phases = ("formats", "arch", "program", "recover", "weights", "passes", "rewrite", "summary")
+    phases = ("formats", "arch", "mir", "analysis", "passes", "rewrite", "summary")
     for layers in (
         ["support", "binary", "jobs", "cli"],
         ["calltree", "llvm", "compiler"],
@@ -76,6 +76,14 @@ def test_what_a_folder_does_not_know(user, unknown):
     imports = {name: found for name, found in imports_by_module().items() if name.startswith(f"hotfold.{user}.")}
     assert imports
     assert [each for found in imports.values() for each in found if re.match(rf"hotfold\.({unknown})\b", each)] == []
+
+
+def test_only_the_target_knows_x86():
+    folder = PACKAGE / "binary" / "arch" / "x86"
+    users = {name for name, found in imports_by_module().items() if any(".arch.x86" in each for each in found)}
+    assert {name for name in users if ".arch.x86." not in name} == {"hotfold.binary.arch.targets"}
+    with_decoder = [path for path in PACKAGE.rglob("*.py") if "iced_x86" in path.read_text()]
+    assert with_decoder and [path for path in with_decoder if path.parent != folder] == []
 
 
 def test_the_docs_list_the_whole_api_and_link_to_what_exists():

@@ -3,8 +3,8 @@
 import pytest
 from fit import tools
 
-from hotfold.binary.program import Program
 from hotfold.binary.compiling import Compiled
+from hotfold.binary.program import Program
 from hotfold.binary.summary.concentration import concentration
 
 

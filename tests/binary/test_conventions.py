@@ -9,7 +9,7 @@ from assembly import FILL, assembled, framed
 from rewriting import Trained, build_text, moved_code, reasons
 
 import hotfold
-from hotfold.binary.arch.x86.instructions import ENDBR64
+from hotfold.binary.arch.x86.instructions import LANDING_MARK as ENDBR64
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.eh_frame import read_frames
 from hotfold.binary.formats.unwind.exceptions import read_table
@@ -144,7 +144,7 @@ def test_indirect_targets_keep_their_endbr64(tmp_path):
 def test_the_verifier_misses_no_endbr64(tmp_path, monkeypatch):
     trained = Trained(build_text(tmp_path / "tracked", TRACKED, "g++ -O2 -fcf-protection -mcet-switch", ".cpp"))
     assert moved_code(trained.optimize()[0], "_Z6selecti")
-    monkeypatch.setattr("hotfold.binary.passes.pipeline.mark_indirect_targets", lambda function, program: None)
+    monkeypatch.setattr("hotfold.binary.passes.pipeline.mark_indirect_targets", lambda function, was_marked: None)
     result = hotfold.optimize(trained.program, tmp_path / "out", profiles=[trained.profile])
     assert "lost its `endbr64`" in reasons(result)["_Z6selecti"]
 

@@ -22,6 +22,8 @@ from iced_x86 import (
 )
 from rewriting import build
 
+from hotfold.binary.arch.kinds import STRAIGHT
+from hotfold.binary.arch.operations import FlagUse
 from hotfold.binary.arch.x86 import instructions as x86
 
 STATE = struct.Struct("<18Q")
@@ -49,7 +51,10 @@ class State(NamedTuple):
 
 
 def is_testable(instruction):
-    if x86.KIND[instruction.code] > x86.NOP or instruction.encoding not in (EncodingKind.LEGACY, EncodingKind.VEX):
+    if x86.KIND[instruction.code] not in STRAIGHT or instruction.encoding not in (
+        EncodingKind.LEGACY,
+        EncodingKind.VEX,
+    ):
         return False
     info = InstructionInfoFactory().info(instruction)
     is_far = instruction.memory_displ_size > 1 or instruction.segment_prefix
@@ -136,8 +141,8 @@ def test_the_rougher_table_of_flags_errs_only_towards_doubt(runs):
     for instruction, _, _ in runs:
         reads, _, kills = x86.effects(instruction)
         use = x86.FLAG_USE[instruction.code]
-        assert use == x86.READS_FLAGS or not reads & x86.FLAGS, instruction
-        assert use != x86.ENDS_FLAGS or kills & x86.FLAGS == x86.FLAGS, instruction
+        assert use == FlagUse.READS or not reads & x86.FLAGS, instruction
+        assert use != FlagUse.ENDS or kills & x86.FLAGS == x86.FLAGS, instruction
 
 
 @pytest.mark.parametrize(

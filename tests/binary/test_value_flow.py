@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from iced_x86 import Mnemonic, OpKind
 
+from hotfold.binary.arch.evidence import Place, Use
+from hotfold.binary.arch.liveness import plainly_reads_flags
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble
 from hotfold.binary.arch.x86.columns import Columns
-from hotfold.binary.arch.x86.liveness import plainly_reads_flags
-from hotfold.binary.arch.x86.value_flow import Place, Use, ValueFlow
+from hotfold.binary.arch.x86.value_flow import ValueFlow
 from hotfold.binary.program import Program
 from hotfold.support.sorted_addresses import distinct
 
@@ -20,6 +22,8 @@ REGISTERS = ["rax", "rcx", "rdx", "rbx", "rsi", "r8", "r12"]
 
 
 class Code:
+    isa = x86
+
     """Stands in for a file and its reader."""
 
     def __init__(self, data):
@@ -88,11 +92,11 @@ def test_columns_skip_no_instruction_that_has_the_operand(random):
     for row, each in enumerate(instructions):
         kinds = set(map(each.op_kind, range(each.op_count)))
         if OpKind.MEMORY in kinds:
-            assert columns.displacements[row] == x86.signed(each.memory_displacement)
+            assert columns.displacements[row] == as_signed(each.memory_displacement)
         if kinds & x86.IMMEDIATES:
             assert columns.constants[row] == each.immediate32
     accesses = [each for each in instructions if each.is_ip_rel_memory_operand and each.mnemonic != Mnemonic.LEA]
-    assert accesses and {x86.signed(each.memory_displacement) for each in accesses} <= set(columns.accessed.tolist())
+    assert accesses and {as_signed(each.memory_displacement) for each in accesses} <= set(columns.accessed.tolist())
 
 
 @given(st.lists(st.lists(st.integers(-5, 5)), min_size=1))

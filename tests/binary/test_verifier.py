@@ -236,7 +236,7 @@ def test_other_files_are_refused(tour, processes, cli):
 
 
 def test_optimize_declines_what_a_faulty_pass_made(tour, monkeypatch, tmp_path):
-    def faulty(function, context):
+    def faulty(function, **given):
         if function.name == "choose":
             next(block for block in function.blocks if len(block.successors) == 2).condition ^= 1
 
@@ -250,10 +250,11 @@ def test_optimize_declines_what_a_faulty_pass_made(tour, monkeypatch, tmp_path):
 def test_it_shares_only_readers_with_the_optimizer():
     readers = "address_map elf.format elf.reader elf.relocations elf.symbols"
     readers += " unwind.eh_frame unwind.encoding unwind.exceptions unwind.cfi"
+    target = "instruction_set kinds operations reader symbolic target targets terms"
     shared = {
         other.removeprefix("hotfold.binary.")
         for module, imported in imports_by_module().items()
         for other in imported
         if module.startswith("hotfold.binary.verify") and re.match(r"hotfold\.binary\.(?!verify)", other)
     }
-    assert shared == {*(f"formats.{name}" for name in readers.split()), "arch.x86.instructions", "arch.x86.reader"}
+    assert shared == {*(f"formats.{name}" for name in readers.split()), *(f"arch.{name}" for name in target.split())}

@@ -6,7 +6,7 @@ import pytest
 from debugging import builds
 from elftools.elf.elffile import ELFFile
 
-from hotfold.binary.arch.x86.instructions import ENDBR64
+from hotfold.binary.arch.x86.instructions import LANDING_MARK as ENDBR64
 from hotfold.binary.formats.elf.reader import ElfFile
 
 BUILDS = {

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hotfold
-from hotfold.binary.arch.x86.reader import CodeReader
 from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.program import Program
 from hotfold.binary.weights.perf import observed_in
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.perf_data import read_perf_data
@@ -136,7 +136,7 @@ def taken_branches(program, rounds):
     script.write_text('break *run\nrun\nset $top = $sp\nwhile $sp <= $top\nprintf "@%lx\\n", $pc\n'
                       "if $pc > 0x10000000\nloop_break\nend\nstepi\nend\n")  # fmt: skip
     text = tools.run("gdb", "-batch", "-nx", "-x", script, "--args", program, rounds).stdout
-    reader = CodeReader(ElfFile.open(program))
+    reader = Program.open(program).reader
     steps = [int(step, 16) for step in re.findall(r"^@(\w+)", text, re.MULTILINE)]
     return [(source, target) for source, target in pairwise(steps) if reader.at(source).next_ip != target]
 

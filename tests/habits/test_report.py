@@ -8,7 +8,7 @@ from fit import tools
 from selenium.webdriver.common.by import By
 
 from hotfold.binary.summary.concentration import Concentration
-from hotfold.binary.summary.page_rows import Survey
+from hotfold.binary.summary.page_data import PageData
 from hotfold.binary.summary.results import Optimized
 from hotfold.report.binary_page import binary_page
 
@@ -110,6 +110,6 @@ def test_choosing_a_function_shows_its_blocks_and_what_was_done(report):
 def test_a_profile_that_fits_badly_gives_no_conclusion():
     def page(matched):
         result = Optimized(1, 0, 0, 0, 0, [], matched, 1.0, 100, 50, {}, 1, 1, [])
-        return binary_page("app", result, Survey(1, [], 16, [], []), Concentration({"loop": 1.0}, 64))
+        return binary_page("app", result, PageData(1, [], 16, [], []), Concentration({"loop": 1.0}, 64))
 
     assert "in one function, loop" in page(1.0) and "in one function" not in page(0.6)

@@ -23,7 +23,10 @@ def listing_after(compiler: Compiler, part: Part, last: str | None, encodings: b
         if name == last:
             break
     notes = dict(_facts(function, Liveness(function, other_code(program, compiler.summaries))))
-    return as_text(function, Style(True, encodings, lambda address: program.callee_name(address) or program.import_name(address), notes))
+    return as_text(
+        function,
+        Style(True, encodings, lambda address: program.callee_name(address) or program.import_name(address), notes),
+    )
 
 
 def _facts(function: Function, liveness: Liveness) -> Iterator[tuple[Block, str]]:

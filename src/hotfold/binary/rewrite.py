@@ -1,27 +1,21 @@
 """From a program and its profile to the optimized file: compile each function that ran, order them, link and verify."""
 
-from hotfold.binary.weights.attached import Weights
-from hotfold.binary.compiling import Compiled, Compiler
-from hotfold.binary.bottom_up import summarize_callees
-from hotfold.binary.passes.callees import Callees
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
 
-from hotfold.binary.emit import Unit, emit
+from hotfold.binary.bottom_up import summarize_callees
+from hotfold.binary.compiling import Compiled, Compiler
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import Linker, link
-from hotfold.binary.passes.pipeline import Pass, pipeline
+from hotfold.binary.passes.callees import Callees
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.redirectable import redirectable
 from hotfold.binary.program.selection import Selection
-from hotfold.binary.recover import recover
 from hotfold.binary.settings import Settings
 from hotfold.binary.verify import Verifier
-from hotfold.binary.weights import estimates
+from hotfold.binary.weights.attached import Weights
 from hotfold.binary.weights.candidates import barely_ran, worth_a_look
 from hotfold.layout.chains import Edge
 from hotfold.layout.functions import order_functions

@@ -221,7 +221,9 @@ def dump(
 ) -> None:
     """Show a function with its counts, as it is after any pass."""
     with terminal_progress() as progress:
-        found = hotfold.dump(binary, profile, function, after=after, encodings=encodings, debug_file=debug_file, progress=progress)
+        found = hotfold.dump(
+            binary, profile, function, after=after, encodings=encodings, debug_file=debug_file, progress=progress
+        )
     if json:
         print_json({"functions": [asdict(each) for each in found]})
     else:

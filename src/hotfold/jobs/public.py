@@ -1,6 +1,5 @@
 """What `hotfold` exports."""
 
-from hotfold.jobs.dumping import dump as dump
 from hotfold.application.exporting import export_app as export_app
 from hotfold.application.installing import install_app as install_app
 from hotfold.application.installing import uninstall_app as uninstall_app
@@ -12,6 +11,7 @@ from hotfold.jobs.app.benching import bench_app as bench_app
 from hotfold.jobs.app.optimizing import optimize_app as optimize_app
 from hotfold.jobs.checking import original_addresses as original_addresses
 from hotfold.jobs.checking import verify as verify
+from hotfold.jobs.dumping import dump as dump
 from hotfold.jobs.optimizing import optimize as optimize
 from hotfold.jobs.profiles import convert_profile as convert_profile
 from hotfold.jobs.profiles import merge_profiles as merge_profiles

@@ -161,5 +161,3 @@ class Scan:
     """The addresses in or just before code that relative operands read or write."""
     unsure_ranges: list[Addresses] = field(default_factory=list)
     """The starts of those in which the decoder may have been out of step."""
-
-

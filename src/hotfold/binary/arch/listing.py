@@ -1,12 +1,12 @@
 """The decoded instructions of one function."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import compress
 from operator import attrgetter
 
 from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.kinds import NO_FALL_THROUGH, STRAIGHT, Kind
 from hotfold.binary.arch.operations import Decoded
 
 _CODE, _ADDRESS, _IS_RELATIVE = attrgetter("code"), attrgetter("ip"), attrgetter("is_ip_rel_memory_operand")
@@ -69,5 +69,3 @@ class Listing:
         while index not in self.arrivals and self.follows(index) and self.kinds[index - 1] in STRAIGHT:
             index -= 1
             yield index
-
-

@@ -1,11 +1,9 @@
 """Whether the old code may still read a register or flag."""
 
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Callable
-from itertools import islice
 
-
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.reader import CodeReader
 
 _MAX_RUNS = 24

@@ -72,7 +72,9 @@ def substituted(term: Term, values: Mapping[Term, Term], fold: Callable[[tuple[A
             if term in values:
                 done[id(term)] = values[term]
             else:
-                done[id(term)] = understood(*map(visit, arguments)) if understood else fold((label, *map(visit, arguments)))
+                done[id(term)] = (
+                    understood(*map(visit, arguments)) if understood else fold((label, *map(visit, arguments)))
+                )
         return done[id(term)]
 
     return visit(term)

@@ -1,19 +1,14 @@
 """Pad the blocks that ran so that their branches avoid 32-byte boundaries."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from dataclasses import replace
 
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.target import Target
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+)
+from hotfold.binary.mir.pieces import Piece, single_instructions
 
 
 class BoundaryPadding:
@@ -45,7 +40,11 @@ class BoundaryPadding:
 
 def _isolate_fused_compare(target: Target, block: Block) -> bool:
     """The CPU treats a comparison and its branch as one."""
-    if block.exit is not Exit.BRANCH or not block.pieces or not target.padding.fuses_with_branch(target.isa.decode(block.pieces[-1].data)[-1]):
+    if (
+        block.exit is not Exit.BRANCH
+        or not block.pieces
+        or not target.padding.fuses_with_branch(target.isa.decode(block.pieces[-1].data)[-1])
+    ):
         return False
     block.pieces[-1:] = single_instructions(block.pieces[-1], target.isa)
     return True
@@ -59,7 +58,9 @@ def _pad_before(target: Target, block: Block, position: int, extra: int) -> None
     run = [single for piece in block.pieces[start:position] for single in single_instructions(piece, target.isa)]
     rooms = [0 if piece.is_added else target.padding.room_for_prefixes(piece.data) for piece in run]
     if sum(rooms) < extra:
-        run.append(place.standing_for(target.isa.nops(extra)))  # One `nop` is needed anyway, and can be as long as we place.
+        run.append(
+            place.standing_for(target.isa.nops(extra))
+        )  # One `nop` is needed anyway, and can be as long as we place.
     else:
         for index in reversed(range(len(run))):
             count = min(rooms[index], extra)

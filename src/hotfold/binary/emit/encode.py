@@ -1,30 +1,26 @@
 """Encode a function's fragments, and derive their unwind rows, exception tables and address map from the pieces."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from hotfold.binary.arch.fixups import Refers
-from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.fixups import Fixup, Refers
 from hotfold.binary.emit.relax import Jump, Placement, place_blocks
 from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chunk, Place, Unit
 from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, TableClaim
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
+from hotfold.binary.mir.cfg import (
+    Block,
+    External,
+    Function,
+    Node,
+    Table,
+)
+from hotfold.binary.mir.fragments import HOT, Fragment, Section
+from hotfold.binary.mir.pieces import Piece
 
 
 def emit(function: Function, constants: Sequence[bytes] = (), avoids_boundaries: bool = False) -> Unit:
@@ -69,7 +65,10 @@ class _Emitter:
 
     def _place(self, blocks: list[Block]) -> Placement:
         # In an exception table, offset 0 means "no landing pad".
-        starts_with_pad = blocks[0] in (*self._function.exceptions.pads.values(), *self._function.exceptions.trampolines.values())
+        starts_with_pad = blocks[0] in (
+            *self._function.exceptions.pads.values(),
+            *self._function.exceptions.trampolines.values(),
+        )
         return place_blocks(self._target, blocks, int(starts_with_pad), self._avoids_boundaries(blocks[0].fragment))
 
     def _avoids_boundaries(self, fragment: Fragment) -> bool:
@@ -119,7 +118,9 @@ class _Emitter:
         align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))
         align = max(align, self._target.padding.BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
         rows = None if state is cfi.UNDESCRIBED else bytes(unwind)
-        self._chunks.append(Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale))
+        self._chunks.append(
+            Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale)
+        )
         return handlers
 
     def _jump(self, block: Block, jump: Jump, placement: Placement, is_first: bool) -> Piece:
@@ -148,7 +149,9 @@ class _Emitter:
         width = 8 if anchor is None else 4
         for index, position in enumerate(table.entries):
             # An entry that was no address of code leads into the table itself, and so still faults.
-            kind, target, addend = (Refers.CHUNK, number, 0) if position < 0 else self._reference(table.successors[position], Refers.OLD)
+            kind, target, addend = (
+                (Refers.CHUNK, number, 0) if position < 0 else self._reference(table.successors[position], Refers.OLD)
+            )
             self._fixups.extend((number, width * index, kind, target, addend - (anchor or 0), FROM_ZERO))
         self._chunks.append(Chunk(Section.CONSTANTS, bytes(width * len(table.entries)), width))
 
@@ -162,7 +165,8 @@ class _Emitter:
                 pad: int | None = 0
                 if handler.pad:
                     pad_chunk, pad = self._places[
-                        function.exceptions.trampolines.get((fragment, handler.pad)) or function.exceptions.pads[handler.pad]
+                        function.exceptions.trampolines.get((fragment, handler.pad))
+                        or function.exceptions.pads[handler.pad]
                     ]
                     if pad_chunk != number:
                         assert pad_chunk > number

@@ -1,21 +1,15 @@
 """Turn a fragment's edges into jumps, each as short as its distance allows."""
 
-from typing import NamedTuple
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from hotfold.binary.arch.target import Target
 from hotfold.binary.emit.boundaries import BoundaryPadding
-
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    Node,
+)
 
 
 @dataclass(slots=True)

@@ -1,23 +1,13 @@
 """What a worker hands back for one function."""
 
-from typing import NamedTuple
-from hotfold.binary.formats.address_map import TableClaim
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from hotfold.binary.formats.address_map import TableClaim
 from hotfold.binary.formats.unwind.eh_frame import Personality
+from hotfold.binary.mir.fragments import Section
 
 # A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
 FIXUP_COLUMNS = 6

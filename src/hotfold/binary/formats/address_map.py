@@ -1,10 +1,10 @@
 """The map from new addresses to old, which every output carries in a loaded section so that `strip` keeps it."""
 
+import struct
+from collections.abc import Callable, Container
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
-from collections.abc import Callable, Container
-import struct
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,16 +1,5 @@
 """Make a copy of a program that counts what it runs."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 import hashlib
 import os
 from array import array
@@ -22,13 +11,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.analysis.liveness import OtherCode
+from hotfold.binary.arch.routines import Routine
+from hotfold.binary.arch.target import Target
+from hotfold.binary.bottom_up import other_code
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
 from hotfold.binary.instrument.edge_counters import EdgeCounters, Increments
 from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
+from hotfold.binary.mir.cfg import (
+    Declined,
+)
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.lower_tables import lower_tables
 from hotfold.binary.passes.split import keep_parts
@@ -36,8 +33,6 @@ from hotfold.binary.program import Part, Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.recover import recover_with_listing
 from hotfold.binary.recover.shapes import shape_of
-from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
-from hotfold.binary.bottom_up import other_code
 from hotfold.profile import storage
 from hotfold.profile.counters import CALL_SITE, LEAVES, TARGET, CounterPlan
 from hotfold.profile.shapes import FunctionShape, Shapes
@@ -78,7 +73,9 @@ def counting_copy(
     increments = Increments.LOCKED if exact else unless_exact
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
-    results = map_in_parallel(partial(_add_counters, program, other_code(program, {}), increments), parts, "Adding counters", progress)
+    results = map_in_parallel(
+        partial(_add_counters, program, other_code(program, {}), increments), parts, "Adding counters", progress
+    )
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = [result for result in results if not isinstance(result, str)]
     if not counted:
@@ -149,7 +146,13 @@ def _runtime(
     hash_bits = (plan.target_entries - target.counters.PROBES).bit_length() - 1
     record = target.counters.record_lines(program.file.image_end, plan.counter_bytes, hash_bits, exact)
     return [
-        routine(target, "hotfold_attach", Routine.ATTACH, target.start_up.attach_lines(len(records), slot_bytes, is_private), constants),
+        routine(
+            target,
+            "hotfold_attach",
+            Routine.ATTACH,
+            target.start_up.attach_lines(len(records), slot_bytes, is_private),
+            constants,
+        ),
         routine(target, "hotfold_record", Routine.RECORD, record),
         routine(target, "hotfold_guard", Routine.GUARD, target.start_up.guard_lines(slot_bytes)),
         routine(target, "hotfold_end_signal", Routine.END_SIGNAL, target.start_up.end_signal_lines()),

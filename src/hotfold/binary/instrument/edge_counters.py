@@ -4,23 +4,20 @@ Every edge is known afterwards. One edge of a block without calls needs no count
 did not leave by the other. A block with a call may be left never or twice, so all its edges are counted.
 """
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from array import array
 from collections import Counter
 from enum import Enum, auto
 
-from hotfold.binary.arch.fixups import Refers
+from hotfold.binary.arch.fixups import Refers, Snippet
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    Function,
+    Node,
+    Table,
+)
+from hotfold.binary.mir.pieces import Piece, added
 from hotfold.binary.program import Program
 from hotfold.profile.counters import CALL_SITE
 from hotfold.profile.counts import CALLED, RESUMED
@@ -82,7 +79,10 @@ class EdgeCounters:
         number = len(self.counted) // 4
         row = source, target.origin, leaves, self._numbers.get(target, 0)
         self.counted.extend(row * 2 if self._has_two_counters else row)
-        increment, are_flags_live = self._runtime.count(number, is_locked=self._exact), self._are_flags_live(target.origin)
+        increment, are_flags_live = (
+            self._runtime.count(number, is_locked=self._exact),
+            self._are_flags_live(target.origin),
+        )
         steps = [self._runtime.test_first_process(), increment] if self._has_two_counters else [increment]
         pieces = added(self._runtime.keeping_flags(steps) if are_flags_live else steps, place)
         if self._has_two_counters:
@@ -136,7 +136,9 @@ class EdgeCounters:
             if not piece.kind:
                 pieces.append(piece)
                 continue
-            is_tail_call = piece.kind == Kind.INDIRECT_JUMP and block.exit is Exit.LEAVE and not self._function.entries.has_labels
+            is_tail_call = (
+                piece.kind == Kind.INDIRECT_JUMP and block.exit is Exit.LEAVE and not self._function.entries.has_labels
+            )
             name = self._imported_name(piece)
             if (
                 (piece.kind == Kind.INDIRECT_CALL or is_tail_call)
@@ -146,7 +148,8 @@ class EdgeCounters:
                 number = len(self.counted) // 4
                 self.counted.extend((piece.origin, CALL_SITE, 0, 0))
                 pieces += added(
-                    self._runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact), piece
+                    self._runtime.record_target(Snippet(piece.data, piece.fixup), number, is_tail_call, self._exact),
+                    piece,
                 )
             pieces.append(piece)
         block.pieces = pieces
@@ -181,4 +184,7 @@ class EdgeCounters:
 
     def _is_entry(self, block: Block) -> bool:
         address = self._function.address
-        return block.origin == address or self._program.file.read(address, block.origin - address) == self._isa.LANDING_MARK
+        return (
+            block.origin == address
+            or self._program.file.read(address, block.origin - address) == self._isa.LANDING_MARK
+        )

@@ -1,26 +1,26 @@
 """Turn the counting runtime's text into units, so that it is emitted and unwound like any other code."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from hotfold.binary.arch.target import Target
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions
+from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    Function,
+)
+from hotfold.binary.mir.pieces import Piece
 
 
 def routine(
-    target: Target, name: str, address: int, lines: Sequence[str], constants: Mapping[str, bytes] | None = None, original: int = 0
+    target: Target,
+    name: str,
+    address: int,
+    lines: Sequence[str],
+    constants: Mapping[str, bytes] | None = None,
+    original: int = 0,
 ) -> Unit:
     """The stack must be equally deep at a jump and at the line before its label."""
     constants, runtime = constants or {}, target.counters

@@ -1,15 +1,14 @@
 """Cut moved code into runs that `dladdr` must name as it names their originals, for a program's own backtraces."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.kinds import CALLS
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.address_map import COPIED, FILLER
 from hotfold.binary.formats.elf.aliases import NO_SYMBOL, DynamicNames, Integers
-
 
 
 def named_runs(

@@ -1,16 +1,5 @@
 """Give units their addresses, and write them into a copy of the file."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -31,6 +20,7 @@ from hotfold.binary.formats.elf.writer import ElfWriter
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.formats.unwind.writer import NewFrame, index_size, write_frames
 from hotfold.binary.link.frame_names import named_runs
+from hotfold.binary.mir.fragments import CODE_SECTIONS, Section
 from hotfold.binary.program import Program
 from hotfold.binary.program.header_references import is_referenced, reads_own_header
 
@@ -56,7 +46,9 @@ def link(
 class Linker:
     """Chunks are numbered across all units, in order. Each section holds its chunks in that order."""
 
-    def __init__(self, program: Program, units: Sequence[Unit], redirected: Collection[int], runtime_bytes: int) -> None:
+    def __init__(
+        self, program: Program, units: Sequence[Unit], redirected: Collection[int], runtime_bytes: int
+    ) -> None:
         self._target, self._runtime_bytes = program.target, runtime_bytes
         self._program, self._units, self._redirected = program, units, sorted(redirected)
         self._chunks = [chunk for unit in units for chunk in unit.chunks]
@@ -113,8 +105,7 @@ class Linker:
 
     def _fills_huge_page(self) -> bool:
         hot, warm, cold = (
-            sum(len(chunk.data) for chunk in self._chunks if chunk.section == kind)
-            for kind in CODE_SECTIONS
+            sum(len(chunk.data) for chunk in self._chunks if chunk.section == kind) for kind in CODE_SECTIONS
         )
         return hot >= _HUGE_PAGE_BYTES // 2 and hot + warm + cold >= _HUGE_PAGE_BYTES
 
@@ -168,7 +159,9 @@ class Linker:
         pointers = {address: self._entries[address] for address in self._redirected}
         values[kind == Refers.POINTER] = _translated(target[kind == Refers.POINTER], pointers)
         values[kind == Refers.CHUNK] = addresses[(first_chunk + target)[kind == Refers.CHUNK]]
-        values[kind == Refers.COUNTER] = self._runtime_address + self._target.counters.COUNTERS_OFFSET + 8 * counter[kind == Refers.COUNTER]
+        values[kind == Refers.COUNTER] = (
+            self._runtime_address + self._target.counters.COUNTERS_OFFSET + 8 * counter[kind == Refers.COUNTER]
+        )
         values[kind == Refers.COUNTER_NUMBER] = counter[kind == Refers.COUNTER_NUMBER]
         values[kind == Refers.DATA] += self._runtime_address
         values += addend

@@ -43,8 +43,9 @@ def _in_block(function: Function, block: Block) -> Iterator[str]:
     for piece in (*block.pieces, block.end):
         if piece.handler and piece.handler.pad and piece.handler.pad not in function.exceptions.pads:
             yield "a handler names no landing pad"
-    for piece, following in pairwise([*block.pieces, block.end if block.ends_in_jumps else None]):
-        assert piece
+    for piece, following in zip(
+        block.pieces, [*block.pieces[1:], block.end if block.ends_in_jumps else None], strict=False
+    ):
         if piece.fixup and not 0 <= piece.fixup.offset <= len(piece.data) - 4:
             yield "a fixup lies outside its piece"
         if piece.is_added and following and not _follows_stack(function, piece, following):

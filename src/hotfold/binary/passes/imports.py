@@ -3,21 +3,17 @@
 The PLT entry is itself only a jump through that slot, so lazy binding and interposition work as before.
 """
 
-from hotfold.binary.passes.callees import Callees
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 from collections.abc import Callable
-from hotfold.binary.arch.kinds import Kind
 
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    External,
+    Function,
+)
+from hotfold.binary.mir.pieces import added
+from hotfold.binary.passes.callees import Callees
 
 
 def bypass_plt(function: Function, slot_of: Callable[[int], int | None]) -> None:

@@ -169,7 +169,9 @@ class LateFrame:
         pieces = []
         for save in self.saves:
             if registers >> save.register & 1 and not save.is_stored:
-                pieces.append(self.placed(place).standing_for(self.target.snippets.store_slot(save.offset, save.register).data))
+                pieces.append(
+                    self.placed(place).standing_for(self.target.snippets.store_slot(save.offset, save.register).data)
+                )
                 self._mark_stored(save)
         return pieces
 

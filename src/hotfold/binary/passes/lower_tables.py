@@ -7,20 +7,19 @@ and the register that carried the entry, which a stub sets to its old value wher
 Where one case takes most of the jumps, a comparison goes there directly.
 """
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
 from hotfold.binary.analysis.liveness import Liveness, OtherCode
 from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from functools import cache
-
-from hotfold.binary.program import Program
+from hotfold.binary.arch.operations import NO_REGISTER
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    External,
+    Function,
+    Node,
+    Table,
+    TableAccess,
+)
+from hotfold.binary.mir.pieces import Piece, added
 
 _DOMINANT_SHARE = 0.7
 
@@ -76,7 +75,11 @@ class _Lowering:
         if not access.is_bounded:
             fallback = Block(load.origin, [], [], 0, [load, *rest], site.end, Exit.LEAVE)
             site = _test(
-                site, position, self._snippets.compare(access.selector, len(self._table.entries)), self._isa.NOT_BELOW, fallback
+                site,
+                position,
+                self._snippets.compare(access.selector, len(self._table.entries)),
+                self._isa.NOT_BELOW,
+                fallback,
             )
             new_blocks, position = [*new_blocks, site, fallback], 0
         site.pieces[position : position + 1] = self._new_load(access, load)
@@ -108,7 +111,9 @@ class _Lowering:
         table = self._table
         register = access.selector if self.borrowed else access.loaded
         width = 8 if table.new_anchor is None else 4
-        code = [self._snippets.table_load(register, access.base, access.selector, width, table.number, access.base_value)]
+        code = [
+            self._snippets.table_load(register, access.base, access.selector, width, table.number, access.base_value)
+        ]
         if self._is_converted:
             code.append(self._snippets.add_word(register, table.origin))
         if access.loaded == NO_REGISTER:
@@ -130,7 +135,9 @@ class _Lowering:
     def _dominant_index(self) -> int | None:
         table, entries = self._table, self._table.entries
         position = table.counts.index(max(table.counts))
-        is_dominant = table.counts[position] >= _DOMINANT_SHARE * table.count and isinstance(table.successors[position], Block)
+        is_dominant = table.counts[position] >= _DOMINANT_SHARE * table.count and isinstance(
+            table.successors[position], Block
+        )
         return entries.index(position) if is_dominant and entries.count(position) == 1 else None
 
     def _direct_case(self, index: int, load: Piece) -> Block:

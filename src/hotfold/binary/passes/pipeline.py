@@ -36,7 +36,11 @@ def pipeline(
     is_fixed, case_count = not program.file.is_position_independent, hot if settings.promote_cases else None
     table: list[tuple[str, bool, Pass]] = [
         ("open-late-entries", settings.inline, partial(open_late_entries, quick_paths=quick_paths)),
-        ("promote-exports", settings.bypass_plt and settings.promote_exports, partial(bypass_plt_to_own_exports, callees=callees)),
+        (
+            "promote-exports",
+            settings.bypass_plt and settings.promote_exports,
+            partial(bypass_plt_to_own_exports, callees=callees),
+        ),
         # Before inlining, which then sees direct calls.
         ("promote-calls", settings.promote_calls, partial(promote_calls, callees=callees, other=other)),
         ("inline", settings.inline, partial(inline_calls, quick_paths=quick_paths, hot=hot)),

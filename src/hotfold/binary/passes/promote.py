@@ -4,20 +4,19 @@ An indirect call lands on the old entry, and pays for its jump and for a page th
 overwrites only the flags, and the word below the stack pointer, which the callee owns.
 """
 
-from hotfold.binary.passes.callees import Callees
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
+from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    External,
+    Function,
+    Node,
+)
+from hotfold.binary.mir.pieces import Piece, added
+from hotfold.binary.passes.callees import Callees
 
 _MAX_TARGETS = 3
 _LEAST_SHARE_OF_REST, _LEAST_SHARE_OF_ALL = 0.3, 0.1
@@ -31,7 +30,9 @@ def promote_calls(function: Function, callees: Callees, other: OtherCode) -> Non
         if block.count >= callees.weights.hot:
             for position, piece in enumerate(block.pieces):
                 if _is_promotable(function, block, piece, other) and (targets := _usual_targets(piece, callees)):
-                    guards, rest = _promote(function, block, position, targets, not callees.program.file.is_position_independent)
+                    guards, rest = _promote(
+                        function, block, position, targets, not callees.program.file.is_position_independent
+                    )
                     function.stats["calls_promoted"] += bool(guards)
                     function.unreliable_registers |= bool(guards) << function.target.snippets.SCRATCH
                     blocks += guards
@@ -83,7 +84,9 @@ def _promote(
         remaining -= count
         direct: Node = External(target, count)
         if rest:
-            new_blocks.append(direct := rest[0].lead_in(added([snippets.call(target)], transfer, Kind.CALL), count, transfer))
+            new_blocks.append(
+                direct := rest[0].lead_in(added([snippets.call(target)], transfer, Kind.CALL), count, transfer)
+            )
         following = fallback if target == targets[-1][1] else fallback.lead_in([], remaining, transfer)
         guard.pieces += added(test or (), transfer)
         guard.branch(function.target.isa.EQUAL, direct, count, following, remaining)

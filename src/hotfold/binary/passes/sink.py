@@ -118,7 +118,12 @@ class _Builder:
         if block is not original:
             original.count = max(original.count - tree.count, 0)
             original.counts = [max(each - taken, 0) for each, taken in zip(original.counts, counts, strict=True)]
-        block.pieces, block.end, block.count, block.counts = tree.pieces, tree.frame.placed(block.end), tree.count, counts
+        block.pieces, block.end, block.count, block.counts = (
+            tree.pieces,
+            tree.frame.placed(block.end),
+            tree.count,
+            counts,
+        )
         yield block
         for position, (onward, count) in enumerate(tree.onwards):
             successor = block.successors[position]

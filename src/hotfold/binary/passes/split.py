@@ -5,27 +5,22 @@ a pad in a later one is just a larger offset, in any kind of file and for any ru
 trampoline: a jump to it, at the end of the calling fragment.
 """
 
-from dataclasses import replace
-from hotfold.binary.settings import Settings
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 import random
 from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import replace
 from operator import attrgetter
 
 from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.relax import place_blocks
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH
+from hotfold.binary.mir.cfg import (
+    Block,
+    Function,
+)
+from hotfold.binary.mir.fragments import COLD, HOT, WARM, Fragment, numbered_fragment
 from hotfold.binary.passes.order import edges_among, estimated_size
+from hotfold.binary.settings import Settings
 from hotfold.layout.splits import Surroundings, random_cuts, warm_cut
 
 _UNDO_ALIGN = 2

@@ -4,23 +4,19 @@ A copy has the same pieces and the same successors as its original, so it adds n
 counts that came from its one predecessor.
 """
 
-from hotfold.binary.settings import TailDuplication
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
 from collections.abc import Callable
 from itertools import accumulate
 
+from hotfold.binary.analysis.liveness import OtherCode
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    Function,
+    Node,
+)
 from hotfold.binary.passes.order import estimated_size
 from hotfold.binary.passes.propagate import Propagator
+from hotfold.binary.settings import TailDuplication
 from hotfold.layout.cache_score import REACH_BYTES, cache_score
 
 # BOLT's limits.
@@ -57,7 +53,9 @@ def _copy_tail(source: Block, chain: list[Block], propagator: Propagator) -> lis
 def _copy_tails(function: Function, other: OtherCode, choose: Callable[[Block], list[Block]], stat: str) -> None:
     blocks, propagator = [], Propagator(function, other)
     for block in function.blocks:
-        chain = choose(block) if block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block else []
+        chain = (
+            choose(block) if block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block else []
+        )
         blocks += [block, *(_copy_tail(block, chain, propagator) if chain else ())]
         if chain:
             function.stats[stat] += 1
@@ -158,7 +156,12 @@ def copy_dispatch(function: Function, other: OtherCode, hot: int) -> None:
     def path_to_dispatch(source: Block) -> list[Block]:
         chain: list[Block] = []
         block = source.successors[0]
-        while isinstance(block, Block) and block is not source and block not in chain and len(chain) < _MAX_DISPATCH_BLOCKS:
+        while (
+            isinstance(block, Block)
+            and block is not source
+            and block not in chain
+            and len(chain) < _MAX_DISPATCH_BLOCKS
+        ):
             chain.append(block)
             if block.exit is Exit.DISPATCH:
                 is_shared = hot <= source.counts[0] < 0.9 * chain[0].count

@@ -1,24 +1,26 @@
 """A file's ranges of code, their names, and what refers to them."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.targets import target_of
-from collections.abc import Callable, Sequence
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
+from hotfold.binary.arch.evidence import (
+    CrossReferences,
+    Part,
+)
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.reader import CodeReader
+from hotfold.binary.arch.targets import target_of
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
 from hotfold.binary.formats.elf.symbols import function_symbols, symbol_addresses
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.formats.unwind.eh_frame import EhFrame, Frame, read_frames
+from hotfold.binary.formats.unwind.eh_frame import EhFrame, read_frames
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.program.refusals import check_supported, embeds_an_engine
 from hotfold.support.sorted_addresses import Addresses, holds
@@ -132,7 +134,9 @@ class CodeIndex:
     def is_self_contained(self, part: Part) -> bool:
         """Whether it has a symbol, and nothing branches into it or out of it but as a tail call does."""
         branches = self.references.branches_to(part.start, part.end)
-        is_tail_called = all(target == part.start and self.isa.KIND[each.code] == Kind.JUMP for target, each in branches)
+        is_tail_called = all(
+            target == part.start and self.isa.KIND[each.code] == Kind.JUMP for target, each in branches
+        )
         exits = (
             target
             for target in self.jumps_out_of(part.start)

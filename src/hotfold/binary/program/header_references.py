@@ -3,7 +3,6 @@
 Symbols that only `.symtab` has do not count: no program runs by them, and the writer corrects them.
 """
 
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Header, Section
 from hotfold.binary.program.program import Program
@@ -98,7 +98,9 @@ def _is_named_by_code(program: Program, span: range, nameable: list[int]) -> boo
 
 def _fields_of(program: Program, instruction: Instruction) -> list[int]:
     data = program.file.read(instruction.ip, instruction.len)
-    return [int.from_bytes(data[field : field + 4], "little") for field in program.isa.absolute_fields(instruction, data)]
+    return [
+        int.from_bytes(data[field : field + 4], "little") for field in program.isa.absolute_fields(instruction, data)
+    ]
 
 
 def _possible_operands(program: Program, span: range) -> Iterator[tuple[Instruction | None, int | None]]:

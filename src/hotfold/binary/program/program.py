@@ -1,16 +1,17 @@
 """A file as the optimizer sees it: its code, and what the program itself can observe of that."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
 import pickle
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from hotfold.binary.arch.evidence import (
+    Scan,
+)
 from hotfold.binary.arch.liveness import is_live
 from hotfold.binary.formats.elf.debug_file import open_debug_file
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers import Observers
 from hotfold.binary.program.observers.scan import scan_code

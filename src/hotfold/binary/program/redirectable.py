@@ -5,12 +5,12 @@ all come from relocations and exported symbols. Anything else that could yield i
 fixed-address file any integer could, so there no function qualifies.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections.abc import Iterable
 
 import numpy as np
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.program import Program
 from hotfold.support.sorted_addresses import Addresses, holds

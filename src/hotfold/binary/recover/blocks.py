@@ -1,33 +1,30 @@
 """Build a function's graph."""
 
 from dataclasses import dataclass
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-import zlib
 from itertools import pairwise
 
-import numpy as np
-
-from hotfold.binary.arch.fixups import Refers
-from hotfold.binary.arch.fixups import Fixup
+from hotfold.binary.arch.fixups import Fixup, Refers
+from hotfold.binary.arch.kinds import DIRECT_JUMPS, ENDS_BLOCK, Kind
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.mir.cfg import (
+    Block,
+    Declined,
+    Entries,
+    Exceptions,
+    Exit,
+    External,
+    Function,
+    Node,
+    Table,
+    TableAccess,
+)
+from hotfold.binary.mir.pieces import Piece
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover.body import Body, decode_body
 from hotfold.binary.recover.labels import check_unmarked
 from hotfold.binary.recover.patches import PatchPlanner
 from hotfold.binary.recover.tables import Resolved, TableFinder
-from hotfold.profile.shapes import FunctionShape
 
 _OWN_PIECES = frozenset((Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP))
 _PIECE_KINDS = tuple(kind if kind in _OWN_PIECES else Kind.PLAIN for kind in Kind)
@@ -90,7 +87,9 @@ class _GraphBuilder:
             list(self._table_nodes.values()),
             [range(part.start, part.end) for part in body.parts],
             Entries({each: blocks[index] for each, index in patches.items()}, {}, forbidden, has_labels),
-            Exceptions(body.personality, body.actions, {pad: blocks[index] for pad, index in pads.items()}, body.keeps_parts),
+            Exceptions(
+                body.personality, body.actions, {pad: blocks[index] for pad, index in pads.items()}, body.keeps_parts
+            ),
         )
         function.drop_unreachable()
         return Recovered(function, body, self._spans)
@@ -150,7 +149,11 @@ class _GraphBuilder:
         runs_on = following in self._blocks and listing.follows(following) and last not in self._tables.no_return
         after = self._blocks[following] if runs_on else None
         if kind == Kind.BRANCH:
-            block.exit, block.condition, block.jump_bytes = Exit.BRANCH, self._program.isa.condition_of(instruction), instruction.len
+            block.exit, block.condition, block.jump_bytes = (
+                Exit.BRANCH,
+                self._program.isa.condition_of(instruction),
+                instruction.len,
+            )
             block.successors = [self._at(instruction.near_branch_target), after or self._old(instruction.next_ip)]
         elif kind == Kind.JUMP:
             block.jump_bytes = instruction.len
@@ -196,7 +199,15 @@ class _GraphBuilder:
             successors, counts = [self._at(target) for target in positions], [0] * len(positions)
             entries = [positions.get(target or 0, -1) for target in found.targets]
             self._table_nodes[key] = Table(
-                found.address, successors, counts, 0, block.end, block.access, found.anchor, list(found.targets), entries
+                found.address,
+                successors,
+                counts,
+                0,
+                block.end,
+                block.access,
+                found.anchor,
+                list(found.targets),
+                entries,
             )
         block.successors = [self._table_nodes[key]]
 

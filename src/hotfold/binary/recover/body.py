@@ -1,10 +1,9 @@
 """Decode a function together with the parts that the compiler split off it, and decline what cannot be moved."""
 
-from hotfold.binary.arch.listing import Listing
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 
-
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.listing import Listing
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table

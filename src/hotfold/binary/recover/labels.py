@@ -4,10 +4,10 @@ A label is an address inside a function that only its own indirect jumps use: th
 other address inside it that the program holds is a mark, which it may compare with the program counter.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from itertools import pairwise
 
+from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program.observers.marks import TABLE_GAP_BYTES, Mark
 from hotfold.binary.recover.body import Body

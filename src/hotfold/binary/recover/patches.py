@@ -5,12 +5,12 @@ old code, and the patch brings it back. A patch is safe if nothing can arrive at
 Where a place cannot take one, the old code runs on, and the places that it leads to are tried.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from itertools import pairwise, product, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.kinds import NO_FALL_THROUGH, Kind
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
@@ -35,7 +35,11 @@ class PatchPlanner:
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
-        self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or self._program.target.tables.is_sum(listing, jump)}
+        self._label_states = {
+            self._state_at(jump)
+            for jump in unfollowed
+            if has_anchor or self._program.target.tables.is_sum(listing, jump)
+        }
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
         if unfollowed:

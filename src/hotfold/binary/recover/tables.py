@@ -4,11 +4,11 @@ A table is followed only if its address is the same on every path, and nothing c
 proven: where no mask or comparison bounds the index, the copy tests it and takes the old way if it lies outside.
 """
 
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.target import Paths
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from typing import NamedTuple
 
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch
+from hotfold.binary.arch.target import Paths
 from hotfold.binary.recover.body import Body
 
 _MAX_ENTRIES = 1 << 16
@@ -118,7 +118,11 @@ class TableFinder:
             self._entries[key] = self._read_entries(*key)
         targets, is_bounded = self._entries[key]
         # The copy would test the index, and take the old way with other flags to wherever the rest of the table leads.
-        if targets and not is_bounded and self._program.is_live(self._listing.addresses[dispatch.load], self._program.isa.FLAGS):
+        if (
+            targets
+            and not is_bounded
+            and self._program.is_live(self._listing.addresses[dispatch.load], self._program.isa.FLAGS)
+        ):
             return None
         return Resolved(dispatch, base_value, anchor, targets, is_bounded) if targets else None
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotfold.binary.program import Program
 from hotfold.binary.compiling import Compiled
+from hotfold.binary.program import Program
 
 _NAMED_FUNCTIONS, _HOT_SHARE = 5, 0.9
 

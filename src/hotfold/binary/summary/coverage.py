@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hotfold.binary.program import Program
 from hotfold.binary.compiling import Compiled
+from hotfold.binary.program import Program
 from hotfold.binary.weights.estimates import instructions_per_visit
 from hotfold.profile.counts import Profile
 

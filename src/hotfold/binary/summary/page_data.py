@@ -1,12 +1,12 @@
 """What a rewrite did, in plain numbers for the report."""
 
-from dataclasses import dataclass
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from hotfold.binary.mir.printing import block_lines
 from hotfold.binary.compiling import Compiled
+from hotfold.binary.mir.printing import block_lines
 from hotfold.binary.rewrite import Rewritten
 
 LISTED_FUNCTIONS, DETAILED_FUNCTIONS, MAX_BLOCKS = 2000, 150, 1500
@@ -67,7 +67,9 @@ def page_data(rewritten: Rewritten) -> PageData:
         for rank, (function, was, now) in enumerate(busiest)
     ]
     before, after = _heat(old, weights, low, cell_bytes), _heat(new, weights, new[0][0], cell_bytes)
-    return PageData(sum(weights), rows, cell_bytes, before + [0] * (-(-(high - low) // cell_bytes) - len(before)), after)
+    return PageData(
+        sum(weights), rows, cell_bytes, before + [0] * (-(-(high - low) // cell_bytes) - len(before)), after
+    )
 
 
 def _heat(spans: list[tuple[int, int]], weights: list[int], start: int, cell_bytes: int) -> list[int]:
@@ -106,7 +108,9 @@ def _blocks(rewritten: Rewritten, address: int) -> tuple[list[BlockRow], list[Bl
             lines_left -= len(code)
             callee = program.part_at(block.origin) if block.end.inlined_at else None
             inlined_from, size = program.name_of(callee.start) if callee else "", block.size + block.jump_bytes
-            yield BlockRow(block.origin, size, block.count, block.fragment.section, block not in old_blocks, inlined_from, code)
+            yield BlockRow(
+                block.origin, size, block.count, block.fragment.section, block not in old_blocks, inlined_from, code
+            )
 
     before = list(rows())
     for _ in compiler.steps(function):

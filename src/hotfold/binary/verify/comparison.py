@@ -158,13 +158,22 @@ class _Path:
 
     def _copy(self) -> "_Path":
         path = copy(self)
-        path._new, path._old, path._events, path._facts = self._new.copy(), self._old.copy(), copy(self._events), {**self._facts}
+        path._new, path._old, path._events, path._facts = (
+            self._new.copy(),
+            self._old.copy(),
+            copy(self._events),
+            {**self._facts},
+        )
         path._old_callers, path._new_callers, path._noted = {*self._old_callers}, [*self._new_callers], {}
         return path
 
     def _learn(self, unknown: Term, value: Term) -> None:
         """The two are equal from here on."""
-        if isinstance(unknown, int) or terms.split(value)[0] not in (None, IMAGE) or terms.split(unknown)[0] in (IMAGE, self._new.base):
+        if (
+            isinstance(unknown, int)
+            or terms.split(value)[0] not in (None, IMAGE)
+            or terms.split(unknown)[0] in (IMAGE, self._new.base)
+        ):
             return
         known: dict[Term, Term] = {unknown: value}
         self._note_old_callers()
@@ -172,7 +181,10 @@ class _Path:
         self._old.substitute(known)
         self._facts = {terms.substituted(test, known): holds for test, holds in self._facts.items()}
         self._events = deque(
-            each._replace(event=each.event._replace(action=terms.substituted(each.event.action, known)), result=terms.substituted(each.result, known))
+            each._replace(
+                event=each.event._replace(action=terms.substituted(each.event.action, known)),
+                result=terms.substituted(each.result, known),
+            )
             for each in self._events
         )
 
@@ -239,10 +251,14 @@ class _Path:
 
     def _compare_handlers(self, new: _NewEvent) -> None:
         old, frames = self._old, self._files.old_frames
-        if old.calls and any(frames.at(each).personality for each in (self._old_address, *(call.site for call in old.calls[1:]))):
+        if old.calls and any(
+            frames.at(each).personality for each in (self._old_address, *(call.site for call in old.calls[1:]))
+        ):
             raise Mismatch("code that was inlined has exception handlers")
         unwinding = frames.at(old.calls[0].site if old.calls else self._old_address)
-        self._pairs.compare_handlers(new.unwinding, unwinding, self._at_pad(new.if_thrown) if new.if_thrown else IDENTITY)
+        self._pairs.compare_handlers(
+            new.unwinding, unwinding, self._at_pad(new.if_thrown) if new.if_thrown else IDENTITY
+        )
 
     def _at_pad(self, new: SymbolicMachine) -> Relation:
         """The unwinder keeps the frame and the callee-saved registers, and drops any inlined frames."""
@@ -271,7 +287,9 @@ class _Path:
         frames = self._files.old_frames
         if self._is_news(self._old, frames.at(self._old_address).state):
             values, address = outside_calls(self._old, frames, self._old_address)
-            self._old_callers.update(caller_of(self._old, values, frames.at(address).state, each) for each in (False, True))
+            self._old_callers.update(
+                caller_of(self._old, values, frames.at(address).state, each) for each in (False, True)
+            )
 
     def _check_callers(self) -> None:
         for address, caller in self._new_callers:
@@ -343,10 +361,14 @@ class _Path:
     def _check_stacks(self, kind: Kind) -> None:
         """What lies below the stack pointer is dead where a function starts or ends."""
         new, old, pointer = self._new, self._old, self._isa.STACK_POINTER
-        has_no_frame = kind is Kind.RETURN or old.calls or self._files.old_frames.at(self._old_address).state.has_frame_of(ENTRY)
+        has_no_frame = (
+            kind is Kind.RETURN or old.calls or self._files.old_frames.at(self._old_address).state.has_frame_of(ENTRY)
+        )
         differing = set(differing_slots(new.slots, old.slots, old.released))
         differing -= {one.slot for one, other in zip(new.calls, old.calls, strict=True) if one.slot == other.slot}
-        if new.values[pointer] != old.values[pointer] or any(slot >= old.stack_offset or not has_no_frame for slot in differing):
+        if new.values[pointer] != old.values[pointer] or any(
+            slot >= old.stack_offset or not has_no_frame for slot in differing
+        ):
             raise Mismatch("the stack holds something else than before when control passes to other code")
 
     def _check_registers(self, kind: Kind, transfer: Instruction | None) -> None:
@@ -358,12 +380,20 @@ class _Path:
             if isa.KIND[files.old_code.at(jump).code] is Kind.INDIRECT_JUMP:
                 pairs.open_jumps.add(jump)
                 pairs.jumps_with_stale_flags.update([jump] if stale else ())
-        may_be_read = isa.REGISTERS if self._old_exit else isa.CALLEE_SAVED if kind in CALLS or files.old_frames.at(address).personality else 0
+        may_be_read = (
+            isa.REGISTERS
+            if self._old_exit
+            else isa.CALLEE_SAVED
+            if kind in CALLS or files.old_frames.at(address).personality
+            else 0
+        )
         if stale & may_be_read:
             raise Mismatch("a register has another value than before when control passes to other code")
         if not self._old_exit:
             is_function_start = kind in CALLS and (files.old_frames.range_at(address) or (address,))[0] == address
-            pairs.jumps_with_stale_flags |= check_dead(files.old_code, address, stale & isa.REGISTERS if is_function_start else stale)
+            pairs.jumps_with_stale_flags |= check_dead(
+                files.old_code, address, stale & isa.REGISTERS if is_function_start else stale
+            )
 
     # Jump tables.
 
@@ -371,7 +401,11 @@ class _Path:
         """An added move is not the start of a dispatch: it sets a register afterwards."""
         claim = self._files.tables.get((self._pairs.function, origin))
         is_under_way = self._dispatch and self._dispatch.claim == claim
-        return claim if claim and not is_under_way and not self._files.target.proof_steps.loaded_value(instruction) else None
+        return (
+            claim
+            if claim and not is_under_way and not self._files.target.proof_steps.loaded_value(instruction)
+            else None
+        )
 
     def _start_dispatch(self, claim: TableClaim) -> None:
         base, index = self._semantics.indexing(self._files.old_code.at(claim.load))
@@ -402,20 +436,30 @@ class _Path:
         for unknown in terms.unknowns_in(target) - {INDEX, IMAGE} if dispatch else ():
             if dispatch and dispatch.claim.anchor and unknown in dispatch.values:
                 anchor = self._new.address(dispatch.claim.anchor)
-                self._tables.constants.add(Assumption(dispatch.address, dispatch.values.index(unknown), dispatch.claim.anchor))
+                self._tables.constants.add(
+                    Assumption(dispatch.address, dispatch.values.index(unknown), dispatch.claim.anchor)
+                )
                 self._learn(unknown, anchor)
                 return terms.substituted(target, {unknown: anchor})
         return target
 
     def _jump_through_table(self, target: Term, jump: Instruction) -> None:
         target = self._with_anchor(target)
-        if not self._catch_up(lambda: bool(self._old_exit)) or not self._old_exit or not self._dispatch or self._old.calls:
+        if (
+            not self._catch_up(lambda: bool(self._old_exit))
+            or not self._old_exit
+            or not self._dispatch
+            or self._old.calls
+        ):
             raise self._difference(jump)
         self._check_same_exit(_Exit(jump, 0), _Exit(self._old_exit.instruction, 0))
         self._check_callers()
         relation = relation_between(self._new, self._old, Detail.TABLE_ENTRIES)
         state, dispatch = self._files.old_frames.at(self._old_address).state, self._dispatch
-        self._tables.follow(jump.ip, TableJump(target, self._old_exit.target, dispatch.entries_read, dispatch.claim.size, relation, state))
+        self._tables.follow(
+            jump.ip,
+            TableJump(target, self._old_exit.target, dispatch.entries_read, dispatch.claim.size, relation, state),
+        )
 
 
 def _is_load(event: Event) -> bool:

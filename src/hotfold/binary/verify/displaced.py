@@ -1,6 +1,5 @@
 """Check that nothing was tied to the place of a section that made way for the program headers."""
 
-from hotfold.binary.arch.instruction_set import InstructionSet
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cache
@@ -8,6 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Section
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -88,7 +88,13 @@ def _user_of(isa: InstructionSet, file: ElfFile, span: range, named: list[int]) 
 
 
 def _is_operand(
-    isa: InstructionSet, file: ElfFile, section: Section, field: int, span: range, named: list[int], starts: Callable[[], list[int]]
+    isa: InstructionSet,
+    file: ElfFile,
+    section: Section,
+    field: int,
+    span: range,
+    named: list[int],
+    starts: Callable[[], list[int]],
 ) -> bool:
     start = max(starts()[bisect_right(starts(), field) - 1], section.address)
     decoder = isa.decode_from(file.read(start, field + 16 - start), 0, start)

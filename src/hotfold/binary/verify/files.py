@@ -1,12 +1,12 @@
 """The two files, and what the address map claims about them."""
 
-from hotfold.binary.arch.targets import target_of
 from bisect import bisect_right
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.arch.reader import CodeReader
+from hotfold.binary.arch.targets import target_of
 from hotfold.binary.formats.address_map import COPIED, FILLER, AddressMap, TableClaim
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile

@@ -1,11 +1,11 @@
 """Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
 
-from hotfold.binary.arch.target import Target
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
+from hotfold.binary.arch.target import Target
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.format import Section
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -189,7 +189,9 @@ def _differences(before: bytes, after: bytes) -> list[int]:
     )
 
 
-def _find_patches(target: Target, section: Section, before: bytes, after: bytes, claims: Claims, changes: Changes) -> None:
+def _find_patches(
+    target: Target, section: Section, before: bytes, after: bytes, claims: Claims, changes: Changes
+) -> None:
     """A patch may start before its first changed byte, where the old code had a jump too."""
     covered, size, opcode = 0, target.isa.JUMP_BYTES, target.snippets.jump(None, is_short=False)
     for offset in _differences(before, after):

@@ -52,7 +52,9 @@ def _is_copied_transfer(pairs: Pairs, kind: Kind, old: Instruction, new: Instruc
         return old == new
     if kind in _ONLY_LAYOUT or pairs.files.isa.KIND[new.code] is not kind:
         return False
-    return kind is Kind.BRANCH or (kind is Kind.CALL and pairs.files.leads_to(new.near_branch_target, old.near_branch_target))
+    return kind is Kind.BRANCH or (
+        kind is Kind.CALL and pairs.files.leads_to(new.near_branch_target, old.near_branch_target)
+    )
 
 
 def _end_block(pairs: Pairs, kind: Kind, old: Instruction, new: Instruction, state: State) -> None:
@@ -69,7 +71,7 @@ def _end_block(pairs: Pairs, kind: Kind, old: Instruction, new: Instruction, sta
 
 
 def _skip_jumps(pairs: Pairs, pair: Pair) -> bool:
-    """Whether the sides meet again after nothing but jumps and padding, in unwind states that the old code has there."""
+    """Whether the sides meet again after nothing but jumps and padding, in unwind states that fit."""
     files, old, skipped, passed = pairs.files, pair.old, list[State](), [pair.came_from]
     new = pairs.next_new(pair.new, skipped)
     for skips in range(_MAX_SKIPS):

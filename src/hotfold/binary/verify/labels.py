@@ -1,13 +1,13 @@
 """Check that no flag is read wherever an indirect jump that was not followed may lead."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from itertools import pairwise
 
 import numpy as np
 
+from hotfold.binary.arch.kinds import NO_FALL_THROUGH
+from hotfold.binary.verify.dead import check_dead
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
-from hotfold.binary.verify.dead import check_dead
 
 
 def check_flags_at_labels(files: Files, jumps: set[int]) -> None:

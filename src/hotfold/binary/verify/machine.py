@@ -117,7 +117,9 @@ class SymbolicMachine:
         result = self.observe(Event((action, address or 0, *inputs), self._reached(address or 0, size)))
         if base == self.base:
             for slot in range(offset - offset % WORD_BYTES, min(offset + size, self.floor), WORD_BYTES):
-                self._write_slot(slot, self.applied(slot, [result, self.content(terms.add(address or 0, slot - offset))]))
+                self._write_slot(
+                    slot, self.applied(slot, [result, self.content(terms.add(address or 0, slot - offset))])
+                )
         return result
 
     def call(self, site: int, returns_to: int) -> None:

@@ -1,6 +1,5 @@
 """Check that nothing in the old image depends on the bytes under a patch."""
 
-from hotfold.binary.arch.kinds import NO_FALL_THROUGH
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.arch.kinds import NO_FALL_THROUGH
 from hotfold.binary.formats.elf.symbols import symbol_addresses
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Addresses, Files
@@ -82,7 +81,11 @@ def check_computed_jump(files: Files, function: int, jump: int, entries: list[in
     state, frame = files.old_frames.at(jump).state, files.old_frames.at
     for start in entries:
         covered = files.old_code.at(start)
-        while covered.len and covered.next_ip in files.inside_patches and files.isa.KIND[covered.code] not in NO_FALL_THROUGH:
+        while (
+            covered.len
+            and covered.next_ip in files.inside_patches
+            and files.isa.KIND[covered.code] not in NO_FALL_THROUGH
+        ):
             if frame(covered.next_ip).state is state:
                 raise Mismatch(f"the jump at {jump:#x} may lead into the patch at {start:#x}")
             covered = files.old_code.at(covered.next_ip)

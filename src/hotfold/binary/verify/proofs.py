@@ -3,12 +3,11 @@
 A call keeps the registers that the ABI says it keeps. Nothing is known at an entry or a landing pad.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-
-from hotfold.binary.verify.failure import Mismatch
-from hotfold.binary.verify.files import Files
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, NO_FALL_THROUGH, Kind
 from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.symbolic import Loaded
+from hotfold.binary.verify.failure import Mismatch
+from hotfold.binary.verify.files import Files
 
 _NO_CONDITION = -1
 
@@ -31,7 +30,11 @@ class NewCode:
             address = pending.pop()
             if address < files.old_end or files.owners.get(address, function) != function:
                 continue
-            instruction = self._isa.decode(self._isa.nops(1), address)[0] if address in fanning_out else files.new_code.at(address)
+            instruction = (
+                self._isa.decode(self._isa.nops(1), address)[0]
+                if address in fanning_out
+                else files.new_code.at(address)
+            )
             kind = self._isa.KIND[instruction.code]
             targets = [instruction.near_branch_target] if kind in DIRECT_JUMPS else onwards.get(address, [])
             edges = [(target, True) for target in targets]
@@ -52,7 +55,9 @@ class NewCode:
             self._proven.add(fact)
             is_proven = address not in self._entries
             for instruction, _ in self._before[address]:
-                loaded = self._steps.loaded_value(instruction) if self._written_by(instruction) >> register & 1 else None
+                loaded = (
+                    self._steps.loaded_value(instruction) if self._written_by(instruction) >> register & 1 else None
+                )
                 if not self._written_by(instruction) >> register & 1:
                     pending.append((instruction.ip, register, value))
                 elif loaded and loaded.copied_bits == 64:
@@ -86,7 +91,11 @@ class NewCode:
                         found if found in self._steps.UPPER_BOUNDS else condition,
                     )
                 elif self._written_by(instruction) & self._isa.FLAGS:
-                    bits = self._steps.bits_bounded(instruction, register, condition, limit) if low == 0 and condition != _NO_CONDITION else 0
+                    bits = (
+                        self._steps.bits_bounded(instruction, register, condition, limit)
+                        if low == 0 and condition != _NO_CONDITION
+                        else 0
+                    )
                     goal = (instruction.ip, register, bits or low, high, _NO_CONDITION)
                 else:
                     goal = (instruction.ip, register, low, high, condition)

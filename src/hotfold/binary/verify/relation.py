@@ -51,7 +51,11 @@ class Relation(NamedTuple):
 
     def for_index(self, index: int, fold: Callable[[tuple[Any, ...]], Term]) -> "Relation":
         def substituted(term: Term) -> Term:
-            return term if isinstance(term, int) or (len(term) == 1 and term != INDEX) else terms.substituted(term, {INDEX: index}, fold)
+            return (
+                term
+                if isinstance(term, int) or (len(term) == 1 and term != INDEX)
+                else terms.substituted(term, {INDEX: index}, fold)
+            )
 
         sides = (side._replace(values=tuple(map(substituted, side.values))) for side in self)
         return IDENTITY if self is IDENTITY else Relation(*sides)
@@ -89,11 +93,18 @@ def relation_between(new: SymbolicMachine, old: SymbolicMachine, detail: Detail 
         values = []
         for location, (term, *pair) in enumerate(zip(machine.values, new.values, old.values, strict=True)):
             is_shared = pair[0] == pair[1]
-            is_kept = location < registers and (detail is Detail.CONSTANTS or (detail is Detail.TABLE_ENTRIES and not is_shared))
+            is_kept = location < registers and (
+                detail is Detail.CONSTANTS or (detail is Detail.TABLE_ENTRIES and not is_shared)
+            )
             values.append(general(term, location if is_shared else (location, machine.is_new), is_kept))
         shift, keeps_slots = old.floor, detail is Detail.CONSTANTS
         slots = [
-            (slot - shift, term if _is_return_address(term) else general(term, (slot - shift, machine.is_new, "slot"), keeps_slots))
+            (
+                slot - shift,
+                term
+                if _is_return_address(term)
+                else general(term, (slot - shift, machine.is_new, "slot"), keeps_slots),
+            )
             for slot, term in sorted(machine.slots.items())
         ]
         released = frozenset(slot - shift for slot in machine.released)

@@ -6,7 +6,6 @@ from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.format import PT_GNU_EH_FRAME
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.symbols import function_symbols
-from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.verify.equivalence import check_function
 from hotfold.binary.verify.failure import Failure, Mismatch
 from hotfold.binary.verify.files import Files

@@ -1,17 +1,11 @@
 """Put a profile's counts on a function's blocks and edges."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from collections.abc import Callable, Container, Mapping
 import numpy as np
 
+from hotfold.binary.mir.cfg import (
+    Block,
+    Function,
+)
 from hotfold.profile.counts import CALLED, RESUMED, Profile
 
 # Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.

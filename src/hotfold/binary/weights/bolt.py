@@ -1,25 +1,21 @@
 """Between BOLT's `.fdata`, which names places by symbol, and a program's addresses."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.mir.cfg import (
+    Block,
+    Declined,
+    Exit,
+    Node,
+)
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
+from hotfold.binary.weights.attached import Weights
 from hotfold.binary.weights.inferred import Observed
 from hotfold.profile.counts import Profile
 from hotfold.profile.fdata import NOWHERE, Fdata, Location
@@ -115,10 +111,7 @@ def _records(program: Program, counts: Weights, part: Part) -> list[tuple[int, i
 def _block_records(block: Node, labels: set[Node], counts: Weights) -> Iterator[tuple[int, int, int]]:
     """Jumps, calls, and falls into the targets of jumps. BOLT need not end a block where else we do."""
     if not isinstance(block, Block) or block.jump_bytes or (block.exit is Exit.GOTO and block.successors[0] in labels):
-        yield from (
-            (block.site, successor.origin, count)
-            for successor, count in block.edges()
-        )
+        yield from ((block.site, successor.origin, count) for successor, count in block.edges())
     for piece in block.pieces if isinstance(block, Block) else ():
         if piece.kind == Kind.CALL and piece.fixup:
             yield piece.origin, piece.fixup.target, block.count

@@ -1,23 +1,19 @@
 """What the counts say about a function's code. None of this is a timing."""
 
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections import Counter
 
 from hotfold.binary.arch.fixups import Refers
+from hotfold.binary.arch.kinds import DIRECT_JUMPS, ENDS_BLOCK, Kind
 from hotfold.binary.emit.relax import jumps_of
 from hotfold.binary.formats.unwind.cfi import ENTRY
+from hotfold.binary.mir.cfg import (
+    Block,
+    Exit,
+    External,
+    Function,
+)
 from hotfold.binary.program import Program
+from hotfold.binary.weights.attached import Weights
 
 _LOOP_SHARE = 0.9
 _LEAST_SHARE = 0.001
@@ -39,9 +35,7 @@ def taken_branches(function: Function) -> int:
                 jump.target
                 for jump in jumps_of(block, following if following and following.fragment == block.fragment else None)
             }
-            total += sum(
-                count for successor, count in block.edges() if successor in targets
-            )
+            total += sum(count for successor, count in block.edges() if successor in targets)
     return total
 
 
@@ -64,7 +58,9 @@ def departures(function: Function, weights: Weights) -> Counter[int]:
 
 def _unreturned_jumps(function: Function, weights: Weights) -> Counter[int]:
     """Jumps into the function's old code that no patch brought back. They are taken to go to what follows."""
-    jumps = [block for block in function.blocks if block.exit is Exit.LEAVE and block.pieces[-1].kind == Kind.INDIRECT_JUMP]
+    jumps = [
+        block for block in function.blocks if block.exit is Exit.LEAVE and block.pieces[-1].kind == Kind.INDIRECT_JUMP
+    ]
     jumps = [block for block in jumps if not block.end.state.has_frame_of(ENTRY)] or jumps  # The rest are tail calls.
     labels = sorted(function.entries.patches)[1:]  # The first stands for the entry.
     returned = sum(weights.resumed.get(label, 0) for label in labels)

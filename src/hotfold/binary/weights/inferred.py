@@ -1,18 +1,5 @@
 """Edge counts from what other profilers know: branches, straight runs, or only samples."""
 
-from hotfold.profile import sampling
-from hotfold.binary.mir.cfg import Block, Declined, Entries, Exceptions, Exit, External, Function, Node, Table, TableAccess
-from hotfold.binary.mir.pieces import Piece, added, single_instructions
-from hotfold.binary.mir.fragments import CODE_SECTIONS, COLD, HOT, WARM, Fragment, Section, numbered_fragment
-from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import NO_REGISTER, FlagUse
-from hotfold.binary.weights.attached import Weights
-from collections.abc import Callable, Container, Mapping
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
@@ -21,9 +8,19 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.mir.cfg import (
+    Block,
+    Declined,
+    Exit,
+    Function,
+    Node,
+    Table,
+)
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.estimates import instructions_per_visit
+from hotfold.profile import sampling
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.sampling import COUNT_PER_SAMPLE, flow_from_samples
@@ -161,8 +158,12 @@ class _FunctionCounts:
             self.used[address] = count
         first_part = self._function.parts[0]
         blocks, graph = self._graph()
-        rare = isinstance([block, Block) and (_is_dead_end(block) or block.origin not in first_part) for block in blocks]
-        nodes = [sampling.Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)]
+        rare = [
+            isinstance(block, Block) and (_is_dead_end(block) or block.origin not in first_part) for block in blocks
+        ]
+        nodes = [
+            sampling.Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)
+        ]
         entries, flow = flow_from_samples(nodes)
         self._set_counts(blocks, graph, flow)
         self.resumed = [(RESUMED, blocks[index].origin, count) for index, count in entries.items() if index]

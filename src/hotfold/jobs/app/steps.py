@@ -135,7 +135,9 @@ def keep(
     return Built(facts, source, summary)
 
 
-def _build(subject: Subject, program: Program, matching: MatchedProfile, scope: Scope, options: Options, source: Source) -> Built:
+def _build(
+    subject: Subject, program: Program, matching: MatchedProfile, scope: Scope, options: Options, source: Source
+) -> Built:
     selection = widened(scope, program, matching.profile).selection(program)
     made = rewrite(program, matching.profile, options.settings, selection, silent)
     return keep(subject, program, matching, made, options, source)

@@ -1,7 +1,5 @@
 """The instructions of many ranges of code as arrays, to pick out the few that deserve a closer look."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-from hotfold.binary.arch.operations import FlagUse
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,6 +11,8 @@ import numpy as np
 from iced_x86 import Code, Instruction, Mnemonic, Register
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.kinds import DIRECT_JUMPS, STRAIGHT, Kind
+from hotfold.binary.arch.operations import FlagUse
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.formats.elf.reader import ElfFile
 

@@ -4,7 +4,6 @@ Every byte that could start a branch or a rip-relative operand is taken for one,
 whatever data lies among the instructions. The few candidates that matter are then confirmed by decoding.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,6 +15,7 @@ import numpy as np
 from iced_x86 import Instruction, MemorySizeExt, Mnemonic
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.support.sorted_addresses import Addresses, distinct
@@ -172,5 +172,3 @@ def _sorted_by_target(parts: list[NDArray[np.int64]]) -> _Candidates:
     targets, sources = np.concatenate(parts, axis=1)
     order = np.argsort(targets, kind="stable")
     return _Candidates(targets[order], sources[order])
-
-

@@ -1,13 +1,13 @@
 """What passes know of an instruction, and what it becomes when it takes a move's source instead of its register."""
 
-from hotfold.binary.arch.terms import as_signed
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-from hotfold.binary.arch.operations import NO_REGISTER, Move, Operation, Slot
 from functools import lru_cache
 from typing import Any
 
 from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, Register
 
+from hotfold.binary.arch.kinds import CALLS, Kind
+from hotfold.binary.arch.operations import NO_REGISTER, Move, Operation, Slot
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble, encode
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
@@ -39,14 +39,19 @@ def _describe(data: bytes) -> Operation:
     change = (instruction.stack_pointer_increment or None) if is_moved else 0
     is_operand = any(NUMBER.get(register_operand(instruction, each)) == x86.RSP for each in range(instruction.op_count))
     is_address = NUMBER.get(instruction.memory_base) == x86.RSP and not slot
-    return Operation(*effects, change, slot, is_operand or is_address or x86.KIND[instruction.code] == Kind.SYSTEM_CALL, move)
+    return Operation(
+        *effects, change, slot, is_operand or is_address or x86.KIND[instruction.code] == Kind.SYSTEM_CALL, move
+    )
 
 
 def _adjustment(instruction: Instruction) -> int | None:
     """What it adds to the stack pointer, if it does no more than that."""
     if register_operand(instruction, 0) != Register.RSP:
         return None
-    if instruction.mnemonic == Mnemonic.LEA and (instruction.memory_base, instruction.memory_index) == (Register.RSP, 0):
+    if instruction.mnemonic == Mnemonic.LEA and (instruction.memory_base, instruction.memory_index) == (
+        Register.RSP,
+        0,
+    ):
         return as_signed(instruction.memory_displacement)
     sign, constant = {Mnemonic.ADD: 1, Mnemonic.SUB: -1}.get(instruction.mnemonic), x86.immediate_operand(instruction)
     return sign * as_signed(constant) if sign and constant is not None else None
@@ -70,11 +75,7 @@ def _move_of(instruction: Instruction) -> Move | None:
     if instruction.mnemonic != Mnemonic.MOV:
         return None
     if source:
-        return (
-            Move(register, bits, None, NUMBER[source], 1 << register)
-            if NUMBER[source] != register
-            else None
-        )
+        return Move(register, bits, None, NUMBER[source], 1 << register) if NUMBER[source] != register else None
     constant = x86.immediate_operand(instruction)
     return (
         Move(register, bits, constant, register, 1 << register) if constant is not None and constant < 1 << 31 else None
@@ -120,7 +121,11 @@ def renamed(move: Move, data: bytes) -> bytes | None:
             instruction.set_op_register(operand, _same_width(move, register))
     new = encode(instruction)
     # Still reading the register or no longer writing the same ones, it had a use that cannot be renamed.
-    return new if new and not describe(new).reads >> move.register & 1 and describe(new).writes == describe(data).writes else None
+    return (
+        new
+        if new and not describe(new).reads >> move.register & 1 and describe(new).writes == describe(data).writes
+        else None
+    )
 
 
 def _same_width(move: Move, register: int) -> Any:

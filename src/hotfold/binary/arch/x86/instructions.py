@@ -1,10 +1,6 @@
 """What single instructions do: their kind, and the registers and flags they touch."""
 
-from hotfold.binary.arch.terms import as_signed
-from hotfold.binary.arch.terms import as_signed
 import re
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-from hotfold.binary.arch.operations import Effects, FlagUse
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
@@ -14,12 +10,12 @@ from iced_x86 import (
     Code,
     Decoder,
     FlowControl,
-    Instruction,
     Formatter,
     FormatterSyntax,
-    MemorySizeOptions,
+    Instruction,
     InstructionInfoFactory,
     MemorySizeExt,
+    MemorySizeOptions,
     Mnemonic,
     OpAccess,
     OpCodeInfo,
@@ -29,6 +25,10 @@ from iced_x86 import (
     RegisterExt,
     RflagsBits,
 )
+
+from hotfold.binary.arch.kinds import CALLS, ENDS_BLOCK, Kind
+from hotfold.binary.arch.operations import Effects, FlagUse
+from hotfold.binary.arch.terms import as_signed
 
 JUMP_BYTES = 5
 LONGEST_BYTES = 15
@@ -93,20 +93,20 @@ def _kind(code: Any) -> Kind:
     return Kind.NOP if info.mnemonic == Mnemonic.NOP else Kind.PLAIN
 
 
-_CODES = sorted(value for name, value in vars(Code).items() if name.isupper() and isinstance(value, int))
+_CODES: list[Any] = sorted(value for name, value in vars(Code).items() if name.isupper() and isinstance(value, int))
 KIND = tuple(map(_kind, _CODES))
 """By `Instruction.code`."""
 
 
 _ONLY_READ = (Mnemonic.CMP, Mnemonic.TEST, Mnemonic.BT, Mnemonic.PUSH, Mnemonic.MUL, Mnemonic.DIV, Mnemonic.IDIV)
-WRITES_FIRST_OPERAND = bytes(KIND[code] == Kind.PLAIN and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)  # type: ignore[arg-type]
+WRITES_FIRST_OPERAND = bytes(not KIND[code] and OpCodeInfo(code).mnemonic not in _ONLY_READ for code in _CODES)
 """By `Instruction.code`. It errs towards a write."""
 
 
 def with_operand(*words: str) -> list[bool]:
     """By `Instruction.code`: whether the name of an operand's kind holds one of these words."""
     kinds = {kind for name, kind in vars(OpCodeOperandKind).items() if any(word in name for word in words)}
-    return [not kinds.isdisjoint(OpCodeInfo(code).op_kinds()) for code in _CODES]  # type: ignore[arg-type]
+    return [not kinds.isdisjoint(OpCodeInfo(code).op_kinds()) for code in _CODES]
 
 
 def kinds_of(instructions: Iterable[Instruction]) -> bytes:
@@ -158,7 +158,9 @@ def _flag_use(code: Any) -> int:
     if instruction.rflags_read << _FLAGS_SHIFT & FLAGS:
         return FlagUse.READS
     may_keep = instruction.is_string_instruction or instruction.mnemonic in _SHIFTS
-    return FlagUse.ENDS if not may_keep and ~instruction.rflags_modified << _FLAGS_SHIFT & FLAGS == 0 else FlagUse.IGNORES
+    return (
+        FlagUse.ENDS if not may_keep and ~instruction.rflags_modified << _FLAGS_SHIFT & FLAGS == 0 else FlagUse.IGNORES
+    )
 
 
 FLAG_USE = bytes(map(_flag_use, _CODES))
@@ -391,7 +393,10 @@ BIT_TESTS = (Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS)
 _ARITHMETIC = frozenset(
     value
     for name, value in vars(Mnemonic).items()
-    if re.fullmatch("MOV|MOVZX|MOVSXD?|LEA|AD[DC]|S[UB]B|AND|X?OR|CMP|TEST|INC|DEC|NEG|NOT|S[HA][LR]|RO[LR]|IMUL|BT|CMOV.*|SET[A-Z]{1,2}", name)
+    if re.fullmatch(
+        "MOV|MOVZX|MOVSXD?|LEA|AD[DC]|S[UB]B|AND|X?OR|CMP|TEST|INC|DEC|NEG|NOT|S[HA][LR]|RO[LR]|IMUL|BT|CMOV.*|SET[A-Z]{1,2}",
+        name,
+    )
 )
 
 
@@ -403,6 +408,10 @@ def is_arithmetic(instruction: Instruction) -> bool:
         kind = instruction.op_kind(operand)
         if kind == OpKind.REGISTER and not register_operand(instruction, operand):
             return False
-        if kind == OpKind.MEMORY and operand == 0 and instruction.mnemonic not in (Mnemonic.MOV, Mnemonic.CMP, Mnemonic.TEST):
+        if (
+            kind == OpKind.MEMORY
+            and operand == 0
+            and instruction.mnemonic not in (Mnemonic.MOV, Mnemonic.CMP, Mnemonic.TEST)
+        ):
             return False
     return instruction.mnemonic != Mnemonic.IMUL or instruction.op_count > 1

@@ -3,12 +3,13 @@
 The padding goes into the instructions before the branch as redundant prefixes, which cost less than a `nop`.
 """
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 import re
 from contextlib import suppress
 from pathlib import Path
+
 from iced_x86 import Instruction, Mnemonic
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.x86 import instructions as x86
 
 BOUNDARY_BYTES = 32

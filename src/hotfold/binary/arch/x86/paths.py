@@ -1,15 +1,11 @@
 """Facts that hold on every path to an instruction of a function."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-from hotfold.binary.arch.listing import Listing
-import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from itertools import compress
-from operator import attrgetter
 
 from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 
+from hotfold.binary.arch.kinds import CALLS, Kind
+from hotfold.binary.arch.listing import Listing
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
 
@@ -123,7 +119,11 @@ class Paths:
         """Each instruction that may run just before, and whether it gets here by jumping."""
         listing = self._listing
         self.crossed.add(index)
-        if index >= 0 and listing.follows(index) and (listing.kinds[index - 1] != Kind.CALL or self._returns(index - 1)):
+        if (
+            index >= 0
+            and listing.follows(index)
+            and (listing.kinds[index - 1] != Kind.CALL or self._returns(index - 1))
+        ):
             yield index - 1, False
         for jump in listing.arrivals.get(index, ()):
             yield jump, True

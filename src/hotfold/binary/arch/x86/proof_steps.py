@@ -46,11 +46,7 @@ def loaded_value(instruction: Instruction) -> Loaded | None:
 def bits_bounded(compare: Instruction, register: int, condition: int, limit: int) -> int:
     """How many low bits of the register the comparison shows to be below the limit."""
     operand, constant = register_operand(compare, 0), x86.immediate_operand(compare)
-    if (
-        compare.mnemonic != Mnemonic.CMP
-        or NUMBER.get(operand) != register
-        or constant is None
-    ):
+    if compare.mnemonic != Mnemonic.CMP or NUMBER.get(operand) != register or constant is None:
         return 0
     return BITS[operand] if constant + (condition == x86.NOT_ABOVE) <= limit else 0
 
@@ -68,7 +64,11 @@ def before_write(instruction: Instruction, low: int, high: int, limit: int) -> t
         return NO_REGISTER, low, 0 if is_met else high
     if instruction.mnemonic == Mnemonic.MOVZX:
         high = min(high, 8 if instruction.code in (Code.MOVZX_R32_RM8, Code.MOVZX_R64_RM8) else 16)
-    return NUMBER[source] if source and instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVZX) else NO_REGISTER, low, high
+    return (
+        NUMBER[source] if source and instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVZX) else NO_REGISTER,
+        low,
+        high,
+    )
 
 
 def jumps_to_sum(code: CodeReader, jump: int) -> bool:

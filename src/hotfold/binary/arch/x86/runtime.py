@@ -5,13 +5,12 @@ in its parent's slot. Each edge has two counters there: the process that took th
 descendants share the second under a lock. An exact copy has one counter, and always locks; a plain one never does.
 """
 
-from hotfold.binary.arch.routines import Routine
-from hotfold.binary.arch.fixups import Snippet
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
-from hotfold.binary.arch.fixups import Refers
+from hotfold.binary.arch.fixups import Refers, Snippet
+from hotfold.binary.arch.routines import Routine
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.runtime_source import source_lines
 from hotfold.binary.arch.x86.snippets import below_red_zone, push_target, snippet, uses

@@ -1,25 +1,22 @@
 """Note each place in a batch of code where the program could learn about other code."""
 
-from hotfold.binary.arch.terms import as_signed
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
-from functools import cache, partial
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from iced_x86 import Instruction, MemorySizeExt, Mnemonic, OpKind
 
+from hotfold.binary.arch.evidence import WIDEST_ACCESS, IndexedCode, Mention, Place, Scan, Uses
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.liveness import plainly_reads_flags
+from hotfold.binary.arch.operations import Decoded
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.columns import Columns
-from hotfold.binary.arch.liveness import plainly_reads_flags
 from hotfold.binary.arch.x86.value_flow import ValueFlow
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.encoding import UnwindError
-from hotfold.binary.arch.evidence import WIDEST_ACCESS, IndexedCode, Mention, Place, Scan, Uses
-from hotfold.binary.arch.operations import Decoded
-from hotfold.support.parallel import map_in_parallel
-from hotfold.support.progress import silent
 from hotfold.support.sorted_addresses import Addresses, is_among
 
 _PROTECTING_SYSTEM_CALLS = (10, 329)  # mprotect and pkey_mprotect.

@@ -47,7 +47,9 @@ def transfer(instruction: Instruction, machine: Machine) -> Term:
         target = machine.returned()
         machine.assign(RSP, terms.add(machine.value(RSP), 8))
         return target
-    target = machine.address(instruction.near_branch_target) if kind is Kind.CALL else _read(instruction, 0, machine, 64)
+    target = (
+        machine.address(instruction.near_branch_target) if kind is Kind.CALL else _read(instruction, 0, machine, 64)
+    )
     if kind in CALLS:
         machine.assign(RSP, terms.add(machine.value(RSP), -8))
         machine.call(instruction.ip, instruction.next_ip)
@@ -133,7 +135,9 @@ def _write(instruction: Instruction, machine: Machine, value: Term) -> None:
         machine.store(_address(instruction, machine), bits // 8, value)
         return
     register, value = NUMBER[instruction.op0_register], terms.low(value, bits)
-    machine.assign(register, value if bits >= 32 else machine.applied(("merge", bits), [machine.operand(register), value]))
+    machine.assign(
+        register, value if bits >= 32 else machine.applied(("merge", bits), [machine.operand(register), value])
+    )
 
 
 def _arithmetic(instruction: Instruction, machine: Machine) -> None:
@@ -154,7 +158,9 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
     mnemonic, (reads, writes, kills) = instruction.mnemonic, x86.effects(instruction)
     constant = x86.immediate_operand(instruction)
     is_offset = mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and bits == 64 and constant is not None
-    operands = [number for number, access in enumerate(x86.operand_accesses(instruction)) if access not in _ONLY_WRITTEN]
+    operands = [
+        number for number, access in enumerate(x86.operand_accesses(instruction)) if access not in _ONLY_WRITTEN
+    ]
     inputs = [_read(instruction, number, machine, bits, is_copied=is_offset) for number in operands]
     inputs += map(machine.value, _locations(reads & x86.FLAGS))
     result: Term = ((mnemonic, bits), *inputs)
@@ -169,7 +175,9 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
         result = terms.add(*inputs)
     for flag in _locations(writes & x86.FLAGS):
         is_whole = kills >> flag & 1
-        machine.assign(flag, ("flag of", source, flag) if is_whole else machine.applied(flag, [source, machine.value(flag)]))
+        machine.assign(
+            flag, ("flag of", source, flag) if is_whole else machine.applied(flag, [source, machine.value(flag)])
+        )
     if writes & x86.REGISTERS:
         _write(instruction, machine, result)
 

@@ -1,15 +1,14 @@
 """The instructions that passes add, as bytes with their fixups."""
 
-from hotfold.binary.arch.terms import as_signed
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from iced_x86 import Code, Instruction, MemoryOperand, OpKind, Register
 
-from hotfold.binary.arch.fixups import Refers
-from hotfold.binary.arch.fixups import Fixup, Snippet
+from hotfold.binary.arch.fixups import Fixup, Refers, Snippet
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble, encode
 from hotfold.binary.arch.x86.instructions import RED_ZONE_BYTES, REGISTER_NAMES

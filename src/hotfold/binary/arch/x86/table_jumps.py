@@ -1,14 +1,12 @@
 """Recognize a jump through a table: a load by index, perhaps an addition, and the jump."""
 
-from hotfold.binary.arch.terms import as_signed
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch
-from typing import NamedTuple
-
 from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 
+from hotfold.binary.arch.listing import Listing
+from hotfold.binary.arch.operations import NO_REGISTER, Dispatch
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER
-from hotfold.binary.arch.listing import Listing
 
 _MAX_BETWEEN = 24
 

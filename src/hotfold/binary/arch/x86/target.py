@@ -1,7 +1,17 @@
 """x86-64, as a `Target`."""
 
 from hotfold.binary.arch.target import Target
-from hotfold.binary.arch.x86 import attach, data_flow, instructions, padding, proof_steps, runtime, semantics, snippets, table_jumps
+from hotfold.binary.arch.x86 import (
+    attach,
+    data_flow,
+    instructions,
+    padding,
+    proof_steps,
+    runtime,
+    semantics,
+    snippets,
+    table_jumps,
+)
 from hotfold.binary.arch.x86.cross_references import CrossReferences
 from hotfold.binary.arch.x86.huge_pages import advising_start
 from hotfold.binary.arch.x86.paths import Paths

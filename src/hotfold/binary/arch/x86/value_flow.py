@@ -1,26 +1,23 @@
 """Follow one address forwards through registers, stack slots and direct calls, and note what the code does with it.
 
 Each place that holds the value is followed by itself, so a step needs no state but that place and the value's offset
-from hotfold.binary.arch.terms import as_signed
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
-from hotfold.binary.arch.evidence import IndexedCode, Offset, Place, Use, Uses
-from hotfold.binary.arch.operations import Decoded
 from the address. The search is bounded: it finds uses, and does not prove that there are no others.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from enum import Flag, auto
 from functools import cache, lru_cache
 from itertools import islice
-from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, OpKind, Register
 
+from hotfold.binary.arch.evidence import IndexedCode, Offset, Place, Use, Uses
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, Kind
+from hotfold.binary.arch.operations import Decoded
+from hotfold.binary.arch.reader import CodeReader
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, KIND, NUMBER, RAX, RDI, RDX, RSI, RSP
-from hotfold.binary.arch.reader import CodeReader
 
 _INTERRUPTED_ADDRESS = (168, 8)  # Its offset and size in a `ucontext_t`.
 _TRANSFERS = ENDS_BLOCK | CALLS

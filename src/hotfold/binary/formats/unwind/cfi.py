@@ -205,7 +205,7 @@ class _Machine:
 
 @cache
 def uses_register(state: State, register: int) -> bool:
-    """Whether an expression or rule of the state may read `register`. An operand that looks like such a read counts too."""
+    """Whether a rule of the state may read `register`. An operand that looks like such a read counts too."""
     expressions = [
         state.expression,
         *(rule[3:] for _, rule in state.saved if rule[0] in (_EXPRESSION, _VAL_EXPRESSION)),

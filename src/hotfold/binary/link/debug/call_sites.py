@@ -1,8 +1,8 @@
 """The calls that moved code makes, from which a debugger recovers arguments that the callee no longer holds."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator, Mapping
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.expressions import address_expression

@@ -188,7 +188,13 @@ class Companion:
             number(dw.AT_call_line, row.line),
             number(dw.AT_call_column, row.column),
         ]
-        instance = Instance(old, stretches, unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL), self._program.reader, ())
+        instance = Instance(
+            old,
+            stretches,
+            unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL),
+            self._program.reader,
+            (),
+        )
         children = self._contents(entry, instance) + self._inner_scopes(entry, instance, {})
         is_foreign = old.unit is not self._old.unit
         # Its unit's private variables would be hidden by ours of the same name.

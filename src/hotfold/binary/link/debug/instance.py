@@ -1,8 +1,8 @@
 """One copy of an old function's code, and where in it the old locations of variables still hold."""
 
 from collections.abc import Container, Iterator, Sequence
-
 from typing import NamedTuple
+
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.formats.dwarf.expressions import VECTOR_REGISTERS, Expression
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
@@ -24,7 +24,12 @@ class Instance:
     """
 
     def __init__(
-        self, old: OldUnit, stretches: Sequence[Stretch], unreliable: Unreliable, reader: CodeReader, inlined: Container[int]
+        self,
+        old: OldUnit,
+        stretches: Sequence[Stretch],
+        unreliable: Unreliable,
+        reader: CodeReader,
+        inlined: Container[int],
     ) -> None:
         """`inlined` are addresses of calls."""
         self.old, self._unreliable = old, unreliable

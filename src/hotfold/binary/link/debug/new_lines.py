@@ -1,8 +1,8 @@
 """The line rows of moved code."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Callable, Iterator
 
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.dwarf.lines import PROLOGUE_END, SEQUENCE_END, STATEMENT, Row
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.link.debug.attributes import Carrier
@@ -60,7 +60,9 @@ class NewLines:
         The last row at an address is what tools show, and that stays the instruction's own.
         """
         lost = self._statements(old, after)
-        if not lost or not (after in inlined or self._program.isa.KIND[self._program.reader.at(after).code] == Kind.JUMP):
+        if not lost or not (
+            after in inlined or self._program.isa.KIND[self._program.reader.at(after).code] == Kind.JUMP
+        ):
             return []
         last = self._program.isa.decode(self._program.file.read(origin, after - origin), origin)[-1]
         if self._program.isa.KIND[last.code] != Kind.PLAIN:

@@ -1,14 +1,14 @@
 """Where a function's old code went."""
 
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.arch.target import Target
-from enum import IntEnum, auto
 from hotfold.binary.emit import Chunk
 from hotfold.binary.formats.address_map import COPIED
 
@@ -50,7 +50,11 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
                 generation = copies[previous]
                 copies[previous] += 1
             last = found[-1] if found and kind == COPY else None
-            if last and (last.kind, last.inlined_at, last.generation) == (COPY, site, generation) and last.start - last.origin == start - origin:
+            if (
+                last
+                and (last.kind, last.inlined_at, last.generation) == (COPY, site, generation)
+                and last.start - last.origin == start - origin
+            ):
                 found[-1] = Stretch(last.origin, last.start, end, COPY, site, generation)
             else:
                 found.append(Stretch(origin, start, end, kind, site, generation))
@@ -70,7 +74,13 @@ def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[tuple[
             if row_kind == COPIED:
                 # A jump that grew covers more than its old bytes, and nothing may point into it.
                 may_have_grown = kind in (Kind.JUMP, Kind.BRANCH) and each.len > target.snippets.SHORT_JUMP_BYTES
-                yield origin + each.ip - address - row_start, each.ip, each.next_ip, STAND_IN if may_have_grown else COPY, site
+                yield (
+                    origin + each.ip - address - row_start,
+                    each.ip,
+                    each.next_ip,
+                    STAND_IN if may_have_grown else COPY,
+                    site,
+                )
             else:
                 role = GLUE if kind in (Kind.JUMP, Kind.NOP) else CALL if kind in CALLS else STAND_IN
                 yield origin, each.ip, each.next_ip, role, site

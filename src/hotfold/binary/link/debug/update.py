@@ -5,10 +5,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hotfold.binary.link.debug.instance import Unreliable
-from hotfold.binary.formats.dwarf.expressions import FRAME
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
+from hotfold.binary.formats.dwarf.expressions import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.new_unit import Contribution
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
@@ -23,6 +22,7 @@ from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
+from hotfold.binary.link.debug.instance import Unreliable
 from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program

@@ -4,15 +4,17 @@ Compilers keep flags across the jump of a switch, and hand-written code also pas
 calls to and from other files are held to the ABI, under which they carry none.
 """
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
-
+from hotfold.binary.arch.evidence import (
+    Part,
+    Scan,
+)
+from hotfold.binary.arch.kinds import CALLS, NO_FALL_THROUGH, Kind
 from hotfold.binary.arch.liveness import is_live
+from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.marks import Marks
 
@@ -58,7 +60,9 @@ class Flags:
         """Saving them is no use of them."""
         part = self._code.part_at(address)
         first = list(islice(self._code.reader.following(address), _MAX_STEPS_TO_SAVE))
-        return bool(part and self._code.is_function(part)) and all(not self._code.isa.saves_flags(each) for each in first)
+        return bool(part and self._code.is_function(part)) and all(
+            not self._code.isa.saves_flags(each) for each in first
+        )
 
     def _add_returners(self, pending: list[int]) -> None:
         """A function may return the flags of one that it calls or jumps to. 0 stands for any function."""
@@ -73,9 +77,9 @@ class Flags:
                 for each in code.instructions_of(part):
                     kind = self._code.isa.KIND[each.code]
                     is_call = kind in CALLS and not code.never_returns(each.near_branch_target)
-                    if (is_call and is_live(code.reader, each.next_ip, self._code.isa.FLAGS, lambda transfer: True)) or (
-                        kind == Kind.INDIRECT_JUMP and self._is_tail_call(part, each)
-                    ):
+                    if (
+                        is_call and is_live(code.reader, each.next_ip, self._code.isa.FLAGS, lambda transfer: True)
+                    ) or (kind == Kind.INDIRECT_JUMP and self._is_tail_call(part, each)):
                         pending.append(each.near_branch_target)
 
     def _is_tail_call(self, part: Part, jump: Instruction) -> bool:

@@ -1,12 +1,15 @@
 """Addresses of code that reach their use by way of a getter, a variable or the later rows of a table."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Iterator
 from itertools import islice
 
-
+from hotfold.binary.arch.evidence import (
+    Mention,
+    Place,
+    Use,
+    ValueFlow,
+)
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.scan import Operands
 

@@ -5,14 +5,17 @@ away by also landing inside instructions, so those that do tell how many of the 
 as marks unless chance alone would make others like them.
 """
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.evidence import (
+    AS_BOUND,
+    Mention,
+    Scan,
+)
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.scan import Operands
@@ -202,7 +205,9 @@ class Marks:
         return self._inside_parts(words.where(is_certain | ((chances < 1) & is_unlikely)))
 
     def _is_compared_as_address(self, mention: Mention) -> bool:
-        return bool(mention.uses.kinds & AS_BOUND) and self._code.isa.may_carry_address(self._code.reader.at(mention.site))
+        return bool(mention.uses.kinds & AS_BOUND) and self._code.isa.may_carry_address(
+            self._code.reader.at(mention.site)
+        )
 
     def _exported(self) -> _Words:
         """Another file may ask for a label. One that is typed as a function is only a second entry."""

@@ -1,11 +1,14 @@
 """The functions and constant tables that the program may write over as it runs, as mocking libraries and tracers do."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
 import re
 
 import numpy as np
 
+from hotfold.binary.arch.evidence import (
+    Scan,
+    Use,
+)
+from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.scan import Operands

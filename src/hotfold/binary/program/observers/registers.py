@@ -1,10 +1,11 @@
 """The functions that return with another value in a register that the ABI has them keep."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from collections.abc import Mapping
 
+from hotfold.binary.arch.evidence import (
+    Scan,
+)
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 
 

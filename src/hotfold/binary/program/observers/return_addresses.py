@@ -1,13 +1,17 @@
 """Which program counters the program gets hold of, and the functions that do more with their return address than return
 to it or pass it on. Their callers must stay."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
 
+from hotfold.binary.arch.evidence import (
+    AS_BOUND,
+    Scan,
+    Use,
+    Uses,
+)
+from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.support.sorted_addresses import holds
 
@@ -74,11 +78,7 @@ class ReturnAddresses:
 
     def _own_sight(self, start: int) -> Sight:
         code = self._code
-        if (
-            self.may_handle_signals
-            and code.is_pointed_at(start)
-            and self._flow.reads_interrupted_address(start)
-        ):
+        if self.may_handle_signals and code.is_pointed_at(start) and self._flow.reads_interrupted_address(start):
             return Sight.ANYWHERE
         if not self._sees_calls and not self._readers:
             return Sight.NOWHERE

@@ -37,5 +37,3 @@ def scan_code(code: CodeIndex) -> Scan:
         for each in fields(Scan):
             getattr(whole, each.name).extend(getattr(part, each.name))
     return whole
-
-

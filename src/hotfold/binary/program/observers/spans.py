@@ -1,8 +1,5 @@
 """The stretches of code whose bytes the program reads, or whose bounds it compares with an address."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_THROUGH, STRAIGHT, Kind
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +7,11 @@ from itertools import dropwhile, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from hotfold.binary.arch.evidence import (
+    Mention,
+    Use,
+)
+from hotfold.binary.arch.kinds import STRAIGHT, Kind
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.return_addresses import ReturnAddresses, Sight

@@ -1,10 +1,12 @@
 """The smallest retreat that hides a rewrite from each observer."""
 
-from hotfold.binary.arch.evidence import AS_BOUND, WIDEST_ACCESS, CrossReferences, Mention, Part, Place, Scan, Use, Uses, ValueFlow
-from hotfold.binary.arch.operations import NO_REGISTER, Dispatch, FlagUse, Instruction
-import re
 from bisect import bisect_left, bisect_right
 
+from hotfold.binary.arch.evidence import (
+    WIDEST_ACCESS,
+    Part,
+    Scan,
+)
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.flags import Flags
 from hotfold.binary.program.observers.indirect import indirect_mentions
@@ -49,7 +51,9 @@ class Observers:
             reach = max(reach, bisect_left(starts, end))
 
     def reason_to_stay(self, part: Part, data: bytes) -> str | None:
-        if self._code.isa.RESTARTABLE_SEQUENCE.search(data) or holds(self._code.restartable_sequences, part.start, part.end):
+        if self._code.isa.RESTARTABLE_SEQUENCE.search(data) or holds(
+            self._code.restartable_sequences, part.start, part.end
+        ):
             return "it has a restartable sequence (rseq)"
         if self._code.isa.SIGNAL_RETURN.search(data):
             return "it returns from a signal, and unwinders know such code by its bytes"
