@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES, WORKLOADS = HERE.parents[1] / "examples", HERE / "workloads"
-BUILD = HERE.parents[1] / "build" / "bench"
+BUILD = (HERE.parents[1] / "build" / "bench").resolve()
 POSTGRES = Path("/usr/lib/postgresql/15/bin")
 PYTHON_CONFIG = Path("/usr/lib/python3.11/config-3.11-x86_64-linux-gnu")
 ENVIRONMENT = {**os.environ, "PYTHONHOME": "/usr", "PYTHONHASHSEED": "1", "PERL_HASH_SEED": "1"}

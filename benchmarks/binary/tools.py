@@ -1,6 +1,7 @@
 """Run hotfold and BOLT on a subject, and note what that cost."""
 
 import json
+import resource
 import subprocess
 import sys
 import time
@@ -30,10 +31,18 @@ def _memory_of_tree(process):
     return total
 
 
+def _cpu_seconds_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def costed(command, log):
-    """Seconds, and the peak memory of all its processes together, sampled at least five times a second."""
+    """Elapsed time; and of all its processes together, user and system time and the peak of memory.
+
+    Memory is sampled at least five times a second.
+    """
     with open(log, "w") as stream:
-        start, peak = time.perf_counter(), 0
+        start, cpu_before, peak = time.perf_counter(), _cpu_seconds_of_children(), 0
         child = subprocess.Popen(command, stdout=stream, stderr=subprocess.STDOUT)
         while child.poll() is None:
             peak = max(peak, _memory_of_tree(child.pid))
@@ -41,15 +50,11 @@ def costed(command, log):
                 child.wait(0.2 if time.perf_counter() > start + 1 else 0.02)
     if child.returncode:
         sys.exit(f"{command[0]} failed; see {log}")
-    return time.perf_counter() - start, peak
+    return {"seconds": time.perf_counter() - start, "cpu": _cpu_seconds_of_children() - cpu_before, "peak": peak}
 
 
 def _train(subject, program):
     subprocess.run(subject.command("train", program), env=ENVIRONMENT, check=True, stdout=subprocess.DEVNULL)
-
-
-def _cost(steps):
-    return {"seconds": sum(seconds for seconds, _ in steps), "peak": max(peak for _, peak in steps)}
 
 
 def hotfold(*words):
@@ -73,23 +78,24 @@ def hotfold_variant(program, name, flags=()):
 
 
 def run_hotfold(subject, program):
-    cost = _cost([hotfold_profile(subject, program), hotfold_variant(program, "hotfold")])
+    cost = {"instrument": hotfold_profile(subject, program), "optimize": hotfold_variant(program, "hotfold")}
     return cost | json.loads(program.with_name("hotfold.log").read_text())
 
 
-def run_bolt(subject, linked):
-    """The cost is that of instrumenting and of its cheapest tuning."""
-    counting, profile = linked.with_name("bolt-counting"), linked.with_name("bolt.fdata")
+def bolt_instrument(linked, counting, profile):
     command = ["llvm-bolt-22", linked, "-instrument", f"-instrumentation-file={profile}", "-o", counting]
-    instrumenting = costed(
-        [*command, "-runtime-instrumentation-lib=/usr/lib/llvm-22/lib/libbolt_rt_instr.a"], f"{counting}.log"
-    )
+    return costed([*command, "-runtime-instrumentation-lib=/usr/lib/llvm-22/lib/libbolt_rt_instr.a"], f"{counting}.log")
+
+
+def bolt_optimize(linked, output, profile, tuning):
+    command = ["llvm-bolt-22", linked, "-o", output, f"-data={profile}", *BOLT_TUNINGS[tuning].split()]
+    return costed([*command, "-runtime-hugify-lib=/usr/lib/llvm-22/lib/libbolt_rt_hugify.a"], f"{output}.log")
+
+
+def run_bolt(subject, linked, tunings):
+    """The cost of optimizing is that of the cheapest tuning."""
+    counting, profile = linked.with_name("bolt-counting"), linked.with_name("bolt.fdata")
+    instrumenting = bolt_instrument(linked, counting, profile)
     _train(subject, counting)
-    steps = []
-    for name, flags in BOLT_TUNINGS.items():
-        output = linked.with_name(name)
-        command = ["llvm-bolt-22", linked, "-o", output, f"-data={profile}", *flags.split()]
-        steps.append(
-            costed([*command, "-runtime-hugify-lib=/usr/lib/llvm-22/lib/libbolt_rt_hugify.a"], f"{output}.log")
-        )
-    return _cost([instrumenting, min(steps)])
+    steps = [bolt_optimize(linked, linked.with_name(name), profile, name) for name in tunings]
+    return {"instrument": instrumenting, "optimize": min(steps, key=lambda step: step["cpu"]), "tunings": tunings}
