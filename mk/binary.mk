@@ -1,11 +1,15 @@
-.PHONY: bench bench-levers corpus test-binary-long fuzz mutants
+.PHONY: bench bench-levers bench-mix corpus test-binary-long fuzz mutants
 
-# SUBJECTS and PROGRAMS pick some by name.
+# SUBJECTS and PROGRAMS pick some by name. OPTIONS go to the benchmark; OPTIONS=--help lists them.
 bench: .venv/installed packages-bench
-	$(BIN)/python benchmarks/binary/run.py $(SUBJECTS)
+	$(BIN)/python benchmarks/binary/run.py $(SUBJECTS) $(OPTIONS)
 
 bench-levers: .venv/installed packages-bench
-	$(BIN)/python benchmarks/binary/run.py $(or $(SUBJECTS),sqlite lua perl cpython llvm) --rounds 5 --levers
+	$(BIN)/python benchmarks/binary/run.py $(or $(SUBJECTS),sqlite lua perl cpython llvm) --rounds 5 --levers $(OPTIONS)
+
+# The instructions run, by kind.
+bench-mix: .venv/installed packages-bench
+	$(BIN)/python benchmarks/binary/instruction_mix.py $(SUBJECTS) $(OPTIONS)
 
 corpus: .venv/installed packages-corpus
 	$(BIN)/python benchmarks/corpus/run.py $(PROGRAMS)
