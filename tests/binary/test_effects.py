@@ -24,7 +24,9 @@ from rewriting import build
 
 from hotfold.binary.arch.kinds import STRAIGHT
 from hotfold.binary.arch.operations import FlagUse
+from hotfold.binary.arch.x86 import data_flow, semantics
 from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.assembler import encode
 
 STATE = struct.Struct("<18Q")
 WORD = (1 << 64) - 1
@@ -156,3 +158,75 @@ def test_the_rougher_table_of_flags_errs_only_towards_doubt(runs):
 )
 def test_a_wrong_entry_would_be_noticed(runs, code, wrong):
     assert any(any(contradictions(*run, wrong(x86.effects(run[0])))) for run in runs if run[0].code == code)
+
+
+class Numbers:
+    """A machine for the verifier's semantics that starts from a state of the CPU. Its memory is the harness's."""
+
+    MEMORY = 2 * bytes(at * 37 % 256 if at & 64 else 0 for at in range(4096))
+
+    def __init__(self, state):
+        self.values = dict(enumerate(state.registers))
+        self.values |= {mask.bit_length() - 1: state.flags >> bit & 1 for bit, mask in FLAGS.items()}
+        self.value = self.operand = self.values.get
+        self.assign, self.address = self.values.__setitem__, int
+
+    def load(self, address, size):
+        is_known = isinstance(address, int)
+        return int.from_bytes(self.MEMORY[address % 4096 :][:size], "little") if is_known else ("load", address, size)
+
+    def store(self, address, size, value):
+        pass
+
+    def applied(self, function, arguments):
+        return function, *arguments
+
+    def observed(self, action, inputs, address, size):
+        return action, address, *inputs
+
+
+@pytest.fixture(scope="module")
+def symbolic_runs(runs):
+    """Each instruction, the machine that ran it, and the CPU's state afterwards."""
+    found = []
+    for instruction, before, after in runs:
+        for first, last in zip(before, after, strict=True):
+            if last.flags:
+                semantics.execute(instruction, machine := Numbers(first))
+                found.append((instruction, machine, last))
+    return found
+
+
+def test_equal_terms_have_equal_values_on_the_cpu(symbolic_runs):
+    seen = {}
+    for instruction, machine, state in symbolic_runs:
+        defined = {bit: mask for bit, mask in FLAGS.items() if not instruction.rflags_undefined << 16 & mask}
+        flags = [(mask.bit_length() - 1, state.flags >> bit & 1) for bit, mask in defined.items()]
+        for location, value in [*enumerate(state.registers), *flags]:
+            term = machine.values[location]
+            expected = term if isinstance(term, int) else seen.setdefault(term, value)
+            assert value == expected, f"{instruction}: location {location}"
+    assert len(seen) > 5000
+
+
+def test_a_comparison_of_numbers_decides_a_branch_as_the_cpu_does(symbolic_runs):
+    decided = 0
+    for instruction, machine, state in symbolic_runs:
+        carry, parity, zero, sign, overflow = (bool(state.flags >> bit & 1) for bit in (0, 2, 6, 7, 11))
+        less = sign != overflow
+        for number, holds in enumerate((overflow, carry, zero, carry or zero, sign, parity, less, zero or less)):
+            test = semantics.condition(x86.decode(bytes([0x70 + 2 * number, 0]))[0], machine).test
+            if isinstance(test, int):
+                assert test == holds, f"{instruction}: condition {2 * number}"
+                decided += 1
+    assert decided > 1000
+
+
+def test_the_stack_pointer_moves_as_the_passes_are_told(runs):
+    moved = 0
+    for instruction, before, after in runs:
+        change = data_flow.describe(data).stack_change if (data := encode(instruction)) else None
+        if change is not None and after[0].flags:
+            assert after[0].registers[x86.RSP] == (before[0].registers[x86.RSP] + change) & WORD, instruction
+            moved += bool(change)
+    assert moved > 20

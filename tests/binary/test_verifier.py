@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from assembly import assembled, framed
 from iced_x86 import Decoder, Mnemonic, OpKind
 from module_graph import imports_by_module
 from rewriting import Trained, build, sections, symbols, tool
@@ -140,6 +141,20 @@ def test_wrong_unwind_rows(subject):
     subject.assert_all_caught([subject.flipped(row + 2, 0x40) for row in rows])
     subject.assert_all_caught([(row, bytes([subject.new.read(row, 1)[0] - 1])) for row in rows])
     subject.assert_all_caught([subject.flipped(subject.new.section(".eh_frame_hdr").end - 8, 1)])
+
+
+def test_an_unwind_row_that_starts_one_instruction_late(tmp_path):
+    trained = assembled(tmp_path, subject=framed("inc edi; mov eax, edi; add eax, 7"))
+    new = ElfFile.open(trained.optimize(only=["subject"], sink_prologues=False)[0])
+    frame = next(each for each in read_frames(new).frames if each.start == new.section(".hotfold.hot").address)
+    first, second = (match.start() for match in re.finditer(rb"[\x41-\x7f]\x0e", frame.instructions))
+    rows = bytearray(frame.instructions)
+    rows[first] += 2
+    rows[second] -= 2
+    start = new.data.index(frame.instructions, new.section(".eh_frame").offset + frame.offset)
+    damaged = ElfFile("damaged", new.data[:start] + rows + new.data[start + len(rows) :])
+    (failure,) = Verifier(ElfFile.open(trained.program), damaged).failures()
+    assert "unwind state differs" in failure.cause
 
 
 def test_wrong_landing_pads_and_actions(tmp_path):

@@ -69,8 +69,26 @@ def test_a_separate_debug_file_lends_its_lines_variables_and_symbols(plain, tmp_
     build = builds.optimized(tmp_path / "old", None if is_linked else debug_file)
     debug_file.unlink()
     check_crash(build.optimized)
-    symbols = {line for line in run("nm", plain).splitlines() if re.search(" [tTdDbB] ", line)}
-    assert len(symbols) > 20 and symbols <= set(run("nm", build.optimized).splitlines())
+    symbols = set(re.findall(r"(\w+) [tTdDbB] (.*)", run("nm", plain)))
+    holder = tmp_path / "new.debug" if is_linked else build.optimized
+    assert len(symbols) > 20 and symbols <= set(re.findall(r"(\w+) \w (.*)", run("nm", holder)))
+    assert (tmp_path / "new.debug").exists() == is_linked
+
+
+@pytest.mark.parametrize("strip", ["--strip-all", "--strip-debug"])
+def test_a_debug_file_that_was_only_found_stays_apart(plain, tmp_path, strip):
+    """Its name is the one that the output's would get."""
+    theirs, ours = tmp_path / "new.debug", tmp_path / "new.hotfold.debug"
+    run("objcopy", "--only-keep-debug", plain, theirs)
+    run("objcopy", strip, f"--add-gnu-debuglink={theirs}", plain, tmp_path / "old")
+    theirs.chmod(0o600)
+    before, build = theirs.read_bytes(), builds.optimized(tmp_path / "old")
+    headers = run("readelf", "-SW", build.optimized)
+    assert ".debug_info" not in headers and (".symtab" in headers) == (strip == "--strip-debug")
+    assert theirs.read_bytes() == before and ours.stat().st_mode & 0o777 == 0o600
+    assert f"are in {ours}" in " ".join(build.result.notes)
+    check_crash(build.optimized)
+    hotfold.verify(build.original, build.optimized)
 
 
 def test_the_outputs_debug_data_can_be_split_off_again(plain, tmp_path):

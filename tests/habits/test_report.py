@@ -107,6 +107,16 @@ def test_choosing_a_function_shows_its_blocks_and_what_was_done(report):
     page.refresh()
 
 
+def test_it_shows_the_instructions_before_and_after(report):
+    page, _ = report
+    page.find_element(By.XPATH, "//table[@id='functions']//td[.='run']").click()
+    before, after = (
+        page.find_element(By.ID, f"code-{each}").get_attribute("textContent") for each in ("before", "after")
+    )
+    assert "call" in before and "100,000" in after and before != after
+    page.refresh()
+
+
 def test_a_profile_that_fits_badly_gives_no_conclusion():
     def page(matched):
         result = Optimized(1, 0, 0, 0, 0, [], matched, 1.0, 100, 50, {}, 1, 1, [])

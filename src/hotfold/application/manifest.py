@@ -21,6 +21,7 @@ from hotfold.support.files import StrPath, write_output
 
 VERSION = 1
 MANIFEST, OUTPUTS, PROFILES, REPORT, STAMPS = "manifest.json", "root", "profiles", "report.html", "stamps.json"
+DEBUG_FILES = "debug"
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,11 @@ def output_path(folder: StrPath, path: str) -> Path:
 
 def profile_path(folder: StrPath, path: str) -> Path:
     return Path(folder, PROFILES, path.lstrip("/"))
+
+
+def debug_path(folder: StrPath, path: str) -> Path:
+    """Where gdb looks, once `DEBUG_FILES` is among its debug directories."""
+    return Path(folder, DEBUG_FILES, f"{path.lstrip('/')}.debug")
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from hotfold.binary.bottom_up import summarize_callees
 from hotfold.binary.compiling import Compiled, Compiler
 from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.split_debug import split_debug
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import Linker, link
 from hotfold.binary.passes.callees import Callees
@@ -37,6 +38,8 @@ class Rewritten:
     linker: Linker
     stats: Counter[str]
     notes: list[str]
+    debug_file: bytes = b""
+    """The one that `data` links to, if any."""
 
 
 def compiler_for(program: Program, profile: Profile, settings: Settings, selection: Selection) -> Compiler:
@@ -56,8 +59,12 @@ def rewrite(
     selection: Selection,
     progress: Progress,
     with_debug_data: bool = True,
+    debug_link: str | None = None,
 ) -> Rewritten:
-    """A function whose copy does not pass the verifier is declined, and the rest are linked again without it."""
+    """A function whose copy does not pass the verifier is declined, and the rest are linked again without it.
+
+    With `debug_link`, what comes from a separate debug file goes to one of that name, and not into the output.
+    """
     compiler = compiler_for(program, profile, settings, selection)
     parts = worth_a_look(program, profile, selection)
     rare = barely_ran(program, profile) if settings.split in ("none", "cold", "warm") and not selection.only else {}
@@ -71,6 +78,10 @@ def rewrite(
     ]
     for _ in range(_MAX_ATTEMPTS):
         rewritten = _link(functions, compiler, with_debug_data, progress)
+        if debug_link and program.debug_file is not program.file:
+            keeps_symbols = program.file.section(".symtab") is not None
+            data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, keeps_symbols)
+            rewritten = replace(rewritten, data=data, debug_file=debug_file)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
             return rewritten

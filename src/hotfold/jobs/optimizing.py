@@ -1,5 +1,6 @@
 """`optimize`."""
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,7 +19,7 @@ from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
 from hotfold.jobs.elsewhere import time_elsewhere
-from hotfold.jobs.outputs import write_program
+from hotfold.jobs.outputs import debug_path_for, write_debug_file, write_program
 from hotfold.jobs.training import MAY_BE_OUR_FAULT, Training, train
 from hotfold.jobs.wheels import optimize_wheel, refuse_options
 from hotfold.measure.observer import Observer
@@ -59,7 +60,7 @@ def optimize(
     if is_wheel(binary):
         unfit = {"--profile": profiles, "--skip": skip, "--only": only, "--debug-file": debug_file}
         refuse_options(binary, {**unfit, "--autotune": autotune})
-        options = Options(settings or Settings(), exact, ignore_failure)
+        options = Options(settings or Settings(), exact, ignore_failure, embeds_debug_files=True)
         return optimize_wheel(binary, output, command, options, check_files, stdout, progress)
     check = check or bool(check_files)
     if autotune or check or not profiles:
@@ -69,6 +70,9 @@ def optimize(
     inputs = [binary, *profiles, *([debug_file] if debug_file else [])]
     check_output(output, inputs)
     program = Program.open(binary, debug_file)
+    is_debug_file_found = not debug_file and program.debug_file is not program.file
+    if debug_path := debug_path_for(output) if is_debug_file_found else None:
+        check_output(debug_path, [*inputs, program.debug_file.path])
     selection, notes = Selection.named(program, skip, only), []
     matching = match_profiles(profiles, program, progress) if profiles else None
     observer = Observer()
@@ -85,7 +89,8 @@ def optimize(
             training = train(program, command, selection, exact, stdout, progress, observer)
             notes += _judge(training, ignore_failure, output)
             matching = MatchedProfile(training.profile, 1.0)
-        build = partial(rewrite, program, matching.profile, progress=progress)
+        debug_link = debug_path and os.path.basename(debug_path)
+        build = partial(rewrite, program, matching.profile, progress=progress, debug_link=debug_link)
         build_given = partial(build, settings or Settings())
         rewritten = build_given(selection)
         if checker:
@@ -98,6 +103,9 @@ def optimize(
             rewritten, verdict = fastest(program, rewritten, build_other, command, checker, ignore_failure, progress)
             notes = [verdict, *notes]
     result = replace(summarize(program, matching, rewritten), check=checker.report() if checker else None)
+    if debug_path:
+        write_debug_file(debug_path, rewritten.debug_file, program.debug_file.path)
+        notes = [*notes, f"Its debug data and symbols, from {program.debug_file.path}, are in {debug_path}."]
     notes = [*notes, *result.notes, *write_program(output, rewritten.data, binary)]
     notes += time_elsewhere(observer.shares, binary) if observer.shares else []
     return replace(result, notes=notes, saw_server=observer.saw_server)

@@ -79,7 +79,7 @@ class _Emitter:
         number = len(self._chunks)
         code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
-        inlined, stale = list[Annotation](), list[Annotation]()
+        inlined, stale, absorbed = list[Annotation](), list[Annotation](), dict[int, tuple[int, ...]]()
         state, state_offset = cfi.ENTRY, 0
         handler: Handler | int | None = 0
         distance = None  # From new offsets to old addresses, while they run in step.
@@ -114,12 +114,14 @@ class _Emitter:
                     inlined.append(Annotation(offset, len(code), piece.inlined_at))
                 if piece.stale:
                     stale.append(Annotation(offset, len(code), piece.stale))
+                if piece.absorbed:
+                    absorbed[offset] = piece.absorbed
         fragment = next(iter(placement.jumps)).fragment
         align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))
         align = max(align, self._target.padding.BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
         rows = None if state is cfi.UNDESCRIBED else bytes(unwind)
         self._chunks.append(
-            Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale)
+            Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale, absorbed)
         )
         return handlers
 

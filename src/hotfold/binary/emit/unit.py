@@ -38,6 +38,8 @@ class Chunk:
     """Code from another function, with the address of the call that it replaces."""
     stale: list[Annotation] = field(default_factory=list)
     """Code in which some registers do not hold what they did, with their mask."""
+    absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """For some offsets, the old instructions that were dropped there."""
 
 
 @dataclass(slots=True)

@@ -31,6 +31,8 @@ class Piece:
     inlined_at: int = 0
     stale: int = 0
     """The registers that do not hold what they did at `origin`, which a debugger must not show."""
+    absorbed: tuple[int, ...] = ()
+    """The old instructions that were dropped just before it. Their breakpoints stop here."""
 
     def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
         """A new instruction in this one's place, or before it."""

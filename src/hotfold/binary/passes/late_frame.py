@@ -40,6 +40,8 @@ class LateFrame:
     moves: tuple[Move, ...] = ()
     """No source is the register of another. The stack pointer as a source is that at `frame_pointer_depth`."""
     frame_pointer_depth: int = 0
+    dropped: tuple[int, ...] = ()
+    """The addresses of the old instructions since the last new one."""
 
     @property
     def is_empty(self) -> bool:
@@ -51,6 +53,18 @@ class LateFrame:
 
     def run(self, instruction: Instruction, is_live_after: Callable[[int], bool]) -> list[Piece]:
         """What the new code does for an old instruction."""
+        pieces = self._translated(instruction, is_live_after)
+        if not pieces and not instruction.piece.inlined_at:
+            self.dropped += (instruction.piece.origin,)
+        return self._absorbing(pieces)
+
+    def _absorbing(self, pieces: list[Piece]) -> list[Piece]:
+        """gdb would overlook the function's lines at an instruction that was inlined from another file."""
+        if pieces and self.dropped and not pieces[0].inlined_at:
+            pieces[0], self.dropped = replace(pieces[0], absorbed=self.dropped), ()
+        return pieces
+
+    def _translated(self, instruction: Instruction, is_live_after: Callable[[int], bool]) -> list[Piece]:
         (piece, operation), isa = instruction, self.target.isa
         if piece.kind and self.is_empty:
             return [self.placed(piece)]
@@ -93,7 +107,7 @@ class LateFrame:
                 add(snippets.stack_address(move.register, depth - self.frame_pointer_depth))
             else:
                 add(Snippet(self.target.data_flow.remade(move)))
-        return pieces, replace(self.placed(place), state=self._unwind_state(depth))
+        return self._absorbing(pieces), replace(self.placed(place), state=self._unwind_state(depth))
 
     def _push(self, register: int) -> list[Piece]:
         self.depth += _WORD_BYTES

@@ -71,7 +71,7 @@ class _Lowering:
             case = self._direct_case(index, load)
             site = _test(site, position, self._snippets.compare(access.selector, index), self._isa.EQUAL, case)
             new_blocks, position = [case, site], 0
-            self._function.stats["cases_promoted"] += 1
+        self._function.stats["cases_promoted"] += bool(new_blocks)
         if not access.is_bounded:
             fallback = Block(load.origin, [], [], 0, [load, *rest], site.end, Exit.LEAVE)
             site = _test(

@@ -4,6 +4,8 @@ An indirect call lands on the old entry, and pays for its jump and for a page th
 overwrites only the flags, and the word below the stack pointer, which the callee owns.
 """
 
+from dataclasses import replace
+
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.kinds import Kind
@@ -78,6 +80,10 @@ def _promote(
     fallback = block.split_before(position)
     if transfer.kind == Kind.INDIRECT_CALL:
         rest = [fallback.split_after(0)]
+    else:
+        # Compilers leave the rules of popped registers in force, and the comparison overwrites one of their slots.
+        transfer = replace(transfer, state=cfi.ENTRY)
+        fallback.pieces[0], block.end, fallback.end = transfer, transfer, transfer
     new_blocks, guard, remaining = [], block, total
     for test, (share, target) in zip(tests, targets, strict=True):
         count = min(round(share * total), remaining)

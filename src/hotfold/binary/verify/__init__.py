@@ -14,7 +14,7 @@ gets checked, and a wrong hint can only make the check fail.
 | `comparison`, `machine`, `relation` | Where the two sides part: both run on symbolic values, until they meet again. |
 | `unwinding`, `frames` | Each instruction unwinds to the same caller, and reaches the same handler. |
 | `dispatch`, `proofs` | Each entry of a jump table leads where the old one did, and no other word can be read. |
-| `dead`, `labels` | What differs where control returns to old code is never read. |
+| `exits`, `dead`, `labels` | What differs where control passes to other code is never read. |
 """
 
 from hotfold.binary.verify.failure import Failure

@@ -18,15 +18,15 @@ from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.arch.operations import NO_REGISTER, Instruction
 from hotfold.binary.arch.terms import Term
 from hotfold.binary.formats.address_map import TableClaim
-from hotfold.binary.formats.unwind.cfi import ENTRY, State
-from hotfold.binary.verify.dead import check_dead
+from hotfold.binary.formats.unwind.cfi import ENTRY, UNDESCRIBED, State
 from hotfold.binary.verify.dispatch import Assumption, TableJump, Tables
+from hotfold.binary.verify.exits import Exit, are_alike, check_registers, check_stacks
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Unwinding
 from hotfold.binary.verify.machine import IMAGE, LOAD, Event, SymbolicMachine, differing_slots
 from hotfold.binary.verify.pairs import Pair, Pairs
-from hotfold.binary.verify.relation import IDENTITY, INDEX, Detail, Relation, have_same_stack, relation_between
-from hotfold.binary.verify.unwinding import Caller, caller_of, outside_calls
+from hotfold.binary.verify.relation import IDENTITY, INDEX, Detail, have_same_stack, relation_between
+from hotfold.binary.verify.unwinding import Callers, relation_at_pad
 
 _MAX_STEPS = 1 << 12
 _MAX_FORKS = 1 << 10
@@ -65,11 +65,6 @@ class _Dispatch:
     """By the new side."""
 
 
-class _Exit(NamedTuple):
-    instruction: Instruction
-    target: Term
-
-
 class _Blocked(Exception):
     """The old side is about to make an event that the new has not made yet."""
 
@@ -82,16 +77,14 @@ class _Path:
         self._new_address, self._old_address = pair.new, pair.old
         self._events: deque[_NewEvent] = deque()
         """Those that the old side has yet to make."""
+        self._new_state = UNDESCRIBED
         self._facts: dict[Term, bool] = {}
         self._dispatch: _Dispatch | None = None
-        self._old_exit: _Exit | None = None
-        self._old_callers: set[Caller] = set()
-        self._new_callers: list[tuple[int, Caller]] = []
-        """Each must be one of the old ones."""
-        self._noted: dict[bool, tuple[State, int]] = {}
+        self._old_exit: Exit | None = None
+        self._callers = Callers(pairs.files.old_frames)
         self._has_old_moved = self._must_old_move = self._may_loop = False
         if pair.came_from and not self._old.calls:
-            self._old_callers.add(caller_of(self._old, self._old.values, pair.came_from))
+            self._callers.admit(self._old, pair.came_from)
 
     def run(self) -> Iterator["_Path"]:
         """To its end, or to a branch. Yields the paths that go on from that."""
@@ -129,8 +122,8 @@ class _Path:
                 raise Mismatch(f"`{self._isa.as_text(instruction)}` cannot be moved, or has two unwind states")
             skipped.append(unwinding.state)
         for state in skipped:
-            if self._is_news(self._new, state):
-                self._new_callers.append((self._pairs.new_address, caller_of(self._new, self._new.values, state)))
+            self._new_state = state
+            self._callers.note_new(self._new, state, self._pairs.new_address)
         return instruction
 
     def _prepare_new(self, instruction: Instruction, added_for: int) -> None:
@@ -158,13 +151,8 @@ class _Path:
 
     def _copy(self) -> "_Path":
         path = copy(self)
-        path._new, path._old, path._events, path._facts = (
-            self._new.copy(),
-            self._old.copy(),
-            copy(self._events),
-            {**self._facts},
-        )
-        path._old_callers, path._new_callers, path._noted = {*self._old_callers}, [*self._new_callers], {}
+        path._new, path._old, path._callers = self._new.copy(), self._old.copy(), self._callers.copy()
+        path._events, path._facts = copy(self._events), {**self._facts}
         return path
 
     def _learn(self, unknown: Term, value: Term) -> None:
@@ -176,7 +164,7 @@ class _Path:
         ):
             return
         known: dict[Term, Term] = {unknown: value}
-        self._note_old_callers()
+        self._callers.note_old(self._old, self._old_address)
         self._new.substitute(known)
         self._old.substitute(known)
         self._facts = {terms.substituted(test, known): holds for test, holds in self._facts.items()}
@@ -193,7 +181,7 @@ class _Path:
     def _catch_up(self, has_arrived: Callable[[], bool]) -> bool:
         """Run the old side until it has made all events and has arrived, or can go no further."""
         for _ in range(_MAX_STEPS):
-            self._note_old_callers()
+            self._callers.note_old(self._old, self._old_address)
             if not self._events and not self._must_old_move and has_arrived():
                 return True
             try:
@@ -221,9 +209,13 @@ class _Path:
             following = instruction.near_branch_target
         elif kind in _TRANSFERS:
             following = self._transfer_old(instruction, kind)
-        elif not old.calls or not self._semantics.is_landing_mark(instruction):  # Inlined code needs none.
+        elif not self._semantics.is_landing_mark(instruction) or self._is_mark_next():
             self._semantics.execute(instruction, old)
         self._old_address = following
+
+    def _is_mark_next(self) -> bool:
+        """New code may lack a landing mark that the old only runs into. Indirect targets are checked apart."""
+        return bool(self._events) and self._semantics.is_landing_mark(self._events[0].instruction)
 
     def _transfer_old(self, instruction: Instruction, kind: Kind) -> int:
         is_inside = kind is Kind.CALL or (kind is Kind.RETURN and bool(self._old.calls))
@@ -232,7 +224,7 @@ class _Path:
         address = self._files.pointers.get(address or 0, address)
         if address is not None and (is_inside or (kind is not Kind.RETURN and self._files.old_code.is_code(address))):
             return address
-        self._old_exit = _Exit(instruction, target)
+        self._old_exit = Exit(instruction, target)
         return instruction.ip
 
     def _match_event(self, event: Event) -> Term:
@@ -256,47 +248,13 @@ class _Path:
         ):
             raise Mismatch("code that was inlined has exception handlers")
         unwinding = frames.at(old.calls[0].site if old.calls else self._old_address)
-        self._pairs.compare_handlers(
-            new.unwinding, unwinding, self._at_pad(new.if_thrown) if new.if_thrown else IDENTITY
-        )
-
-    def _at_pad(self, new: SymbolicMachine) -> Relation:
-        """The unwinder keeps the frame and the callee-saved registers, and drops any inlined frames."""
-        new, old = new.copy(), self._old.copy()
-        old.values, _ = outside_calls(old, self._files.old_frames, self._old_address)
-        old.released |= {slot for slot in old.slots if old.calls and slot <= old.calls[0].slot}
-        old.calls = ()
-        for location in range(len(old.values)):
-            if not self._isa.CALLEE_SAVED >> location & 1:
-                new.values[location] = old.values[location] = (("set by the unwinder", location),)
-        return relation_between(new, old)
+        at_pad = relation_at_pad(new.if_thrown, old, frames, self._old_address) if new.if_thrown else IDENTITY
+        self._pairs.compare_handlers(new.unwinding, unwinding, at_pad)
 
     def _difference(self, new: Instruction | None) -> Mismatch:
         found = f"`{self._isa.as_text(new)}`" if new else "a jump out of the function"
         old = self._isa.as_text(self._files.old_code.at(self._old_address))
         return Mismatch(f"the new code has {found} where the old has `{old}`, or gets there with other values")
-
-    # Unwinding.
-
-    def _is_news(self, machine: SymbolicMachine, state: State) -> bool:
-        noted, self._noted[machine.is_new] = self._noted.get(machine.is_new), (state, machine.version)
-        return noted != (state, machine.version)
-
-    def _note_old_callers(self) -> None:
-        """Inlined code unwinds as the call that it replaces."""
-        frames = self._files.old_frames
-        if self._is_news(self._old, frames.at(self._old_address).state):
-            values, address = outside_calls(self._old, frames, self._old_address)
-            self._old_callers.update(
-                caller_of(self._old, values, frames.at(address).state, each) for each in (False, True)
-            )
-
-    def _check_callers(self) -> None:
-        for address, caller in self._new_callers:
-            if caller not in self._old_callers:
-                self._pairs.new_address = address
-                raise Mismatch("the unwind state differs")
-        self._new_callers = []
 
     # Where a path ends.
 
@@ -306,7 +264,7 @@ class _Path:
         is_guarded = self._events and self._events[-1].added_for == origin and _is_load(self._events[-1].event)
         if not (is_copy or claim) or is_guarded or not self._catch_up(lambda: self._old_address == origin):
             return False
-        self._check_callers()
+        self._callers.check(self._pairs)
         self._must_old_move = is_copy
         if self._dispatch and self._dispatch.entries_read:
             return False
@@ -341,59 +299,19 @@ class _Path:
             raise self._difference(transfer)
         if not self._has_old_moved and not self._start.came_from:
             raise Mismatch("the copy only jumps back to its own entry")
-        if transfer and self._old_exit:
-            self._check_same_exit(_Exit(transfer, target), self._old_exit)
-        self._check_callers()
-        self._check_stacks(kind)
-        self._check_registers(kind, transfer)
+        if transfer and self._old_exit and not are_alike(files.target, Exit(transfer, target), self._old_exit):
+            raise self._difference(transfer)
+        self._callers.check(self._pairs)
+        # The rules of a PLT stub are an expression, but those of the new code have just been found right.
+        states = files.old_frames.at(self._old_address).state, self._new_state
+        is_at_entry = bool(old.calls) or any(state.has_frame_of(ENTRY) for state in states)
+        check_stacks(new, old, has_no_frame=kind is Kind.RETURN or is_at_entry)
+        check_registers(self._pairs, new.differences(old), transfer, None if self._old_exit else self._old_address)
         if transfer and new.calls:
             site, returns_to, _ = old.calls[0]
             unwinding = files.old_frames.at(site)
             self._pairs.compare_handlers(files.new_frames.at(transfer.ip), unwinding)
             self._pairs.push(transfer.next_ip, returns_to, IDENTITY, unwinding.state)
-
-    def _check_same_exit(self, new: _Exit, old: _Exit) -> None:
-        are_returns = [self._isa.KIND[each.instruction.code] is Kind.RETURN for each in (new, old)]
-        needs_mark = self._semantics.is_tracked(new.instruction) > self._semantics.is_tracked(old.instruction)
-        if new.target != old.target or are_returns[0] != are_returns[1] or needs_mark:
-            raise self._difference(new.instruction)
-
-    def _check_stacks(self, kind: Kind) -> None:
-        """What lies below the stack pointer is dead where a function starts or ends."""
-        new, old, pointer = self._new, self._old, self._isa.STACK_POINTER
-        has_no_frame = (
-            kind is Kind.RETURN or old.calls or self._files.old_frames.at(self._old_address).state.has_frame_of(ENTRY)
-        )
-        differing = set(differing_slots(new.slots, old.slots, old.released))
-        differing -= {one.slot for one, other in zip(new.calls, old.calls, strict=True) if one.slot == other.slot}
-        if new.values[pointer] != old.values[pointer] or any(
-            slot >= old.stack_offset or not has_no_frame for slot in differing
-        ):
-            raise Mismatch("the stack holds something else than before when control passes to other code")
-
-    def _check_registers(self, kind: Kind, transfer: Instruction | None) -> None:
-        isa, files, pairs, address = self._isa, self._files, self._pairs, self._old_address
-        values = zip(self._new.values, self._old.values, strict=True)
-        stale = sum(1 << location for location, (one, other) in enumerate(values) if one != other)
-        if transfer and kind is Kind.INDIRECT_JUMP:
-            jump = files.origin(transfer.ip)[0]
-            if isa.KIND[files.old_code.at(jump).code] is Kind.INDIRECT_JUMP:
-                pairs.open_jumps.add(jump)
-                pairs.jumps_with_stale_flags.update([jump] if stale else ())
-        may_be_read = (
-            isa.REGISTERS
-            if self._old_exit
-            else isa.CALLEE_SAVED
-            if kind in CALLS or files.old_frames.at(address).personality
-            else 0
-        )
-        if stale & may_be_read:
-            raise Mismatch("a register has another value than before when control passes to other code")
-        if not self._old_exit:
-            is_function_start = kind in CALLS and (files.old_frames.range_at(address) or (address,))[0] == address
-            pairs.jumps_with_stale_flags |= check_dead(
-                files.old_code, address, stale & isa.REGISTERS if is_function_start else stale
-            )
 
     # Jump tables.
 
@@ -415,7 +333,7 @@ class _Path:
                     raise Mismatch("a table is read with other registers than before")
                 self._new.assign(register, value)
                 self._old.assign(register, value)
-        self._note_old_callers()
+        self._callers.note_old(self._old, self._old_address)
         if base != NO_REGISTER:
             self._tables.constants.add(Assumption(self._new_address, base, claim.base_value))
         self._dispatch = _Dispatch(claim, self._new_address, [*self._new.values])
@@ -450,10 +368,10 @@ class _Path:
             or not self._old_exit
             or not self._dispatch
             or self._old.calls
+            or not are_alike(self._files.target, Exit(jump, 0), Exit(self._old_exit.instruction, 0))
         ):
             raise self._difference(jump)
-        self._check_same_exit(_Exit(jump, 0), _Exit(self._old_exit.instruction, 0))
-        self._check_callers()
+        self._callers.check(self._pairs)
         relation = relation_between(self._new, self._old, Detail.TABLE_ENTRIES)
         state, dispatch = self._files.old_frames.at(self._old_address).state, self._dispatch
         self._tables.follow(

@@ -2,7 +2,7 @@
 
 from hotfold.binary.arch.kinds import ENDS_BLOCK, Kind
 from hotfold.binary.arch.operations import Instruction
-from hotfold.binary.formats.unwind.cfi import State
+from hotfold.binary.formats.unwind.cfi import UNDESCRIBED, State
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.pairs import Pair, Pairs
 from hotfold.binary.verify.relation import IDENTITY
@@ -21,10 +21,14 @@ def walk_in_step(pairs: Pairs, pair: Pair) -> Pair | None:
 def _follow_copy(pairs: Pairs, pair: Pair) -> Pair | None:
     """Returns the first pair that is no plain copy, or None after a branch, a return or an indirect jump."""
     files, (new, old, _, state), kinds = pairs.files, pair, pairs.files.isa.KIND
+    kind = None
     while True:
         pairs.new_address, pairs.old_address = new, old
         origin, size = files.origin(new)
         new_unwinding, old_unwinding = files.new_frames.at(new), files.old_frames.at(old)
+        # The last instruction may have outdated its state. Where the old rules end, there is no better one.
+        if kind is Kind.PLAIN and old_unwinding.state is not UNDESCRIBED:
+            state = old_unwinding.state
         if origin != old or not size or new_unwinding.state is not old_unwinding.state:
             return Pair(new, old, IDENTITY, state)
         end = min(new + size, new_unwinding.end, new + old_unwinding.end - old)

@@ -140,6 +140,10 @@ class SymbolicMachine:
         base, offset = terms.split(address)
         return self.slots.get(offset, ("content", address)) if base == self.base else ("content", address)
 
+    def differences(self, other: "SymbolicMachine") -> int:
+        """The mask of registers and flags that hold something else there."""
+        return sum(1 << location for location, value in enumerate(self.values) if value != other.values[location])
+
     def agree(self) -> None:
         """Both sides have the same stack, so nothing in it is private any more."""
         self.floor, self.slots, self.released, self.is_exposed = self.stack_offset, {}, frozenset(), False

@@ -22,7 +22,7 @@ class Pair(NamedTuple):
     old: int
     relation: Relation
     came_from: State | None
-    """The unwind state of the old code just before. At an entry there is none."""
+    """An unwind state that is right here too, such as that of the old branch just before. An entry has none."""
 
 
 class Pairs:
@@ -72,7 +72,10 @@ class Pairs:
             is_filler = kind is Kind.NOP or (not copied_bytes and files.target.semantics.is_landing_mark(instruction))
             if not is_filler and kind is not Kind.JUMP:
                 return instruction
-            skipped.append(files.new_frames.at(address).state)
+            unwinding = files.new_frames.at(address)
+            if instruction.next_ip > unwinding.end and not is_filler:
+                raise Mismatch("the unwind state changes inside a jump")
+            skipped.append(unwinding.state)
             address = instruction.next_ip if is_filler else instruction.near_branch_target
         return None
 

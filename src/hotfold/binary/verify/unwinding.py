@@ -1,25 +1,78 @@
 """What an unwinder would find for the caller of a function, in a symbolic state."""
 
+from dataclasses import dataclass, field
 from functools import cache
 
 from hotfold.binary.arch import terms
 from hotfold.binary.arch.terms import Term
 from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Frames
 from hotfold.binary.verify.machine import SymbolicMachine
+from hotfold.binary.verify.pairs import Pairs
+from hotfold.binary.verify.relation import Relation, relation_between
 
 Caller = tuple[object, ...]
 """Its stack pointer, callee-saved registers and return address. Only equality means anything."""
 
 
-def caller_of(machine: SymbolicMachine, values: list[Term], state: cfi.State, ignores_popped: bool = False) -> Caller:
+@dataclass
+class Callers:
+    """On one path, the new code must unwind only to callers that the old code unwinds to."""
+
+    frames: Frames
+    _old: set[Caller] = field(default_factory=set)
+    _new: list[tuple[int, Caller]] = field(default_factory=list)
+    _last_noted: dict[bool, tuple[cfi.State, int]] = field(default_factory=dict)
+
+    def copy(self) -> "Callers":
+        return Callers(self.frames, {*self._old}, [*self._new])
+
+    def admit(self, old: SymbolicMachine, state: cfi.State) -> None:
+        self._old.add(_caller_of(old, old.values, state))
+
+    def note_old(self, old: SymbolicMachine, address: int) -> None:
+        """Inlined code unwinds as the call that it replaces."""
+        if self._has_changed(old, self.frames.at(address).state):
+            values, address = _outside_calls(old, self.frames, address)
+            self._old.update(_caller_of(old, values, self.frames.at(address).state, each) for each in (False, True))
+
+    def note_new(self, new: SymbolicMachine, state: cfi.State, address: int) -> None:
+        if self._has_changed(new, state):
+            self._new.append((address, _caller_of(new, new.values, state)))
+
+    def check(self, pairs: Pairs) -> None:
+        for address, caller in self._new:
+            if caller not in self._old:
+                pairs.new_address = address
+                raise Mismatch("the unwind state differs")
+        self._new = []
+
+    def _has_changed(self, machine: SymbolicMachine, state: cfi.State) -> bool:
+        last, self._last_noted[machine.is_new] = self._last_noted.get(machine.is_new), (state, machine.version)
+        return last != (state, machine.version)
+
+
+def relation_at_pad(new: SymbolicMachine, old: SymbolicMachine, frames: Frames, old_address: int) -> Relation:
+    """The unwinder keeps the frame and the callee-saved registers, and drops any inlined frames."""
+    new, old = new.copy(), old.copy()
+    old.values, _ = _outside_calls(old, frames, old_address)
+    old.released |= {slot for slot in old.slots if old.calls and slot <= old.calls[0].slot}
+    old.calls = ()
+    for location in range(len(old.values)):
+        if not old.isa.CALLEE_SAVED >> location & 1:
+            new.values[location] = old.values[location] = (("set by the unwinder", location),)
+    return relation_between(new, old)
+
+
+def _caller_of(machine: SymbolicMachine, values: list[Term], state: cfi.State, ignores_popped: bool = False) -> Caller:
     """Compilers leave a rule in force after its register is popped. `ignores_popped` takes the register instead."""
     restored, others = _unwound(machine, values, state, ignores_popped)
     kept = [value for register, value in enumerate(restored) if machine.isa.CALLEE_SAVED >> register & 1]
     return state is cfi.UNDESCRIBED, state.args_size, *kept, *others
 
 
-def outside_calls(machine: SymbolicMachine, frames: Frames, address: int) -> tuple[list[Term], int]:
+def _outside_calls(machine: SymbolicMachine, frames: Frames, address: int) -> tuple[list[Term], int]:
     """The registers as they would be back at the outermost call that has not returned, and its address."""
     values, pointer = machine.values, machine.isa.STACK_POINTER
     for call in reversed(machine.calls):

@@ -202,7 +202,8 @@ class _Job:
         scope = steps.widened(self._scopes.get(subject.path, Scope(frozenset(), {})), program, matching.profile)
         trials = self._runs.trials_of_one(subject.path, others)
         checker = Checker(program, scope.selection(program), trials, self._progress)
-        build = partial(rewrite, program, matching.profile, self._options.settings, progress=self._progress)
+        settings, link = self._options.settings, self._options.debug_link(subject.path)
+        build = partial(rewrite, program, matching.profile, settings, progress=self._progress, debug_link=link)
         with checker.within_its_runs():
             made = checker.result(build(checker.selection), build)
         source = "stored profile" if source == "stored output" else source

@@ -9,10 +9,18 @@ from pathlib import Path
 
 from hotfold.application import manifest as layout
 from hotfold.application.contents import Digests
-from hotfold.application.manifest import Manifest, contents_of, output_path, profile_path, read_manifest, write_manifest
+from hotfold.application.manifest import (
+    Manifest,
+    contents_of,
+    debug_path,
+    output_path,
+    profile_path,
+    read_manifest,
+    write_manifest,
+)
 from hotfold.application.status import write_stamps
 from hotfold.jobs.app.subjects import Subject
-from hotfold.jobs.outputs import write_program
+from hotfold.jobs.outputs import write_debug_file, write_program
 from hotfold.measure.staging import uninterrupted
 from hotfold.report.application_page import render
 from hotfold.support.errors import HotfoldError
@@ -51,6 +59,9 @@ def write_folder(folder: Path, manifest: Manifest, subjects: Mapping[str, Subjec
             present = output_path(folder, path)
             if not present.is_file() or contents_of(present) != contents_of(subject.output):
                 notes += write_program(output, subject.output.read_bytes(), subject.original)
+            if subject.debug_file.exists() and (data := subject.debug_file.read_bytes()):
+                debug_path(partial, path).parent.mkdir(parents=True, exist_ok=True)
+                write_debug_file(debug_path(partial, path), data, subject.debug_file)
         for path in _lost_but_installed(folder, manifest):
             (output := output_path(partial, path)).parent.mkdir(parents=True, exist_ok=True)
             notes += write_program(output, Path(path).read_bytes(), Path(path))
@@ -61,8 +72,8 @@ def write_folder(folder: Path, manifest: Manifest, subjects: Mapping[str, Subjec
             listed = {entry.path for entry in manifest.files if entry.rewrite}
             for entry in earlier.files if earlier else ():
                 if entry.rewrite and entry.path not in listed:
-                    _remove(output_path(folder, entry.path), folder)
-                    _remove(profile_path(folder, entry.path), folder)
+                    for place in (output_path, profile_path, debug_path):
+                        _remove(place(folder, entry.path), folder)
             _move_into_place(partial, folder)
             write_stamps(folder)
     return notes

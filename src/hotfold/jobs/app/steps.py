@@ -21,6 +21,7 @@ from hotfold.binary.summary.totals import summarize
 from hotfold.binary.weights import MatchedProfile, match_profiles
 from hotfold.jobs.app.results import Source
 from hotfold.jobs.app.subjects import Options, Stored, Subject
+from hotfold.jobs.outputs import write_debug_file
 from hotfold.measure.staging import write_stand_in
 from hotfold.profile.counts import Profile, merged
 from hotfold.profile.storage import encode_profile, read_profile
@@ -116,6 +117,9 @@ def keep(
     subject: Subject, program: Program, matching: MatchedProfile, made: Rewritten, options: Options, source: Source
 ) -> Built:
     write_stand_in(subject.output, made.data, subject.original)
+    write_debug_file(
+        subject.debug_file, made.debug_file, program.debug_file.path if made.debug_file else subject.original
+    )
     summary, (busiest, hot_bytes) = summarize(program, matching, made), concentration(program, made.functions)
     facts = Rewrite(
         original=subject.contents,
@@ -139,7 +143,9 @@ def _build(
     subject: Subject, program: Program, matching: MatchedProfile, scope: Scope, options: Options, source: Source
 ) -> Built:
     selection = widened(scope, program, matching.profile).selection(program)
-    made = rewrite(program, matching.profile, options.settings, selection, silent)
+    made = rewrite(
+        program, matching.profile, options.settings, selection, silent, debug_link=options.debug_link(subject.path)
+    )
     return keep(subject, program, matching, made, options, source)
 
 

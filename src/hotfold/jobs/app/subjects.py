@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hotfold
-from hotfold.application.manifest import Contents, Rewrite
+from hotfold.application.manifest import Contents, Rewrite, debug_path
 from hotfold.binary.formats.elf.debug_file import open_debug_file
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program
@@ -23,6 +23,11 @@ class Options:
     settings: Settings
     exact: bool
     ignore_failure: bool
+    embeds_debug_files: bool = False
+    """As for a wheel, which is one file."""
+
+    def debug_link(self, path: str) -> str | None:
+        return None if self.embeds_debug_files else debug_path("", path).name
 
     @cached_property
     def recipe(self) -> str:
@@ -77,6 +82,11 @@ class Subject:
     @property
     def output(self) -> Path:
         return self.folder / "output"
+
+    @property
+    def debug_file(self) -> Path:
+        """It exists once an output was built, and is empty if that links to none."""
+        return self.folder / "debug"
 
     @property
     def place(self) -> Place:

@@ -31,7 +31,9 @@ class NewLines:
     def _sequence(self, fragment: list[Stretch], inlined: set[int]) -> Iterator[Row]:
         started = None  # The old address whose statements have just been given a place.
         for stretch, following in zip(fragment, [*fragment[1:], None], strict=True):
-            origin, start, end, kind, site, _ = stretch
+            origin, start, end, kind, site, _, absorbed = stretch
+            for dropped in absorbed:
+                yield from self._placed(self._own_unit, self._statements(self._own_unit, dropped), start - dropped)
             old = self._unit_at(origin) if site else self._own_unit
             first = origin
             if site and kind != GLUE and (part := self._program.part_at(origin)):

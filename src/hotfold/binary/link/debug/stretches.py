@@ -35,6 +35,8 @@ class Stretch(NamedTuple):
     inlined_at: int
     generation: int = 0
     """How many copies of the same old code come before it."""
+    absorbed: tuple[int, ...] = ()
+    """The function's own instructions that were dropped at its start."""
 
 
 def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
@@ -49,15 +51,16 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
                 previous = origin, site
                 generation = copies[previous]
                 copies[previous] += 1
-            last = found[-1] if found and kind == COPY else None
+            absorbed = chunk.absorbed.get(start - address, ())
+            last = found[-1] if found and kind == COPY and not absorbed else None
             if (
                 last
                 and (last.kind, last.inlined_at, last.generation) == (COPY, site, generation)
                 and last.start - last.origin == start - origin
             ):
-                found[-1] = Stretch(last.origin, last.start, end, COPY, site, generation)
+                found[-1] = Stretch(last.origin, last.start, end, COPY, site, generation, last.absorbed)
             else:
-                found.append(Stretch(origin, start, end, kind, site, generation))
+                found.append(Stretch(origin, start, end, kind, site, generation, absorbed))
         result.append(found)
     return result
 
@@ -98,7 +101,7 @@ class Translation:
         found = []
         for low, high, *_ in spans:
             nearby = self._stretches[bisect_left(self._origins, low - self._longest) : bisect_left(self._origins, high)]
-            for origin, start, end, kind, _, _ in nearby:
+            for origin, start, end, kind, *_ in nearby:
                 if kind == COPY:
                     found.append((max(start, start + low - origin), min(end, start + high - origin)))
                 elif origin >= low:

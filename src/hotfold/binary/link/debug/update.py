@@ -57,7 +57,7 @@ def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, prog
             section.flags, section.align = (elf.SHF_COMPRESSED, 8) if is_packed else (0, 1)
             if name in _STRINGS:
                 section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
-    notes = [f"It includes the debug data of {debug_file.path}."] if debug_file is not program.file else []
+    notes = []
     if program.file.mentions(".text"):
         notes.append("valgrind will have no lines for moved code: the program may look up its .text section by name.")
     else:
