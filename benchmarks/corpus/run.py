@@ -68,6 +68,8 @@ def print_table(subjects, jobs):
 def failures(outcomes, is_whole):
     if differing := [outcome.subject.name for outcome in outcomes if outcome.differing]:
         yield f"Behaviour differs in {', '.join(differing)}; the outputs are in {BUILD}."
+    if unverified := [outcome.subject.name for outcome in outcomes if outcome.unverified]:
+        yield f"A copy failed the check in {', '.join(unverified)}: a pass or the verifier is wrong."
     # A swept program may print the time, or wait for input. It is left out.
     if broken := [outcome.subject.name for outcome in outcomes if outcome.fault and not outcome.subject.is_swept]:
         yield f"Nothing could be compared in {', '.join(broken)}."

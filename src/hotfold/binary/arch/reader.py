@@ -17,7 +17,10 @@ class CodeReader:
         """A tracer may read any register at these addresses."""
 
     def is_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end, _ in self._sections)
+        for start, end, _ in self._sections:  # noqa: SIM110  A generator takes three times as long.
+            if start <= address < end:
+                return True
+        return False
 
     def following(self, address: int) -> Iterator[Instruction]:
         """The instructions from `address` to the end of its section."""

@@ -4,12 +4,12 @@ A term is a number, or a tuple of a label and the terms that it is a function of
 understood; any other label is an unknown function, and a label alone is an unknown value.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Term = int | tuple[Any, ...]
 
-_MODULUS = 1 << 64
+_MODULUS, _SIGN = 1 << 64, 1 << 63
 
 
 def as_signed(value: int, bits: int = 64) -> int:
@@ -19,16 +19,17 @@ def as_signed(value: int, bits: int = 64) -> int:
 def split(term: Term) -> tuple[Term | None, int]:
     """What is not known of it, and the number that is added to that."""
     if isinstance(term, int):
-        return None, as_signed(term)
+        return None, (term + _SIGN) % _MODULUS - _SIGN
     return (term[1], term[2]) if term[0] == "offset" else (term, 0)
 
 
 def add(one: Term, other: Term) -> Term:
-    (first, offset), (second, more) = split(one), split(other)
+    first, offset = split(one)
+    second, more = (None, other) if isinstance(other, int) else split(other)
     base = ("sum", *sorted((first, second), key=hash)) if first and second else first or second
     if base is None:
         return (offset + more) % _MODULUS
-    offset = as_signed(offset + more)
+    offset = (offset + more + _SIGN) % _MODULUS - _SIGN
     return ("offset", base, offset) if offset else base
 
 
@@ -59,13 +60,21 @@ _UNDERSTOOD: dict[object, Callable[[Any, Any], Term]] = {
 }
 
 
-def substituted(term: Term, values: Mapping[Term, Term], fold: Callable[[tuple[Any, ...]], Term] = tuple) -> Term:
+def substituted(term: Term, values: Mapping[Term, Term]) -> Term:
+    return all_substituted([term], values)[0]
+
+
+def all_substituted(
+    terms: Iterable[Term], values: Mapping[Term, Term], fold: Callable[[tuple[Any, ...]], Term] = tuple
+) -> list[Term]:
     """`fold` may simplify an unknown function, once its arguments have been substituted."""
     done = dict[int, Term]()
 
     def visit(term: Term) -> Term:
         if isinstance(term, int):
             return term
+        if len(term) == 1:
+            return values.get(term, term)
         if id(term) not in done:  # A term may share its parts many times over.
             label, *arguments = term
             understood = _UNDERSTOOD.get(label)
@@ -77,7 +86,7 @@ def substituted(term: Term, values: Mapping[Term, Term], fold: Callable[[tuple[A
                 )
         return done[id(term)]
 
-    return visit(term)
+    return list(map(visit, terms))
 
 
 def unknowns_in(term: Term) -> set[Term]:

@@ -56,7 +56,8 @@ class Tables:
         if jump.size > _MAX_ENTRIES:
             raise Mismatch("a table is too large")
         if jump not in self._targets:
-            targets = (self._pair_entry(jump, index) for index in range(jump.size))
+            indexed = jump.relation.indexed()
+            targets = (self._pair_entry(jump, indexed, index) for index in range(jump.size))
             self._targets[jump] = [target for target in dict.fromkeys(targets) if target is not None]
         known = self._jumps.setdefault(address, self._targets[jump])
         if known != self._targets[jump]:
@@ -71,12 +72,13 @@ class Tables:
                 self._pairs.new_address = assumption.address
                 check(*assumption)
 
-    def _pair_entry(self, jump: TableJump, index: int) -> int | None:
+    def _pair_entry(self, jump: TableJump, indexed: list[Term], index: int) -> int | None:
         """Returns the new target, unless both sides fault."""
-        files, known = self._files, {INDEX: index}
-        if any(_is_unread(terms.substituted(each, known, self._fold)) for each in jump.entries_read):
+        files, wanted = self._files, [jump.new_target, jump.old_target, *indexed, *jump.entries_read]
+        new_target, old_target, *values = terms.all_substituted(wanted, {INDEX: index}, self._fold)
+        if any(map(_is_unread, values[len(indexed) :])):
             raise Mismatch("a table's address is not known")
-        new, old = (self._in_image(terms.substituted(each, known, self._fold)) for each in jump[:2])
+        new, old = self._in_image(new_target), self._in_image(old_target)
         if old is None or not files.old_code.is_code(old):
             if new is not None and files.is_executable(new):
                 raise Mismatch(f"entry {index} of a table led to no code before")
@@ -84,7 +86,7 @@ class Tables:
         if new is None:
             raise Mismatch(f"entry {index} of a table leads to no code")
         self._pairs.check_indirect_target(new, old)
-        self._pairs.push(new, old, jump.relation.for_index(index, self._fold), jump.state)
+        self._pairs.push(new, old, jump.relation.replaced(dict(zip(indexed, values, strict=False))), jump.state)
         return new
 
     def _in_image(self, term: Term) -> int | None:

@@ -7,7 +7,7 @@ make alike and in the same order.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hotfold.binary.arch import terms
 from hotfold.binary.arch.instruction_set import InstructionSet
@@ -136,9 +136,7 @@ class SymbolicMachine:
         return self.address(call.returns_to)
 
     def content(self, address: Term) -> Term:
-        """What an unwinder finds there. It makes no event."""
-        base, offset = terms.split(address)
-        return self.slots.get(offset, ("content", address)) if base == self.base else ("content", address)
+        return content(self.slots, self.base, address)
 
     def differences(self, other: "SymbolicMachine") -> int:
         """The mask of registers and flags that hold something else there."""
@@ -149,9 +147,9 @@ class SymbolicMachine:
         self.floor, self.slots, self.released, self.is_exposed = self.stack_offset, {}, frozenset(), False
         self.version += 1
 
-    def substitute(self, values: dict[Term, Term], fold: Callable[[tuple[Any, ...]], Term] = tuple) -> None:
-        self.values = [terms.substituted(each, values, fold) for each in self.values]
-        self.slots = {slot: terms.substituted(each, values, fold) for slot, each in self.slots.items()}
+    def substitute(self, values: dict[Term, Term]) -> None:
+        self.values = terms.all_substituted(self.values, values)
+        self.slots = dict(zip(self.slots, terms.all_substituted(self.slots.values(), values), strict=True))
         self.version += 1
 
     def _given_away(self, term: Term) -> Term:
@@ -194,6 +192,12 @@ class SymbolicMachine:
         else:
             self.observe(Event(("switch of stacks", value), {**self.slots}))
             self.base, self.floor, self.slots, self.released, self.is_exposed = base, offset, {}, frozenset(), False
+
+
+def content(slots: dict[int, Term], base: Term | None, address: Term) -> Term:
+    """What a word holds, without an event. The keys of `slots` are offsets from `base`."""
+    own_base, offset = terms.split(address)
+    return slots.get(offset, ("content", address)) if own_base == base else ("content", address)
 
 
 def differing_slots(new: dict[int, Term], old: dict[int, Term], released: frozenset[int]) -> list[int]:

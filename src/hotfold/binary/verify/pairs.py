@@ -84,6 +84,8 @@ class Pairs:
         if old.personality or new.personality:
             check_same_handler(old, new)
             if old.handler and new.handler and old.handler.pad:
+                if new.state.args_size != old.state.args_size:  # Nothing but the way to a landing pad uses it.
+                    raise Mismatch("the unwinder would pop other arguments before the landing pad")
                 self.check_indirect_target(new.handler.pad, old.handler.pad)
                 self.pads.add(new.handler.pad)
                 self.push(new.handler.pad, old.handler.pad, at_pad, old.state)

@@ -4,7 +4,6 @@ A relation forgets how each value came about, and keeps which places hold the sa
 pair, and a loop closes on one that was seen.
 """
 
-from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -49,16 +48,13 @@ class Relation(NamedTuple):
 
         return machine(self.new, True), machine(self.old, False)
 
-    def for_index(self, index: int, fold: Callable[[tuple[Any, ...]], Term]) -> "Relation":
-        def substituted(term: Term) -> Term:
-            return (
-                term
-                if isinstance(term, int) or (len(term) == 1 and term != INDEX)
-                else terms.substituted(term, {INDEX: index}, fold)
-            )
+    def indexed(self) -> list[Term]:
+        """The values that depend on `INDEX`."""
+        return [term for side in self for term in side.values if INDEX in terms.unknowns_in(term)]
 
-        sides = (side._replace(values=tuple(map(substituted, side.values))) for side in self)
-        return IDENTITY if self is IDENTITY else Relation(*sides)
+    def replaced(self, values: dict[Term, Term]) -> "Relation":
+        sides = (side._replace(values=tuple(map(values.get, side.values, side.values))) for side in self)
+        return Relation(*sides) if values else self
 
 
 IDENTITY = Relation(_Side(()), _Side(()))

@@ -1,19 +1,29 @@
 """What an unwinder would find for the caller of a function, in a symbolic state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import NamedTuple
 
 from hotfold.binary.arch import terms
+from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.arch.terms import Term
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Frames
-from hotfold.binary.verify.machine import SymbolicMachine
+from hotfold.binary.verify.machine import SymbolicMachine, content
 from hotfold.binary.verify.pairs import Pairs
 from hotfold.binary.verify.relation import Relation, relation_between
 
-Caller = tuple[object, ...]
-"""Its stack pointer, callee-saved registers and return address. Only equality means anything."""
+
+class Caller(NamedTuple):
+    """Only equality means anything."""
+
+    registers: tuple[tuple[int, Term], ...]
+    """Its stack pointer and callee-saved registers."""
+    others: tuple[Term, ...] | None
+    """Its return address, and whatever else the rules restore. None where there are no rules."""
 
 
 @dataclass
@@ -29,17 +39,17 @@ class Callers:
         return Callers(self.frames, {*self._old}, [*self._new])
 
     def admit(self, old: SymbolicMachine, state: cfi.State) -> None:
-        self._old.add(_caller_of(old, old.values, state))
+        self._old.add(_callers(old, old.values, state)[0])
 
     def note_old(self, old: SymbolicMachine, address: int) -> None:
         """Inlined code unwinds as the call that it replaces."""
         if self._has_changed(old, self.frames.at(address).state):
             values, address = _outside_calls(old, self.frames, address)
-            self._old.update(_caller_of(old, values, self.frames.at(address).state, each) for each in (False, True))
+            self._old.update(_callers(old, values, self.frames.at(address).state))
 
     def note_new(self, new: SymbolicMachine, state: cfi.State, address: int) -> None:
         if self._has_changed(new, state):
-            self._new.append((address, _caller_of(new, new.values, state)))
+            self._new.append((address, _callers(new, new.values, state)[0]))
 
     def check(self, pairs: Pairs) -> None:
         for address, caller in self._new:
@@ -65,58 +75,68 @@ def relation_at_pad(new: SymbolicMachine, old: SymbolicMachine, frames: Frames, 
     return relation_between(new, old)
 
 
-def _caller_of(machine: SymbolicMachine, values: list[Term], state: cfi.State, ignores_popped: bool = False) -> Caller:
-    """Compilers leave a rule in force after its register is popped. `ignores_popped` takes the register instead."""
-    restored, others = _unwound(machine, values, state, ignores_popped)
-    kept = [value for register, value in enumerate(restored) if machine.isa.CALLEE_SAVED >> register & 1]
-    return state is cfi.UNDESCRIBED, state.args_size, *kept, *others
-
-
 def _outside_calls(machine: SymbolicMachine, frames: Frames, address: int) -> tuple[list[Term], int]:
     """The registers as they would be back at the outermost call that has not returned, and its address."""
     values, pointer = machine.values, machine.isa.STACK_POINTER
     for call in reversed(machine.calls):
         at_call = terms.add(machine.base or 0, call.slot + cfi.ENTRY.offset)
-        restored, _ = _unwound(machine, values, frames.at(address).state, ignores_popped=True)
-        values, address = restored if restored[pointer] == at_call else [*values], call.site
-        values[pointer] = at_call  # The rules of a PLT stub depend on its address, and restore nothing.
+        restored = dict(_callers(machine, values, frames.at(address).state)[1].registers)
+        if restored[pointer] != at_call:  # The rules of a PLT stub depend on its address, and restore nothing.
+            restored = {pointer: at_call}
+        values, address = [restored.get(register, value) for register, value in enumerate(values)], call.site
     return values, address
 
 
-def _unwound(
-    machine: SymbolicMachine, values: list[Term], state: cfi.State, ignores_popped: bool
-) -> tuple[list[Term], list[Term]]:
-    """The registers, and whatever else the rules restore."""
-    isa, restored, others = machine.isa, [*values], list[Term]()
+def _callers(machine: SymbolicMachine, values: list[Term], state: cfi.State) -> tuple[Caller, Caller]:
+    """Compilers leave a rule in force after its register is popped. The second caller takes the register instead."""
+    isa, inputs = machine.isa, _inputs(state, machine.isa)[1](values)
+    return _both(state, isa, inputs, machine.base, machine.stack_offset, tuple(machine.slots.items()))
+
+
+@lru_cache(maxsize=1 << 14)  # Values are named afresh at each pair, so the same questions keep coming.
+def _both(
+    state: cfi.State,
+    isa: InstructionSet,
+    inputs: tuple[Term, ...],
+    base: Term | None,
+    stack_offset: int,
+    slots: tuple[tuple[int, Term], ...],
+) -> tuple[Caller, Caller]:
+    values = dict(zip(_inputs(state, isa)[0], inputs, strict=True))
+    kept = {register: value for register, value in values.items() if isa.CALLEE_SAVED >> register & 1}
     if state is cfi.UNDESCRIBED:
-        return restored, others
-    registers = _by_dwarf_number(isa.DWARF_NUMBERS)
-    inputs = [values[register] for register in _read_by(state, isa.DWARF_NUMBERS)]
+        return (Caller(tuple(kept.items()), None),) * 2
+    registers = {number: register for register, number in enumerate(isa.DWARF_NUMBERS)}
+    read = [values[register] for register in _read_by(state, isa)]
     if state.expression or state.register not in registers:
-        frame: Term = (("rule", state.expression, state.register, state.offset), *inputs)
+        frame: Term = (("rule", state.expression, state.register, state.offset), *read)
     else:
         frame = terms.add(values[registers[state.register]], state.offset)
-    restored[isa.STACK_POINTER] = frame
+    kept[isa.STACK_POINTER] = frame
+    restored, others, contents = {**kept}, list[Term](), dict(slots)
     for number, rule in state.saved:
         slot, register = cfi.slot_of(rule), registers.get(number)
-        value = (("rule", rule), frame, *inputs) if slot is None else machine.content(terms.add(frame, slot))
-        if register is None or not isa.CALLEE_SAVED >> register & 1:
+        value: Term = (("rule", rule), frame, *read)
+        is_popped = False
+        if slot is not None:
+            address = terms.add(frame, slot)
+            value, (slot_base, offset) = content(contents, base, address), terms.split(address)
+            is_popped = slot_base == base and offset < stack_offset
+        if register is None or register not in kept:
             others.append((number, value))
-        elif slot is None or not ignores_popped or not _is_below_stack(machine, terms.add(frame, slot)):
-            restored[register] = value
-    return restored, others
-
-
-def _is_below_stack(machine: SymbolicMachine, address: Term) -> bool:
-    base, offset = terms.split(address)
-    return base == machine.base and offset < machine.stack_offset
+        else:
+            restored[register], kept[register] = value, kept[register] if is_popped else value
+    return Caller(tuple(restored.items()), tuple(others)), Caller(tuple(kept.items()), tuple(others))
 
 
 @cache
-def _by_dwarf_number(numbers: tuple[int, ...]) -> dict[int, int]:
-    return {number: register for register, number in enumerate(numbers)}
+def _inputs(state: cfi.State, isa: InstructionSet) -> tuple[list[int], Callable[[list[Term]], tuple[Term, ...]]]:
+    """The registers that the caller depends on, and a function that picks their values."""
+    saved = (register for register in range(len(isa.DWARF_NUMBERS)) if isa.CALLEE_SAVED >> register & 1)
+    registers = sorted({*saved, *_read_by(state, isa)})
+    return registers, itemgetter(*registers)
 
 
 @cache
-def _read_by(state: cfi.State, numbers: tuple[int, ...]) -> list[int]:
-    return [register for register, number in enumerate(numbers) if cfi.uses_register(state, number)]
+def _read_by(state: cfi.State, isa: InstructionSet) -> list[int]:
+    return [register for register, number in enumerate(isa.DWARF_NUMBERS) if cfi.uses_register(state, number)]

@@ -4,7 +4,7 @@ Moves, additions and comparisons are understood. Other integer arithmetic is an 
 all else is an action that both sides must take alike. Vector registers are touched only by such actions.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, OpAccess, OpKind, Register
 
@@ -20,6 +20,7 @@ _COPIES = (Mnemonic.MOV, Mnemonic.MOVZX)
 _COMPARISONS = (Mnemonic.CMP, Mnemonic.TEST)
 _ONLY_WRITTEN = (OpAccess.WRITE, OpAccess.NONE)
 _STACK_WORDS = (Code.PUSH_R64, Code.PUSH_RM64, Code.PUSHQ_IMM8, Code.PUSHQ_IMM32, Code.POP_R64, Code.LEAVEQ)
+_effects = lru_cache(maxsize=1 << 14)(x86.effects)
 
 
 def execute(instruction: Instruction, machine: Machine) -> None:
@@ -155,7 +156,7 @@ def _arithmetic(instruction: Instruction, machine: Machine) -> None:
 
 
 def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
-    mnemonic, (reads, writes, kills) = instruction.mnemonic, x86.effects(instruction)
+    mnemonic, (reads, writes, kills) = instruction.mnemonic, _effects(instruction)
     constant = x86.immediate_operand(instruction)
     is_offset = mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and bits == 64 and constant is not None
     operands = [
@@ -199,7 +200,7 @@ def _action(instruction: Instruction, machine: Machine) -> None:
         form.memory_index_scale, form.memory_displacement, form.memory_displ_size = 1, 0, 0
     if form.segment_prefix == Register.CS:  # Padding: it means nothing in 64-bit code.
         form.segment_prefix = Register.NONE
-    reads, writes, kills = x86.effects(form)
+    reads, writes, kills = _effects(form)
     inputs = [machine.operand(location) for location in _locations(reads)]
     is_anywhere = address is None or instruction.is_stack_instruction or instruction.mnemonic in x86.BIT_TESTS
     result = machine.observed(form, inputs, address, 0 if is_anywhere else MemorySizeExt.size(instruction.memory_size))
