@@ -16,7 +16,7 @@ from typing import NamedTuple
 from subjects import HERE, Subject
 
 import hotfold
-from hotfold.measure.launch import Launch
+from hotfold.measure.launch import Cover, Launch
 
 SETTINGS = {"default": hotfold.Settings(), "all": hotfold.Settings(split="all", tail_duplication="aggressive")}
 IN_OPEN = 0x20
@@ -80,7 +80,7 @@ def finish(launch, log):
 def behaviour(subject, copy, role):
     """Do the work of `role` with `copy` in the place of the subject's file. The output is kept in its folder."""
     command = ["bash", "-euc", subject.run, subject.name, role]
-    launch = Launch(command, environment(subject), empty(subject.folder / "scratch"), (copy, subject.path))
+    launch = Launch(command, environment(subject), empty(subject.folder / "scratch"), Cover(copy, subject.path))
     return finish(launch, subject.folder / f"{'original' if copy == subject.path else copy.name}.{role}")
 
 

@@ -16,6 +16,7 @@ SLOW = "mov r12d, 7; call callee; add eax, ebx; add eax, r12d; jmp 2b"
 STARTS = {
     "a move": "mov ebx, edi; test ebx, 15",
     "a changed register": "lea ebx, [rdi+3]; test ebx, 15",
+    "a constant": "xor ebx, ebx; mov rax, rdi; sub rax, rbx; test al, 15",
     "a spoilt source": "mov ebx, edi; inc edi; test ebx, 15",
 }
 

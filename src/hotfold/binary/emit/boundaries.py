@@ -4,10 +4,7 @@ from dataclasses import replace
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.target import Target
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-)
+from hotfold.binary.mir.cfg import Block, Exit
 from hotfold.binary.mir.pieces import Piece, single_instructions
 
 

@@ -12,13 +12,7 @@ from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chun
 from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, TableClaim
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
-from hotfold.binary.mir.cfg import (
-    Block,
-    External,
-    Function,
-    Node,
-    Table,
-)
+from hotfold.binary.mir.cfg import Block, External, Function, Node, Table
 from hotfold.binary.mir.fragments import HOT, Fragment, Section
 from hotfold.binary.mir.pieces import Piece
 

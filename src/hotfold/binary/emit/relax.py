@@ -5,11 +5,7 @@ from typing import NamedTuple
 
 from hotfold.binary.arch.target import Target
 from hotfold.binary.emit.boundaries import BoundaryPadding
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Exit, Node
 
 
 @dataclass(slots=True)

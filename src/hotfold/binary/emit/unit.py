@@ -50,7 +50,7 @@ class Unit:
     fixups: "array[int]"
     entries: dict[int, Place]
     patches: dict[int, Place]
-    table_jumps: list[TableClaim]
+    table_claims: list[TableClaim]
     personality: Personality | None
     stats: Counter[str]
     unreliable_registers: int

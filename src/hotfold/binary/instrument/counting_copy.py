@@ -23,9 +23,7 @@ from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
-from hotfold.binary.mir.cfg import (
-    Declined,
-)
+from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.lower_tables import lower_tables
 from hotfold.binary.passes.split import keep_parts

@@ -10,13 +10,7 @@ from enum import Enum, auto
 
 from hotfold.binary.arch.fixups import Refers, Snippet
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    Function,
-    Node,
-    Table,
-)
+from hotfold.binary.mir.cfg import Block, Exit, Function, Node, Table
 from hotfold.binary.mir.pieces import Piece, added
 from hotfold.binary.program import Program
 from hotfold.profile.counters import CALL_SITE

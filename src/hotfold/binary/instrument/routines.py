@@ -6,11 +6,7 @@ from hotfold.binary.arch.target import Target
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Exit, Function
 from hotfold.binary.mir.pieces import Piece
 
 

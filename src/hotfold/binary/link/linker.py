@@ -219,7 +219,7 @@ class Linker:
                 self.writer.patch(address, self._target.snippets.jump(None, is_short=False) + distance)
                 entries.add((target, address, unit.address))
         rows = np.array(sorted(entries), np.uint32).reshape(-1, 3)
-        jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_jumps]
+        jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_claims]
         tables = np.array(jumps, np.uint32).reshape(-1, 5)
         address_map = AddressMap(self._program.file.code_id, self._rows, rows, tables, is_counting)
         data = address_map.encode()

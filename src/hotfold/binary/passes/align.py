@@ -3,10 +3,7 @@
 import math
 from collections.abc import Container, Mapping
 
-from hotfold.binary.mir.cfg import (
-    Function,
-    Node,
-)
+from hotfold.binary.mir.cfg import Function, Node
 from hotfold.binary.mir.fragments import HOT
 
 _FUNCTION_BYTES = 16

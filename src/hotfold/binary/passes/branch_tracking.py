@@ -5,11 +5,7 @@ A copy keeps its own, but stubs, counters and trampolines come before that.
 
 from collections.abc import Callable
 
-from hotfold.binary.mir.cfg import (
-    Block,
-    Function,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Function, Node
 
 
 def mark_indirect_targets(function: Function, was_marked: Callable[[int], bool]) -> None:

@@ -6,12 +6,7 @@ The PLT entry is itself only a jump through that slot, so lazy binding and inter
 from collections.abc import Callable
 
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    External,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Exit, External, Function
 from hotfold.binary.mir.pieces import added
 from hotfold.binary.passes.callees import Callees
 

@@ -1,10 +1,6 @@
 """Send jumps that lead to another jump straight to its target. A branch to a lone tail call becomes one itself."""
 
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Exit, Function
 
 _MAX_HOPS = 8
 

@@ -10,15 +10,7 @@ Where one case takes most of the jumps, a comparison goes there directly.
 from hotfold.binary.analysis.liveness import Liveness, OtherCode
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.operations import NO_REGISTER
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    External,
-    Function,
-    Node,
-    Table,
-    TableAccess,
-)
+from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node, Table, TableAccess
 from hotfold.binary.mir.pieces import Piece, added
 
 _DOMINANT_SHARE = 0.7

@@ -1,10 +1,6 @@
 """Put a function's blocks in the order that its counts call for."""
 
-from hotfold.binary.mir.cfg import (
-    Block,
-    Function,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Function, Node
 from hotfold.layout.blocks import order_blocks
 
 

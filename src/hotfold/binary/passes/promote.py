@@ -10,13 +10,7 @@ from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    External,
-    Function,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node
 from hotfold.binary.mir.pieces import Piece, added
 from hotfold.binary.passes.callees import Callees
 

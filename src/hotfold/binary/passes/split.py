@@ -14,10 +14,7 @@ from operator import attrgetter
 from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.relax import place_blocks
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH
-from hotfold.binary.mir.cfg import (
-    Block,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Function
 from hotfold.binary.mir.fragments import COLD, HOT, WARM, Fragment, numbered_fragment
 from hotfold.binary.passes.order import edges_among, estimated_size
 from hotfold.binary.settings import Settings

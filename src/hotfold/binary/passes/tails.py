@@ -8,12 +8,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 from hotfold.binary.analysis.liveness import OtherCode
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    Function,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Exit, Function, Node
 from hotfold.binary.passes.order import estimated_size
 from hotfold.binary.passes.propagate import Propagator
 from hotfold.binary.settings import TailDuplication

@@ -7,10 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hotfold.binary.arch.evidence import (
-    CrossReferences,
-    Part,
-)
+from hotfold.binary.arch.evidence import CrossReferences, Part
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.reader import CodeReader

@@ -6,9 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from hotfold.binary.arch.evidence import (
-    Scan,
-)
+from hotfold.binary.arch.evidence import Scan
 from hotfold.binary.arch.liveness import is_live
 from hotfold.binary.formats.elf.debug_file import open_debug_file
 from hotfold.binary.formats.elf.reader import ElfFile

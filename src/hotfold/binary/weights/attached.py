@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from hotfold.binary.mir.cfg import (
-    Block,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Function
 from hotfold.profile.counts import CALLED, RESUMED, Profile
 
 # Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.

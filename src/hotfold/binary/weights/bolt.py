@@ -7,12 +7,7 @@ from functools import partial
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.elf import format as elf
-from hotfold.binary.mir.cfg import (
-    Block,
-    Declined,
-    Exit,
-    Node,
-)
+from hotfold.binary.mir.cfg import Block, Declined, Exit, Node
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.attached import Weights

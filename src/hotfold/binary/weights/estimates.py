@@ -6,12 +6,7 @@ from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.arch.kinds import DIRECT_JUMPS, ENDS_BLOCK, Kind
 from hotfold.binary.emit.relax import jumps_of
 from hotfold.binary.formats.unwind.cfi import ENTRY
-from hotfold.binary.mir.cfg import (
-    Block,
-    Exit,
-    External,
-    Function,
-)
+from hotfold.binary.mir.cfg import Block, Exit, External, Function
 from hotfold.binary.program import Program
 from hotfold.binary.weights.attached import Weights
 

@@ -9,14 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.mir.cfg import (
-    Block,
-    Declined,
-    Exit,
-    Function,
-    Node,
-    Table,
-)
+from hotfold.binary.mir.cfg import Block, Declined, Exit, Function, Node, Table
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
 from hotfold.binary.weights.estimates import instructions_per_visit

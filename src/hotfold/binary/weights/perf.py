@@ -56,9 +56,9 @@ def observed_in(recording: Recording, program: ElfFile) -> Observed:
         file = _file_that_ran(path, mapped.build_id, program)
         if file and file.code_id == program.code_id:
             observed.samples.update({_address(file, offset): count for offset, count in mapped.samples.items()})
-            for ours, theirs in ((observed.branches, mapped.branches), (observed.runs, mapped.runs)):
-                for (one, other), count in theirs.items():
-                    ours[_address(file, one), _address(file, other)] += count
+            for totals, added in ((observed.branches, mapped.branches), (observed.runs, mapped.runs)):
+                for (one, other), count in added.items():
+                    totals[_address(file, one), _address(file, other)] += count
         elif file and file.section(MAP_SECTION) and (address_map := read_map(file)).code_id == program.code_id:
             # Our branches are not the original's, so their ends count as samples.
             hits = Counter(mapped.samples)

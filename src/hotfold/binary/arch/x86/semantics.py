@@ -170,8 +170,8 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
     source = result
     if mnemonic == Mnemonic.XOR and register_operand(instruction, 1) == instruction.op0_register:
         result = 0
-    elif is_offset:
-        result = terms.add(inputs[0], (constant or 0) * (1 if mnemonic == Mnemonic.ADD else -1))
+    elif mnemonic == Mnemonic.SUB and bits == 64 and len(inputs) == 2 and isinstance(inputs[1], int):
+        result = terms.add(inputs[0], -inputs[1])
     elif mnemonic == Mnemonic.ADD and bits == 64:
         result = terms.add(*inputs)
     for flag in _locations(writes & x86.FLAGS):

@@ -255,7 +255,7 @@ class ElfWriter:
         return table, names
 
     def _write_symbols(self, section: Section, index_of: dict[Section, int], renumbered: NDArray[np.uint16]) -> None:
-        added = [(symbol, index_of[home]) for symbol, home in self.symbols]
+        added = [(symbol, index_of[holder]) for symbol, holder in self.symbols]
         table, names = self._carried_over(elf.SHT_SYMTAB, renumbered)
         exported, exported_names = self._carried_over(elf.SHT_DYNSYM, renumbered)
         if not len(table):  # Many tools stop reading the dynamic symbols once a file has these.
@@ -278,9 +278,9 @@ class ElfWriter:
     def _write_aliases(self, sections: list[Section]) -> None:
         if self._aliases:
             aliases = self._aliases[1]
-            homes = [index for index, each in enumerate(sections) if each.is_code]
-            starts = np.array([sections[index].address for index in homes], np.uint64)
-            aliases["shndx"] = np.array(homes)[starts.searchsorted(aliases["value"], side="right") - 1]
+            code_sections = [index for index, each in enumerate(sections) if each.is_code]
+            starts = np.array([sections[index].address for index in code_sections], np.uint64)
+            aliases["shndx"] = np.array(code_sections)[starts.searchsorted(aliases["value"], side="right") - 1]
             self.fill(next(section for section in sections if section.name == _ALIASES), aliases.tobytes())
 
     def _write_section_names(self, sections: list[Section]) -> None:
@@ -392,8 +392,8 @@ class ElfWriter:
     def _write_build_id(self, output: bytearray) -> None:
         """Debuggers and profilers cache by build ID, so the copy needs its own."""
         if note := self._file.build_id:
-            home = next(old for old in self._file.sections if old.offset <= note.offset < old.offset + old.file_size)
-            offset = self._copies[home].offset + note.offset - home.offset
+            holder = next(old for old in self._file.sections if old.offset <= note.offset < old.offset + old.file_size)
+            offset = self._copies[holder].offset + note.offset - holder.offset
             output[offset : offset + note.size] = hashlib.shake_128(hashlib.sha256(output).digest()).digest(note.size)
 
 

@@ -8,10 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
-from hotfold.binary.arch.evidence import (
-    Part,
-    Scan,
-)
+from hotfold.binary.arch.evidence import Part, Scan
 from hotfold.binary.arch.kinds import CALLS, NO_FALL_THROUGH, Kind
 from hotfold.binary.arch.liveness import is_live
 from hotfold.binary.arch.operations import Instruction

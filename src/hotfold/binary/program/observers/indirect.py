@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from hotfold.binary.arch.evidence import (
-    Mention,
-    Place,
-    Use,
-    ValueFlow,
-)
+from hotfold.binary.arch.evidence import Mention, Place, Use, ValueFlow
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.scan import Operands

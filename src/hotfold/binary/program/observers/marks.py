@@ -11,11 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.arch.evidence import (
-    AS_BOUND,
-    Mention,
-    Scan,
-)
+from hotfold.binary.arch.evidence import AS_BOUND, Mention, Scan
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.scan import Operands

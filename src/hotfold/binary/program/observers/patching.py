@@ -4,10 +4,7 @@ import re
 
 import numpy as np
 
-from hotfold.binary.arch.evidence import (
-    Scan,
-    Use,
-)
+from hotfold.binary.arch.evidence import Scan, Use
 from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex

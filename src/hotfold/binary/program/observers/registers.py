@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-from hotfold.binary.arch.evidence import (
-    Scan,
-)
+from hotfold.binary.arch.evidence import Scan
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 

@@ -5,12 +5,7 @@ from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
 
-from hotfold.binary.arch.evidence import (
-    AS_BOUND,
-    Scan,
-    Use,
-    Uses,
-)
+from hotfold.binary.arch.evidence import AS_BOUND, Scan, Use, Uses
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.support.sorted_addresses import holds

@@ -7,10 +7,7 @@ from itertools import dropwhile, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from hotfold.binary.arch.evidence import (
-    Mention,
-    Use,
-)
+from hotfold.binary.arch.evidence import Mention, Use
 from hotfold.binary.arch.kinds import STRAIGHT, Kind
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.program.code_index import CodeIndex

@@ -2,11 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 
-from hotfold.binary.arch.evidence import (
-    WIDEST_ACCESS,
-    Part,
-    Scan,
-)
+from hotfold.binary.arch.evidence import WIDEST_ACCESS, Part, Scan
 from hotfold.binary.program.code_index import CodeIndex
 from hotfold.binary.program.observers.flags import Flags
 from hotfold.binary.program.observers.indirect import indirect_mentions
