@@ -157,6 +157,19 @@ def test_an_unwind_row_that_starts_one_instruction_late(tmp_path):
     assert "unwind state differs" in failure.cause
 
 
+def test_a_tail_call_through_the_got_needs_no_handler(tmp_path):
+    """The exception table does not cover the jump, and the PLT stub has none."""
+    table = '.pushsection .gcc_except_table, "a"; .Ltable: .byte 255, 255, 1, 0; .popsection'
+    body = f".cfi_personality 3, __gcc_personality_v0; .cfi_lsda 3, .Ltable; {table}; neg edi; jmp abs@PLT"
+    assert assembled(tmp_path, "-no-pie", subject=body).optimize(only=["subject"])[1].changes["plt_calls_bypassed"]
+
+
+def test_code_may_run_off_its_end_into_other_unwind_rules(tmp_path):
+    trap = ".cfi_endproc; .cfi_startproc; .cfi_def_cfa_offset 96; ud2"
+    trained = assembled(tmp_path, subject=f"mov eax, edi; test edi, edi; js 1f; ret; 1: mov [0], eax; {trap}")
+    assert trained.optimize(only=["subject"])[1].functions_rewritten == 1
+
+
 def test_wrong_landing_pads_and_actions(tmp_path):
     subject = Subject(tmp_path, "tour.cpp", "g++ -O2")
     subject.output, _ = subject.trained.optimize(split="none", only=["thrower"])

@@ -18,6 +18,7 @@ from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.arch.operations import NO_REGISTER, Instruction
 from hotfold.binary.arch.terms import Term
 from hotfold.binary.formats.address_map import TableClaim
+from hotfold.binary.formats.elf.format import PF_R
 from hotfold.binary.formats.unwind.cfi import ENTRY, UNDESCRIBED, State
 from hotfold.binary.verify.dispatch import Assumption, TableJump, Tables
 from hotfold.binary.verify.exits import Exit, are_alike, check_registers, check_stacks
@@ -243,6 +244,8 @@ class _Path:
 
     def _compare_handlers(self, new: _NewEvent) -> None:
         old, frames = self._old, self._files.old_frames
+        if self._reads_image(new.event):
+            return
         if old.calls and any(
             frames.at(each).personality for each in (self._old_address, *(call.site for call in old.calls[1:]))
         ):
@@ -250,6 +253,14 @@ class _Path:
         unwinding = frames.at(old.calls[0].site if old.calls else self._old_address)
         at_pad = relation_at_pad(new.if_thrown, old, frames, self._old_address) if new.if_thrown else IDENTITY
         self._pairs.compare_handlers(new.unwinding, unwinding, at_pad)
+
+    def _reads_image(self, event: Event) -> bool:
+        """Such a load cannot fault."""
+        match event.action:
+            case ((kind, size), address) if kind == LOAD and (place := self._old.in_image(address)) is not None:
+                loads = (load for load in self._files.old.loads if load.flags & PF_R)
+                return any(load.address <= place <= load.end - size for load in loads)
+        return False
 
     def _difference(self, new: Instruction | None) -> Mismatch:
         found = f"`{self._isa.as_text(new)}`" if new else "a jump out of the function"

@@ -26,7 +26,9 @@ class Files:
         self.old_frames, self.new_frames = Frames(old), Frames(new)
         self.old_relocations, self.new_relocations = Relocations(old), Relocations(new)
         self.old_end, self.is_fixed = old.image_end, not old.is_position_independent
-        self.owners = {new: function for new, _, function in address_map.entries.tolist()}
+        # A part that two functions share may be an entry of both. Its copy belongs to the one that starts there.
+        entries = sorted(address_map.entries.tolist(), key=lambda entry: entry[1] == entry[2])
+        self.owners = {new: function for new, _, function in entries}
         self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
         self.tables = {(function, row[0]): TableClaim(*row) for function, *row in address_map.tables.tolist()}
         self._row = 0  # The walk mostly asks for the row after the last.

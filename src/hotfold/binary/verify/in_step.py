@@ -2,7 +2,7 @@
 
 from hotfold.binary.arch.kinds import ENDS_BLOCK, Kind
 from hotfold.binary.arch.operations import Instruction
-from hotfold.binary.formats.unwind.cfi import UNDESCRIBED, State
+from hotfold.binary.formats.unwind.cfi import State
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.pairs import Pair, Pairs
 from hotfold.binary.verify.relation import IDENTITY
@@ -26,8 +26,9 @@ def _follow_copy(pairs: Pairs, pair: Pair) -> Pair | None:
         pairs.new_address, pairs.old_address = new, old
         origin, size = files.origin(new)
         new_unwinding, old_unwinding = files.new_frames.at(new), files.old_frames.at(old)
-        # The last instruction may have outdated its state. Where the old rules end, there is no better one.
-        if kind is Kind.PLAIN and old_unwinding.state is not UNDESCRIBED:
+        # The last instruction may have outdated its state. Past the end of the old rules, there is no better one.
+        is_outdated = kind is Kind.PLAIN and old_unwinding.state is not state
+        if is_outdated and files.old_frames.range_at(old) == files.old_frames.range_at(old - 1):
             state = old_unwinding.state
         if origin != old or not size or new_unwinding.state is not old_unwinding.state:
             return Pair(new, old, IDENTITY, state)

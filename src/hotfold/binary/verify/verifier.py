@@ -28,8 +28,8 @@ class Verifier:
             raise HotfoldError(f"{new.path} is a counting copy; only the output of `hotfold optimize` can be verified.")
         self._files = Files(old, new, address_map)
         self._roots: dict[int, list[tuple[int, int]]] = {}
-        for new_address, old_address, function in address_map.entries.tolist():
-            self._roots.setdefault(function, []).append((new_address, old_address))
+        for new_address, old_address, _ in address_map.entries.tolist():
+            self._roots.setdefault(self._files.owners[new_address], []).append((new_address, old_address))
 
     @property
     def function_count(self) -> int:
