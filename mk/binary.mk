@@ -16,6 +16,7 @@ corpus: .venv/installed packages-corpus
 
 test-binary-long: .venv/installed packages-test-binary
 	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py
+	$(BIN)/pytest -q -n auto -m long tests/binary
 
 # Two programs for each seed.
 SEEDS ?= 1000

@@ -123,6 +123,7 @@ def test_symbols_stand_in_for_missing_unwind_tables(tmp_path):
     assert Trained(program, (), (("rare",),)).optimize(split="all")[1].executed_covered > 0.95
 
 
+@pytest.mark.long
 def test_one_enormous_function_is_moved(tmp_path):
     lines = "".join(f"cmp ${number}, %edi; jg 1f; add ${number}, %eax; 1:\n" for number in range(30_000))
     source = f"""
@@ -145,6 +146,7 @@ def test_skip_and_only_take_names_and_addresses(tour):
         tour.optimize(skip=["nowhere"])
 
 
+@pytest.mark.long
 def test_a_copy_of_the_machines_perl(tmp_path):
     script = '$h{$_ % 977} .= sprintf "%x", $_ for 1..$ARGV[0]; eval { die "x" }; print length join "", values %h'
     perl = shutil.copy("/usr/bin/perl", tmp_path / "perl")

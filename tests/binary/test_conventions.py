@@ -149,6 +149,7 @@ def test_the_verifier_misses_no_endbr64(tmp_path, monkeypatch):
     assert "lost its `endbr64`" in reasons(result)["_Z6selecti"]
 
 
+@pytest.mark.long
 def test_memory_grows_in_step_with_an_interpreter(tmp_path):
     def peak_bytes(handlers):
         dispatch = "add edi, 1; mov ecx, edi; and ecx, 2047; jmp [rdx + rcx * 8]"
@@ -164,3 +165,14 @@ def test_memory_grows_in_step_with_an_interpreter(tmp_path):
         return usage.ru_maxrss
 
     assert peak_bytes(1500) < 2 * peak_bytes(150)
+
+
+def test_a_frame_that_is_found_through_a_scratch_register_moves(tmp_path):
+    """GCC does that while it realigns the stack."""
+    body = """
+        lea r10, [rsp + 8]; .cfi_def_cfa r10, 0; and rsp, -32
+        cmp edi, 4000; jb 1f; add edi, 9; 1: call leaf
+        lea rsp, [r10 - 8]; .cfi_def_cfa rsp, 8; ret
+    """
+    output, result = assembled(tmp_path, subject=body, leaf="lea eax, [rdi + rdi * 4]; add eax, 1; ret").optimize()
+    assert moved_code(output, "subject") and result.functions_split > 0

@@ -16,7 +16,7 @@ SPLITS = ["none", "cold", "warm", "random2", "randomN", "all"]
 MODES = ["none", "moderate", "aggressive", "cache"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HOTFOLD_TEST_SEEDS", 10))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HOTFOLD_TEST_SEEDS", len(COMPILERS)))))
 def test_each_strategy_and_mode_keeps_behaviour(seed, tmp_path):
     """Over any four seeds in a row, each strategy meets each mode."""
     command = f"{COMPILERS[seed % len(COMPILERS)]} -w"

@@ -133,7 +133,8 @@ def _both(
 def _inputs(state: cfi.State, isa: InstructionSet) -> tuple[list[int], Callable[[list[Term]], tuple[Term, ...]]]:
     """The registers that the caller depends on, and a function that picks their values."""
     saved = (register for register in range(len(isa.DWARF_NUMBERS)) if isa.CALLEE_SAVED >> register & 1)
-    registers = sorted({*saved, *_read_by(state, isa)})
+    frame = (register for register, number in enumerate(isa.DWARF_NUMBERS) if number == state.register)
+    registers = sorted({*saved, *frame, *_read_by(state, isa)})
     return registers, itemgetter(*registers)
 
 

@@ -44,7 +44,7 @@ _SKIPS_LOCK = re.compile(rb"[\x74\x75]\x01\xf0")
 
 # A set of registers and flags is a mask: a bit for each general register in encoding order, and the flags above.
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = range(8)
-R11 = 11
+R8, R11 = 8, 11
 STACK_POINTER, FRAME_POINTER, RESULT = RSP, RBP, RAX
 DWARF_NUMBERS: tuple[int, ...] = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
 _FLAGS_SHIFT = 16
@@ -184,6 +184,10 @@ def effects(instruction: Instruction) -> Effects:
                 kills |= bit
     if instruction.mnemonic in _MAY_KEEP_OPERAND:
         return Effects(reads | writes & REGISTERS, writes, kills & FLAGS)
+    if instruction.mnemonic == Mnemonic.PAUSE:  # With a REX prefix, AMD's CPUs run it as `xchg`.
+        return Effects(1 << RAX | 1 << R8, 1 << RAX | 1 << R8, 0)
+    if instruction.mnemonic in (Mnemonic.RCL, Mnemonic.RCR) and not writes & FLAGS:
+        return Effects(reads | FLAGS, writes | FLAGS, kills)  # After a full circle, AMD's CPUs set the overflow flag.
     return Effects(reads, writes, kills)
 
 
