@@ -1,14 +1,14 @@
 """The text form, the validator, and the analyses on functions that are written as text."""
 
 import pytest
+from hotfold.binary.analysis.frames import UNKNOWN, Frame, frames_of
+from hotfold.binary.analysis.summaries import summarize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mir_text import function_of
 
 import hotfold
-from hotfold.binary.analysis.frames import UNKNOWN, Frame, frames_of
 from hotfold.binary.analysis.liveness import Liveness, OtherCode
-from hotfold.binary.analysis.summaries import summarize
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.emit import emit
 from hotfold.binary.mir.printing import Style, as_text

@@ -3,14 +3,14 @@
 from functools import partial
 
 import pytest
+from hotfold.binary.analysis.summaries import summarize
+from hotfold.binary.passes.inline import inline_calls
+from hotfold.binary.passes.sink import sink_prologues
 from mir_text import after, function_of, normal
 
 from hotfold.binary.analysis.liveness import OtherCode
-from hotfold.binary.analysis.summaries import summarize
-from hotfold.binary.passes.inline import inline_calls
 from hotfold.binary.passes.jumps import thread_jumps
 from hotfold.binary.passes.order import reorder_blocks
-from hotfold.binary.passes.sink import sink_prologues
 
 sink = partial(sink_prologues, other=OtherCode(), hot=1)
 

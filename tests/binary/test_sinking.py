@@ -2,12 +2,12 @@
 
 import pytest
 from assembly import assembled, framed
+from hotfold.binary.passes.late_frame import LateFrame
+from hotfold.binary.passes.sink import sink_prologues
 from rewriting import moved_code
 
 import hotfold
 from hotfold.binary.mir.cfg import Exit
-from hotfold.binary.passes.late_frame import LateFrame
-from hotfold.binary.passes.sink import sink_prologues
 
 SAVED = ("rbp", "r12", "rbx")
 PROLOGUE = "; ".join(f"push {each}; .cfi_adjust_cfa_offset 8; .cfi_rel_offset {each}, 0" for each in SAVED)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hotfold.binary.analysis.summaries import Summary
-from hotfold.binary.bottom_up import other_code
+from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.mir.cfg import Declined, Function
+from hotfold.binary.mir.resumes import Inlining
 from hotfold.binary.mir.validate import problems
 from hotfold.binary.passes.callees import Callees
 from hotfold.binary.passes.pipeline import Pass, pipeline
@@ -34,21 +34,23 @@ class Compiled:
     """How often the old code went to each address outside it."""
     calls: Counter[int] = field(default_factory=Counter)
     """Likewise for the new code."""
+    inlined: dict[int, Inlining] = field(default_factory=dict)
+    heat: int = 0
+    """The instructions that the new code is expected to run."""
 
 
 @dataclass(frozen=True)
 class Compiler:
     settings: Settings
     callees: Callees
-    summaries: Mapping[int, Summary]
+    other: OtherCode
     avoids_boundaries: bool
+    inlinings: Mapping[int, Inlining] = field(default_factory=dict)
     surroundings: Mapping[int, Surroundings] = field(default_factory=dict)
 
     @cached_property
     def passes(self) -> dict[str, Pass]:
-        quick_paths = {address: each.quick_path for address, each in self.summaries.items() if each.quick_path}
-        other = other_code(self.callees.program, self.summaries)
-        return pipeline(self.settings, self.callees, other, quick_paths, self.surroundings)
+        return pipeline(self.settings, self.callees, self.other, self.inlinings, self.surroundings)
 
     def weighted(self, part: Part) -> Function:
         """As recovered, with its counts. Raises `Declined`."""
@@ -80,5 +82,6 @@ class Compiler:
             pass
         function.stats["taken_branches_after"] = estimates.taken_branches(function)
         unit, calls = emit(function, avoids_boundaries=self.avoids_boundaries), estimates.departures(function, weights)
+        heat = estimates.executed_instructions(function)
         function.dissolve()
-        return Compiled(part.start, unit, None, executed, rows, departures, calls)
+        return Compiled(part.start, unit, None, executed, rows, departures, calls, function.inlined, heat)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from hotfold.binary.analysis.frames import frames_of
 from hotfold.binary.analysis.liveness import Liveness
-from hotfold.binary.bottom_up import other_code
 from hotfold.binary.compiling import Compiler
 from hotfold.binary.mir.cfg import Block, Function
 from hotfold.binary.mir.printing import Style, as_text
@@ -22,7 +20,7 @@ def listing_after(compiler: Compiler, part: Part, last: str | None, encodings: b
     for name in () if last == RECOVERY else compiler.steps(function):
         if name == last:
             break
-    notes = dict(_facts(function, Liveness(function, other_code(program, compiler.summaries))))
+    notes = dict(_facts(function, Liveness(function, compiler.other)))
     return as_text(
         function,
         Style(True, encodings, lambda address: program.callee_name(address) or program.import_name(address), notes),
@@ -30,12 +28,9 @@ def listing_after(compiler: Compiler, part: Part, last: str | None, encodings: b
 
 
 def _facts(function: Function, liveness: Liveness) -> Iterator[tuple[Block, str]]:
-    """What the analyses know at the start of each block that ran."""
-    isa, frames = function.target.isa, frames_of(function)
+    """The registers that are dead at the start of each block that ran."""
     for block in function.blocks:
         if block.count:
-            frame, dead = frames.get(block), ~liveness.live(block, isa.REGISTERS)
-            free = " ".join(name for register, name in enumerate(isa.REGISTER_NAMES) if dead >> register & 1)
-            facts = [f"depth {frame.depth}"] if frame and frame.depth is not None else []
-            facts += ["stack escaped"] * bool(frame and frame.has_escaped) + [f"dead: {free}"] * bool(free)
-            yield block, ", ".join(facts)
+            names = enumerate(function.target.isa.REGISTER_NAMES)
+            free = " ".join(name for register, name in names if not liveness.live(block) >> register & 1)
+            yield block, f"dead: {free}" * bool(free)

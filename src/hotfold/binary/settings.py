@@ -29,6 +29,7 @@ class Settings:
     promote_exports: bool = False
     redirect_pointers: bool = False
     copy_dispatch: bool = True
+    propagate: bool = True
     superblocks: bool = True
     sink_prologues: bool = True
     thread_jumps: bool = True

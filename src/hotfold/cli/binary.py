@@ -80,13 +80,14 @@ def optimize(
     tune: Annotated[Tune, Option(help="The CPU to pad for. auto is the one that counted.")] = _DEFAULT.tune,
     reorder_blocks: Annotated[bool, _switch("Order blocks by their counts.")] = _DEFAULT.reorder_blocks,
     reorder_functions: Annotated[bool, _switch("Order functions by their calls.")] = _DEFAULT.reorder_functions,
-    inline: Annotated[bool, _switch("Inline small leaves and quick exits.")] = _DEFAULT.inline,
+    inline: Annotated[bool, _switch("Inline the paths of callees that make no call.")] = _DEFAULT.inline,
     promote_calls: Annotated[bool, _switch("Call usual indirect targets directly.")] = _DEFAULT.promote_calls,
     promote_cases: Annotated[bool, _switch("Test for a switch's dominant case.")] = _DEFAULT.promote_cases,
     redirect_pointers: RedirectPointers = _DEFAULT.redirect_pointers,
     copy_dispatch: Annotated[
         bool, _switch("Copy an interpreter's dispatch into its handlers.")
     ] = _DEFAULT.copy_dispatch,
+    propagate: Annotated[bool, _switch("Drop moves and settle tests on hot paths.")] = _DEFAULT.propagate,
     superblocks: Annotated[bool, _switch("Copy joins whose branch the copy settles.")] = _DEFAULT.superblocks,
     sink_prologues: Annotated[bool, _switch("Build no frame on the paths to a quick exit.")] = _DEFAULT.sink_prologues,
     thread_jumps: Annotated[bool, _switch("Skip jumps to jumps.")] = _DEFAULT.thread_jumps,

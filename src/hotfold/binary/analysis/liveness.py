@@ -1,91 +1,95 @@
 """Which registers and flags may still be read.
 
-Each question searches the graph as it is, so no edit can leave an answer out of date. Most end within a block.
+The answers are exact for the graph as it stood when they were first needed. No block past a call is read.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.mir.cfg import Block, Exit, Function, Node
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node
 from hotfold.binary.mir.pieces import Piece
 
-_MAX_BLOCKS = 64
+EVERYTHING = -1
 
 
 @dataclass(frozen=True)
 class OtherCode:
-    """What is known of the code beyond a function. By default, only that transfers carry no flags."""
+    """What is known of the code beyond a function. By default, only that transfers carry no flags.
 
-    is_live: Callable[[int, int], bool] = lambda address, mask: True
-    """In the old code at an address."""
+    The masks are of caller-saved registers: the others count as read by all code.
+    """
+
+    needed_at: Callable[[int], int] = lambda address: EVERYTHING
+    """By the old code at an address."""
+    needed_by: Callable[[Piece], int] = lambda transfer: EVERYTHING
+    """By what a call, return or indirect jump leads to."""
+    reads_flags: Callable[[int], bool] = lambda address: False
     carries_flags: Callable[[int], bool] = lambda transfer: False
     """By the old address of a call, return or indirect jump."""
     probes: Collection[int] = ()
     """A tracer may read any register at these old addresses."""
-    overwritten: Mapping[int, int] = field(default_factory=dict)
-    """For some callees: the registers that they overwrite on every path before reading them."""
 
 
 class Liveness:
-    def __init__(self, function: Function, other: OtherCode) -> None:
-        self._function, self._other, self._isa = function, other, function.target.isa
+    def __init__(self, function: Function, other: OtherCode, asked: int = EVERYTHING) -> None:
+        """The fewer are `asked` about, the less is read."""
+        self._target, self._other, self._isa = function.target, other, function.target.isa
+        self._asked = asked & (self._isa.REGISTERS | self._isa.FLAGS)
+        self._live: dict[Node, int] = {}
 
-    def live(self, node: Node, mask: int, position: int = 0) -> int:
-        """The part of `mask` that some path may read before overwriting it, from an instruction of a block on."""
-        live, asked = 0, dict[Node, int]()
-        pending = [(node, mask, position)]
+    def live(self, start: Node) -> int:
+        """What some path from the start of a block may read before overwriting it."""
+        if start in self._live:
+            return self._live[start]
+        live, kept, before = self._live, dict[Node, int](), dict[Node, list[Node]]()
+        pending = [start]
         while pending:
-            node, mask, position = pending.pop()
-            mask &= ~live
-            if not mask or len(asked) > _MAX_BLOCKS:
-                live |= mask
-            elif not isinstance(node, Block):
-                live |= self._in_old_code(node.origin, mask)
-            else:
-                read, onwards = self._through(node, mask, position)
-                live |= read
-                for successor, rest in onwards:
-                    if rest := rest & ~asked.get(successor, 0):
-                        asked[successor] = asked.get(successor, 0) | rest
-                        pending.append((successor, rest, 0))
-        return live
+            node = pending.pop()
+            if node not in live:
+                live[node], kept[node] = self._summary(node)
+                for successor in node.successors if kept[node] else ():
+                    before.setdefault(successor, []).append(node)
+                    pending.append(successor)
+        pending = list(before)
+        while pending:
+            successor = pending.pop()
+            for node in before.get(successor, ()):
+                if more := live[successor] & kept[node] & ~live[node]:
+                    live[node] |= more
+                    pending.append(node)
+        return live[start]
 
-    def live_out(self, block: Block, mask: int) -> int:
-        """After its last instruction, and before its jumps."""
-        return self.live(block, mask, len(self._function.instructions(block)))
-
-    def _through(self, block: Block, mask: int, position: int) -> tuple[int, list[tuple[Node, int]]]:
-        """What the block reads, and where the question goes on: at its successors, and at landing pads."""
-        isa, read, onwards = self._isa, 0, list[tuple[Node, int]]()
-        for piece, operation in self._function.instructions(block)[position:]:
-            if piece.handler and piece.handler.pad:  # Any instruction may fault, and a fault may be made to throw.
-                onwards.append((self._function.exceptions.pads[piece.handler.pad], mask & isa.CALLEE_SAVED))
-            read |= mask & (isa.REGISTERS if piece.origin in self._other.probes else operation.reads)
-            if piece.kind:
-                return read | self._at_transfer(block, piece, mask), onwards
-            mask &= ~operation.kills & ~read
-            if not mask:
-                return read, onwards
-        if block.exit is Exit.BRANCH:
-            read |= mask & isa.flags_tested(block.condition)
-        return read, onwards + [(successor, mask) for successor in block.successors]
-
-    def _at_transfer(self, block: Block, piece: Piece, mask: int) -> int:
+    def in_old_code(self, address: int) -> int:
         isa, other = self._isa, self._other
-        callee = piece.fixup.target if piece.kind is Kind.CALL and piece.fixup else 0
-        if piece.kind is Kind.INDIRECT_JUMP and block.access and block.access.is_bounded:
-            are_flags_read = False  # Otherwise its table would not have been followed.
-        else:
-            # An added call may lead into the middle of its callee.
-            is_late = bool(callee) and piece.is_added and other.is_live(callee, isa.FLAGS)
-            are_flags_read = bool(mask & isa.FLAGS) and (is_late or other.carries_flags(piece.origin))
-        return mask & (isa.REGISTERS & ~other.overwritten.get(callee, 0) | isa.FLAGS * are_flags_read)
+        return isa.CALLEE_SAVED | isa.REGISTERS & other.needed_at(address) | isa.FLAGS * other.reads_flags(address)
 
-    def _in_old_code(self, address: int, mask: int) -> int:
-        groups = (*_bits(mask & self._isa.REGISTERS), mask & self._isa.FLAGS)
-        return sum(group for group in groups if group and self._other.is_live(address, group))
+    def at_transfer(self, transfer: Piece) -> int:
+        isa, other = self._isa, self._other
+        flags = isa.FLAGS * other.carries_flags(transfer.origin)
+        return isa.CALLEE_SAVED | isa.REGISTERS & other.needed_by(transfer) | flags
 
+    def _summary(self, node: Node) -> tuple[int, int]:
+        """What it reads, and what it leaves to its successors."""
+        isa, read, mask = self._isa, 0, self._asked
+        if not isinstance(node, Block):
+            return (mask & self.in_old_code(node.origin), 0) if isinstance(node, External) else (0, mask)
+        for piece in node.pieces:
+            effects = self._target.data_flow.joint_effects(piece.data)
+            read |= mask & (
+                isa.REGISTERS if piece.origin in self._other.probes else effects.reads | self._kept_for(piece)
+            )
+            is_followed = piece.kind is Kind.INDIRECT_JUMP and node.access and node.access.is_bounded
+            if piece.kind and not is_followed:
+                return read | mask & self.at_transfer(piece), 0
+            mask &= ~effects.kills & ~read
+            if not mask:
+                return read, 0
+        tested = isa.flags_tested(node.condition) if node.exit is Exit.BRANCH else 0
+        return read | mask & (tested | self._kept_for(node.end)), mask
 
-def _bits(mask: int) -> Iterator[int]:
-    return (1 << number for number in range(mask.bit_length()) if mask >> number & 1)
+    def _kept_for(self, piece: Piece) -> int:
+        """Any instruction may be unwound from. It may also fault, and a fault may be made to throw."""
+        for_pad = self._isa.CALLEE_SAVED if piece.handler and piece.handler.pad else 0
+        return for_pad | cfi.registers_read(piece.state, self._isa.DWARF_NUMBERS, self._isa.CALLEE_SAVED)

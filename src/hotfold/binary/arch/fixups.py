@@ -14,6 +14,7 @@ class Refers(IntEnum):
     COUNTER = auto()  # One of this function's counters, by number.
     COUNTER_NUMBER = auto()  # Likewise, but the value is its number among all counters.
     DATA = auto()  # An offset in the counting runtime's memory.
+    RESUME = auto()  # One of the places at which this function resumes a callee, by number.
     TABLE = auto()  # One of this function's jump tables, by number. The emitter turns it into a CHUNK.
 
 

@@ -18,6 +18,8 @@ class InstructionSet(Protocol):
     """Like the next two, a mask."""
     CALLEE_SAVED: int
     FLAGS: int
+    ARGUMENTS: tuple[int, ...]
+    """The registers for a C function's integers and pointers, in order."""
     RED_ZONE_BYTES: int
     """How far below the stack pointer a signal leaves memory alone."""
 

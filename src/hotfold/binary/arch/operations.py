@@ -3,10 +3,13 @@
 A register is given by its number. A set of registers and flags is a mask, with bit `number` for each register.
 """
 
+from collections.abc import Hashable
 from enum import IntEnum, auto
 from typing import Any, NamedTuple, Protocol
 
 NO_REGISTER = -1
+MEMORY, IMAGE_ADDRESS = -2, -3
+"""In a `Move`: the word that is accessed, and the address that a fixup names."""
 
 
 class Instruction(Protocol):
@@ -46,30 +49,42 @@ class FlagUse(IntEnum):
     ENDS = auto()  # It overwrites them all, or is a transfer that by convention carries none.
 
 
-class Move(NamedTuple):
-    """Of a constant or a register into a register."""
+class Role(IntEnum):
+    """What a register is to an instruction."""
+
+    SOURCE = auto()
+    RESULT = auto()  # Its old value plays no part.
+    UPDATED = auto()  # It is read, and then written.
+    BASE = auto()  # Of an address, like the next. The displacement can make up for a number that is added to it.
+    INDEX = auto()
+
+
+class Field(NamedTuple):
+    """A register that an instruction names, and where it could name any other."""
 
     register: int
+    role: Role
     bits: int
-    constant: int | None
-    source: int  # A register, unless there is a constant.
-    sets: int  # The register, and any flags that this encoding changes.
-
-    @property
-    def source_mask(self) -> int:
-        return 1 << self.source if self.constant is None else 0
-
-    @property
-    def mask(self) -> int:
-        return self.sets | self.source_mask
+    """How many of its low bits are read."""
 
 
-class Slot(NamedTuple):
-    """Memory at a fixed distance from the stack pointer, as it was before the instruction."""
+class Access(NamedTuple):
+    """Of memory. Before the instruction, its address is the `base` register plus `displacement`, unless it is indexed."""
 
-    offset: int
+    base: int
+    displacement: int
     size: int
-    is_written: bool
+    is_indexed: bool = False
+    is_written: bool = False
+
+
+class Move(NamedTuple):
+    """The destination becomes the low `bits` of the source plus `offset`."""
+
+    destination: int  # A register, or `MEMORY`.
+    source: int  # Likewise; or `NO_REGISTER` for zero, or `IMAGE_ADDRESS`.
+    offset: int = 0
+    bits: int = 64
 
 
 class Operation(NamedTuple):
@@ -78,18 +93,23 @@ class Operation(NamedTuple):
     reads: int
     writes: int
     kills: int
-    stack_change: int | None = 0
-    """What it adds to the stack pointer, if that is known. A call counts together with its return."""
-    slot: Slot | None = None
-    exposes_stack: bool = False
-    """Whether it uses the stack pointer for more than `slot` and `stack_change`."""
+    fields: tuple[Field, ...] = ()
+    """At most one is written."""
+    fixed: Effects = Effects(0, 0, 0)
+    """Those on registers that are no fields."""
+    shape: Hashable = None
+    """It is the same for instructions that differ only in their fields."""
+    access: Access | None = None
+    is_pure: bool = False
+    """Whether it only computes integer registers and flags from others."""
+    result_bits: int = 64
+    """The field that it writes is zero above them."""
     move: Move | None = None
-    saves: int = NO_REGISTER
-    """The register that it pushes."""
-    restores: int = NO_REGISTER
-    """The register that it pops."""
-    only_moves_stack: bool = False
-    """Whether it does nothing but `stack_change`, and perhaps write flags."""
+    """All that it does, besides `stack_move` and writing flags."""
+    stack_move: Move | None = None
+    """What it does to the stack pointer, if that is known. A call counts together with its return."""
+    is_delicate: bool = False
+    """Whether it must stay in its place and frame as it is, like the load of a stack protector's value."""
 
 
 class Dispatch(NamedTuple):

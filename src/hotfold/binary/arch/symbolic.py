@@ -24,7 +24,9 @@ class Machine(Protocol):
     def applied(self, function: Hashable, arguments: Sequence[Term]) -> Term:
         """The result of a function that has no effect."""
 
-    def observed(self, action: Hashable, inputs: Sequence[Term], address: Term | None, size: int) -> Term:
+    def observed(
+        self, action: Hashable, inputs: Sequence[Term], address: Term | None, size: int, is_written: bool
+    ) -> Term:
         """The result of anything else, which may access memory at `address`. A size of 0 means any memory."""
 
     def call(self, site: int, returns_to: int) -> None:

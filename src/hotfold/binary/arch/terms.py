@@ -36,7 +36,8 @@ def add(one: Term, other: Term) -> Term:
 def times(term: Term, factor: int) -> Term:
     if isinstance(term, int):
         return term * factor % _MODULUS
-    return term if factor == 1 else ("times", term, factor)
+    base, offset = split(term)
+    return term if factor == 1 else add(("times", base, factor), offset * factor)
 
 
 def low(term: Term, bits: int) -> Term:

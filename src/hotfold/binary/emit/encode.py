@@ -3,13 +3,13 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 
 from hotfold.binary.arch.fixups import Fixup, Refers
 from hotfold.binary.emit.relax import Jump, Placement, place_blocks
-from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chunk, Place, Unit
-from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, TableClaim
+from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chunk, Inlined, Place, Unit
+from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, KEPT, TableClaim
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
 from hotfold.binary.mir.cfg import Block, External, Function, Node, Table
@@ -55,7 +55,16 @@ class _Emitter:
             function.exceptions.personality,
             function.stats,
             function.unreliable_registers,
+            resumes={resume: self._places[block] for resume, block in function.entries.resumes.items()},
+            resumed=list(function.resumed),
+            claims={self._start_of_work(block): block.claim for block in function.blocks if block.claim},
         )
+
+    def _start_of_work(self, block: Block) -> Place:
+        """Past any padding."""
+        (chunk, offset), nops = self._places[block], self._target.isa.nops
+        padding = takewhile(lambda piece: piece.data == nops(len(piece.data)), block.pieces)
+        return chunk, offset + sum(len(piece.data) for piece in padding)
 
     def _place(self, blocks: list[Block]) -> Placement:
         # In an exception table, offset 0 means "no landing pad".
@@ -73,7 +82,7 @@ class _Emitter:
         number = len(self._chunks)
         code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
-        inlined, stale, absorbed = list[Annotation](), list[Annotation](), dict[int, tuple[int, ...]]()
+        inlined, stale, absorbed = list[Inlined](), list[Annotation](), dict[int, tuple[int, ...]]()
         state, state_offset = cfi.ENTRY, 0
         handler: Handler | int | None = 0
         distance = None  # From new offsets to old addresses, while they run in step.
@@ -98,14 +107,18 @@ class _Emitter:
                     if distance is not None or not origins or origins[-2] != piece.origin:
                         origins.extend((offset, piece.origin, ADDED if piece.origin else FILLER))
                     distance = None
-                elif piece.origin - offset != distance:
+                elif piece.origin - offset != distance or piece.is_in_region != (origins[-1] == KEPT):
                     distance = piece.origin - offset
-                    origins.extend((offset, piece.origin, COPIED))
+                    origins.extend((offset, piece.origin, KEPT if piece.is_in_region else COPIED))
                 if piece.fixup:
                     self._add_fixup(number, offset, piece.fixup)
                 code += piece.data
+                if piece.state_in_call and piece.state_in_call is not state:
+                    # An unwinder looks up a caller by the last byte of its call, and an interrupted one by the first.
+                    unwind += cfi.advance(offset + 1 - state_offset) + cfi.transition(state, piece.state_in_call)
+                    state, state_offset = piece.state_in_call, offset + 1
                 if piece.inlined_at:
-                    inlined.append(Annotation(offset, len(code), piece.inlined_at))
+                    inlined.append(Inlined(offset, len(code), piece.inlined_at))
                 if piece.stale:
                     stale.append(Annotation(offset, len(code), piece.stale))
                 if piece.absorbed:
@@ -187,4 +200,4 @@ def _table_claims(function: Function) -> Iterator[TableClaim]:
 def _padding(block: Block, nops: bytes) -> Piece:
     """Padding before inlined code counts as the caller's: it may never run, and gdb would break on it."""
     padding = block.start.standing_for(nops)
-    return replace(padding, origin=padding.inlined_at, inlined_at=0) if padding.inlined_at else padding
+    return replace(padding, origin=padding.inlined_at[0], inlined_at=()) if padding.inlined_at else padding

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hotfold.binary.formats.address_map import TableClaim
+from hotfold.binary.formats.address_map import Claim, TableClaim
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.mir.fragments import Section
+from hotfold.binary.mir.resumes import Resume
 
 # A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
 FIXUP_COLUMNS = 6
@@ -24,6 +25,12 @@ class Annotation(NamedTuple):
     value: int
 
 
+class Inlined(NamedTuple):
+    start: int
+    end: int
+    calls: tuple[int, ...]
+
+
 @dataclass(slots=True)
 class Chunk:
     section: Section
@@ -34,8 +41,8 @@ class Chunk:
     exception_table: int | None = None
     origins: "array[int]" = field(default_factory=lambda: array("I"))
     """Rows of the address map, with offsets for new addresses."""
-    inlined: list[Annotation] = field(default_factory=list)
-    """Code from another function, with the address of the call that it replaces."""
+    inlined: list[Inlined] = field(default_factory=list)
+    """Code from another function, with the addresses of the calls that it replaces."""
     stale: list[Annotation] = field(default_factory=list)
     """Code in which some registers do not hold what they did, with their mask."""
     absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -55,3 +62,7 @@ class Unit:
     stats: Counter[str]
     unreliable_registers: int
     counters: int = 0
+    resumes: dict[Resume, Place] = field(default_factory=dict)
+    resumed: list[Resume] = field(default_factory=list)
+    """Those of other units that its fixups name."""
+    claims: dict[Place, Claim] = field(default_factory=dict)

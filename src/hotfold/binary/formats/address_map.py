@@ -1,9 +1,10 @@
 """The map from new addresses to old, which every output carries in a loaded section so that `strip` keeps it."""
 
 import struct
-from collections.abc import Callable, Container
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from hotfold.support import packing
 from hotfold.support.errors import HotfoldError
 
 MAP_SECTION = ".hotfold.map"
-_MAGIC, _VERSION = b"HOTFOLDM", 1
+_MAGIC, _VERSION = b"HOTFOLDM", 2
+_PARTS = {1: 5, 2: 7}
+"""By version. The first had no claims about states."""
 _HEADER = struct.Struct("<8sII32s")  # Magic, version, whether this is a counting copy, and the original's code ID.
 
 
@@ -24,9 +27,10 @@ class RowKind(IntEnum):
     COPIED = 0  # They follow the old ones from the row's old address on.
     ADDED = 1  # They all stand for the instruction at the row's old address.
     FILLER = 2  # They never run.
+    KEPT = 3  # Like `COPIED`, but among code that was rewritten: registers may hold other values than they did.
 
 
-COPIED, ADDED, FILLER = RowKind
+COPIED, ADDED, FILLER, KEPT = RowKind
 
 
 class TableClaim(NamedTuple):
@@ -36,6 +40,25 @@ class TableClaim(NamedTuple):
     base_value: int  # What its base register holds.
     anchor: int  # What entries are relative to, or 0.
     size: int
+
+
+class Holding(NamedTuple):
+    """A register or slot holds the low `bits` of a symbol plus `offset`."""
+
+    is_new: bool
+    place: int  # A register's number, or a negative offset from the new code's stack pointer.
+    symbol: int  # 0 for zero, 1 for that stack pointer, 2 for the load address; any other is an unknown value.
+    offset: int
+    bits: int
+
+
+class Claim(NamedTuple):
+    """How the two states correspond whenever the new code gets to some address, for the verifier to check."""
+
+    old: int
+    calls: int  # The sum of the addresses of the inlined calls that the old code is in, in 32 bits.
+    same: int  # The mask of the registers and flags that hold the same on both sides.
+    holdings: tuple[Holding, ...]
 
 
 @dataclass(frozen=True)
@@ -48,12 +71,15 @@ class AddressMap:
     tables: NDArray[np.uint32]
     """Jumps through tables: the function, and a `TableClaim`."""
     is_counting: bool = False
+    claims: Mapping[int, Claim] = field(default_factory=dict)
+    """By new address."""
+    version: int = _VERSION
 
     def original(self, addresses: NDArray[np.int64]) -> NDArray[np.int64]:
         """The old address for each new one. Addresses outside moved code stay as they are."""
         new, old, kind = np.concatenate([[[0, 0, FILLER]], self.rows]).astype(np.int64).T
         row = new.searchsorted(addresses, side="right") - 1
-        moved = old[row] + np.where(kind[row] == COPIED, addresses - new[row], 0)
+        moved = old[row] + np.where(np.isin(kind[row], (COPIED, KEPT)), addresses - new[row], 0)
         return np.where(kind[row] == FILLER, addresses, moved)
 
     def copies(self, address: int, starts_between: Callable[[int, int], Container[int]]) -> list[int]:
@@ -72,11 +98,33 @@ class AddressMap:
         new, old, kind = self.rows.T
         # Code mostly keeps its distance from the original for a while.
         columns = [_by_byte(packing.pack_columns(column[:, None])) for column in (new, old - new)]
-        claims = [_by_byte(packing.pack_columns(rows)) for rows in (self.entries, self.tables)]
+        claims = [
+            _by_byte(packing.pack_columns(rows)) for rows in (self.entries, self.tables, *_claim_rows(self.claims))
+        ]
         parts = [*columns, kind.astype(np.uint8).tobytes(), *claims]
         return _HEADER.pack(_MAGIC, _VERSION, self.is_counting, self.code_id) + packing.pack(
             parts, 1 if self.is_counting else 6
         )
+
+
+def _claim_rows(claims: Mapping[int, Claim]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    heads = [(new, old, calls, same, len(holdings)) for new, (old, calls, same, holdings) in claims.items()]
+    rest = [(*each, each.offset >> 32) for claim in claims.values() for each in claim.holdings]
+    return np.array(heads, np.int64).astype(np.uint32).reshape(-1, 5), np.array(rest, np.int64).astype(
+        np.uint32
+    ).reshape(-1, 6)
+
+
+def _claims(heads: NDArray[np.uint32], rows: NDArray[np.uint32]) -> dict[int, Claim]:
+    if heads[:, -1].sum() != len(rows):
+        raise ValueError("its claims are incomplete")
+    holdings = (
+        Holding(bool(is_new), place, symbol, high << 32 | low & 0xFFFFFFFF, bits)
+        for is_new, place, symbol, low, bits, high in rows.view(np.int32).tolist()
+    )
+    return {
+        new: Claim(old, calls, same, tuple(islice(holdings, count))) for new, old, calls, same, count in heads.tolist()
+    }
 
 
 def _by_byte(words: bytes) -> bytes:
@@ -94,12 +142,15 @@ def read_map(file: ElfFile) -> AddressMap:
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise HotfoldError(f"{file.path} was not written by hotfold; give the optimized file.")
     _, version, is_counting, code_id = _HEADER.unpack_from(data)
-    if version != _VERSION:
+    if version not in _PARTS:
         raise HotfoldError(f"The address map in {file.path} has format version {version}; use a newer hotfold.")
     try:
-        new_column, distance_column, kinds, entries, tables = packing.unpack(data[_HEADER.size :], 5)
+        new_column, distance_column, kinds, entries, tables, *rest = packing.unpack(
+            data[_HEADER.size :], _PARTS[version]
+        )
         new, distance = _columns(new_column, 1), _columns(distance_column, 1)
         rows = np.hstack([new, new + distance, np.frombuffer(kinds, np.uint8)[:, None]])
-        return AddressMap(code_id, rows, _columns(entries, 3), _columns(tables, 5), bool(is_counting))
+        claims = _claims(_columns(rest[0], 5), _columns(rest[1], 6)) if rest else {}
+        return AddressMap(code_id, rows, _columns(entries, 3), _columns(tables, 5), bool(is_counting), claims, version)
     except ValueError as error:
         raise file.damaged(f"in its address map, {error}") from error

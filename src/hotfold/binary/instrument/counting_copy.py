@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.routines import Routine
 from hotfold.binary.arch.target import Target
-from hotfold.binary.bottom_up import other_code
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
@@ -24,6 +23,7 @@ from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
 from hotfold.binary.mir.cfg import Declined
+from hotfold.binary.other_code import other_code
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.lower_tables import lower_tables
 from hotfold.binary.passes.split import keep_parts
@@ -72,7 +72,7 @@ def counting_copy(
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
     results = map_in_parallel(
-        partial(_add_counters, program, other_code(program, {}), increments), parts, "Adding counters", progress
+        partial(_add_counters, program, other_code(program), increments), parts, "Adding counters", progress
     )
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = [result for result in results if not isinstance(result, str)]

@@ -158,6 +158,9 @@ class Linker:
         values[kind == Refers.CODE] = _translated(target[kind == Refers.CODE], callees)
         pointers = {address: self._entries[address] for address in self._redirected}
         values[kind == Refers.POINTER] = _translated(target[kind == Refers.POINTER], pointers)
+        first_resumes = list(accumulate((len(unit.resumed) for unit in self._units), initial=0))
+        resume = np.repeat(np.array(first_resumes[:-1], np.int32), row_counts) + target
+        values[kind == Refers.RESUME] = self._resumed_addresses()[resume[kind == Refers.RESUME]]
         values[kind == Refers.CHUNK] = addresses[(first_chunk + target)[kind == Refers.CHUNK]]
         values[kind == Refers.COUNTER] = (
             self._runtime_address + self._target.counters.COUNTERS_OFFSET + 8 * counter[kind == Refers.COUNTER]
@@ -168,6 +171,14 @@ class Linker:
         values[base == FROM_FIELD_END] -= fields[base == FROM_FIELD_END] + 4
         values[base >= 0] -= addresses[(first_chunk + base)[base >= 0]]
         return fields, values
+
+    def _resumed_addresses(self) -> Integers:
+        stubs = {
+            resume: self.addresses[first + chunk] + offset
+            for unit, first in zip(self._units, self._first_chunks, strict=False)
+            for resume, (chunk, offset) in unit.resumes.items()
+        }
+        return np.array([stubs[resume] for unit in self._units for resume in unit.resumed], np.int64)
 
     def _write_unwind_tables(self) -> None:
         frames = [
@@ -221,7 +232,12 @@ class Linker:
         rows = np.array(sorted(entries), np.uint32).reshape(-1, 3)
         jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_claims]
         tables = np.array(jumps, np.uint32).reshape(-1, 5)
-        address_map = AddressMap(self._program.file.code_id, self._rows, rows, tables, is_counting)
+        claims = {
+            self.addresses[first + chunk] + offset: claim
+            for unit, first in zip(self._units, self._first_chunks, strict=False)
+            for (chunk, offset), claim in unit.claims.items()
+        }
+        address_map = AddressMap(self._program.file.code_id, self._rows, rows, tables, is_counting, claims)
         data = address_map.encode()
         self.writer.fill(self.writer.place(MAP_SECTION, len(data), 8), data)
         return address_map

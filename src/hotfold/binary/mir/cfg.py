@@ -10,12 +10,15 @@ from enum import Enum, auto
 from operator import attrgetter
 from typing import NamedTuple
 
+from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.operations import Operation
 from hotfold.binary.arch.target import Target
+from hotfold.binary.formats.address_map import Claim
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.formats.unwind.exceptions import Actions
 from hotfold.binary.mir.fragments import HOT, Fragment
 from hotfold.binary.mir.pieces import Piece, single_instructions
+from hotfold.binary.mir.resumes import Inlining, Resume
 
 
 class Declined(Exception):
@@ -118,6 +121,9 @@ class Block(Node):
     access: TableAccess | None = None
     fragment: Fragment = HOT
     align: int = 1
+    claim: Claim | None = None
+    """How its state corresponds to the old code's, if it is an entry or a join of a region."""
+    is_resume: bool = False
 
     @property
     def site(self) -> int:
@@ -163,7 +169,10 @@ class Block(Node):
 
     def split_after(self, position: int) -> "Block":
         """For a call, which leaves the unwind state as it was."""
-        return self._split(position + 1, self.pieces[position])
+        call = self.pieces[position]
+        rest = self._split(position + 1, call)
+        rest.origin = rest.origin if call.is_added else call.origin + len(call.data)
+        return rest
 
     def _split(self, position: int, place: Piece) -> "Block":
         rest = self.copy()
@@ -197,7 +206,9 @@ class Entries:
     patches: dict[int, Block] = field(default_factory=dict)
     """The old code gets a jump there."""
     late_calls: dict[int, Block] = field(default_factory=dict)
-    """Callers that inlined the start of the function call there."""
+    """Callers that inlined the start of the function go on there."""
+    resumes: dict[Resume, Block] = field(default_factory=dict)
+    """The stubs that they call for that."""
     forbidden: frozenset[int] = frozenset()
     """No further one may lie there: what is known of a jump table depends on the paths to it."""
     has_labels: bool = False
@@ -222,6 +233,10 @@ class Function:
     """Those that may not hold what they did where nothing reads them, which a debugger must not show."""
     align: int = 1
     stats: Counter[str] = field(default_factory=Counter)
+    inlined: dict[int, Inlining] = field(default_factory=dict)
+    """By the callee's address."""
+    resumed: dict[Resume, int] = field(default_factory=dict)
+    """The stubs that it calls, with the numbers by which fixups name them."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -229,7 +244,38 @@ class Function:
 
     def roots(self) -> list[Block]:
         entries, pads = self.entries, self.exceptions.pads
-        return [self.entry, *entries.patches.values(), *pads.values(), *entries.late_calls.values()]
+        return [
+            self.entry,
+            *entries.patches.values(),
+            *pads.values(),
+            *entries.late_calls.values(),
+            *entries.resumes.values(),
+        ]
+
+    def call_to(self, resume: Resume) -> Snippet:
+        return self.target.snippets.call_resume(self.resumed.setdefault(resume, len(self.resumed)))
+
+    def insert_after(self, block: Block, rest: Block) -> None:
+        self.blocks.insert(self.blocks.index(block) + 1, rest)
+
+    def past_landing_mark(self) -> Block:
+        """The block at which its work starts."""
+        entry = self.entry
+        if not entry.pieces or not entry.pieces[0].data.startswith(self.target.isa.LANDING_MARK):
+            return entry
+        if len(self.instructions(entry)) > 1:
+            self.insert_after(entry, entry.split_before(1))
+        following = entry.successors[0] if entry.exit is Exit.GOTO else None
+        return following if isinstance(following, Block) else entry
+
+    def redirect_callers(self, start: Block, block: Block) -> None:
+        """From `start`, which is `past_landing_mark`. Jumps within the function still lead there."""
+        patches = self.entries.patches
+        patches |= {address: block for address, each in patches.items() if each is start}
+        if start is self.entry:
+            self.entry, self.blocks = block, [block, *(each for each in self.blocks if each is not block)]
+        else:
+            self.entry.successors = [block]
 
     def instructions(self, block: Block) -> list[Instruction]:
         """Takes the block apart for good, so that positions in the result are those of its pieces.

@@ -63,8 +63,8 @@ class _Parser:
                 place.state = self._frame(words)
             case [".handler", *words]:
                 place.handler = None if words == ["none"] else Handler(*_numbers(words))
-            case [".inlined", address]:
-                place.inlined_at = int(address, 0)
+            case [".inlined", *addresses]:
+                place.inlined_at = tuple(_numbers(addresses))
             case ["case", successor, count, *cases]:
                 self._case(f"{successor} {count}", cases)
             case _:

@@ -4,7 +4,7 @@ It carries its origin, unwind state and exception handler, from which the emitte
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotfold.binary.arch.fixups import Fixup, Snippet
 from hotfold.binary.arch.instruction_set import InstructionSet
@@ -28,15 +28,23 @@ class Piece:
     instructions: int = 1
     is_added: bool = False
     """Whether the bytes stand for the instruction at `origin`, rather than being a copy of what is there."""
-    inlined_at: int = 0
+    inlined_at: tuple[int, ...] = ()
+    """The calls that it was inlined at, the outermost first."""
     stale: int = 0
     """The registers that do not hold what they did at `origin`, which a debugger must not show."""
     absorbed: tuple[int, ...] = ()
     """The old instructions that were dropped just before it. Their breakpoints stop here."""
+    is_in_region: bool = False
+    state_in_call: State | None = None
+    """For a call: the unwind state that holds while the callee runs, if that is another."""
 
     def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
         """A new instruction in this one's place, or before it."""
-        return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, self.inlined_at, self.stale)
+        place = self.inlined_at, self.stale, (), self.is_in_region
+        return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, *place)
+
+    def in_state(self, state: State) -> "Piece":
+        return replace(self, state=state)
 
 
 def added(snippets: Iterable[Snippet], place: Piece, last_kind: Kind = Kind.PLAIN) -> list[Piece]:

@@ -54,7 +54,8 @@ class _Printer:
         self._function, self._style, self._isa = function, style, function.target.isa
         self._labels: dict[Node, str] = {block: f"b{number}" for number, block in enumerate(function.blocks)}
         self._labels |= {table: f"t{number}" for number, table in enumerate(function.tables)}
-        self._state, self._inlined_at = cfi.ENTRY, 0
+        self._state = cfi.ENTRY
+        self._inlined_at: tuple[int, ...] = ()
         self._handler: Handler | None = PASS_THROUGH
 
     def lines(self) -> Iterator[str]:
@@ -104,7 +105,7 @@ class _Printer:
         if piece.handler != self._handler:
             yield f"    .handler {_numbers(piece.handler) if piece.handler else 'none'}"
         if piece.inlined_at != self._inlined_at:
-            yield f"    .inlined {piece.inlined_at:#x}"
+            yield " ".join(["    .inlined", *map(hex, piece.inlined_at)])
         self._state, self._handler, self._inlined_at = piece.state, piece.handler, piece.inlined_at
 
     def _frame(self, state: cfi.State) -> str:

@@ -56,5 +56,7 @@ def _follows_stack(function: Function, piece: Piece, following: Piece) -> bool:
     """Old code may have wrong rules, so only what we add is held to this."""
     before, after = piece.state, following.state
     is_from_stack_pointer = all(each.register == cfi.STACK_POINTER and not each.expression for each in (before, after))
-    change = function.target.data_flow.describe(piece.data).stack_change
-    return not is_from_stack_pointer or piece.kind in CALLS or change is None or after.offset == before.offset - change
+    move = function.target.data_flow.describe(piece.data).stack_move
+    if not is_from_stack_pointer or piece.kind in CALLS or not move or move.source != move.destination:
+        return True
+    return after.offset == before.offset - move.offset

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from hotfold.binary.mir.cfg import Declined, Function
 from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Selection
+from hotfold.binary.recover import recover
 from hotfold.binary.weights.attached import Weights
+
+_MAX_INLINED_BYTES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -15,11 +19,27 @@ class Callees:
     redirectable: frozenset[int]
     """Functions whose pointers will lead straight to their copies."""
     promotes_exports: bool
+    declined: frozenset[int] = frozenset()
+    """Those that turned out to have no copy."""
 
     def may_bypass_entry(self, function: int) -> bool:
         """Whether the function ran, and a caller may run its code without passing its old entry."""
         is_free = not self.selection.reason_against(function) and function not in self.program.observers.hookable
         return is_free and function in self.weights.entries
+
+    def recovered(self, address: int) -> Function | None:
+        """With its counts, if it is hot and callers may inline it."""
+        part = self.program.part_at(address)
+        if not part or part.start != address or part.end - address > _MAX_INLINED_BYTES or address in self.declined:
+            return None
+        if not self.may_bypass_entry(address) or self.weights.entries[address] < self.weights.hot:
+            return None
+        try:
+            function = recover(self.program, part)
+        except Declined:
+            return None
+        self.weights.attach(function)
+        return function
 
     def own_export_in(self, slot: int) -> int | None:
         """The function of this file that a GOT slot holds unless another interposes, if a test may lead to its copy."""

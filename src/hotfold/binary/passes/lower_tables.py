@@ -23,8 +23,7 @@ def lower_tables(function: Function, other: OtherCode, is_fixed: bool, hot: int 
         if block.access:
             sites[block.successors[0]].append(block)
     # All are planned first: liveness must not be asked of a graph that is half changed.
-    liveness = Liveness(function, other)
-    lowerings = {table: _Lowering(function, table, liveness, is_fixed) for table in function.tables}
+    lowerings = {table: _Lowering(function, table, other, is_fixed) for table in function.tables}
     following: dict[Block, list[Block]] = {}
     for number, (table, lowering) in enumerate(lowerings.items()):
         table.number, table.new_anchor = number, lowering.new_anchor
@@ -37,7 +36,7 @@ def lower_tables(function: Function, other: OtherCode, is_fixed: bool, hot: int 
 
 
 class _Lowering:
-    def __init__(self, function: Function, table: Table, liveness: Liveness, is_fixed: bool) -> None:
+    def __init__(self, function: Function, table: Table, other: OtherCode, is_fixed: bool) -> None:
         self._function, self._table, self._access = function, table, table.access
         self._isa, self._snippets = function.target.isa, function.target.snippets
         # Whole addresses would need relocating, so there the copy holds distances from the first old entry.
@@ -48,7 +47,7 @@ class _Lowering:
         changed = self.borrowed
         if self._access.loaded != NO_REGISTER:
             changed = 1 << self._access.loaded | 1 << self._access.destination
-        self._live = [liveness.live(successor, changed) for successor in table.successors]
+        self._live = list(map(Liveness(function, other, changed).live, table.successors))
 
     def rewrite(self, site: Block, may_test: bool) -> list[Block]:
         """Returns the blocks that now follow the site."""

@@ -48,7 +48,7 @@ def keep_parts(function: Function) -> None:
     """Give each of the compiler's parts one fragment, so that two calls share an exception table only if they did."""
 
     def fragment_of(block: Block) -> Fragment:
-        origin = block.end.inlined_at or block.site
+        origin = (*block.end.inlined_at, block.site)[0]
         return numbered_fragment(next((number for number, part in enumerate(function.parts) if origin in part), 0))
 
     if function.exceptions.keeps_parts:

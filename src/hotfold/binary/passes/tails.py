@@ -7,10 +7,8 @@ counts that came from its one predecessor.
 from collections.abc import Callable
 from itertools import accumulate
 
-from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.mir.cfg import Block, Exit, Function, Node
 from hotfold.binary.passes.order import estimated_size
-from hotfold.binary.passes.propagate import Propagator
 from hotfold.binary.settings import TailDuplication
 from hotfold.layout.cache_score import REACH_BYTES, cache_score
 
@@ -23,7 +21,7 @@ _MAX_DISPATCH_BYTES = 96
 _MAX_DISPATCH_BLOCKS = 4
 
 
-def _copy_tail(source: Block, chain: list[Block], propagator: Propagator) -> list[Block]:
+def _copy_tail(source: Block, chain: list[Block]) -> list[Block]:
     """Send `source` to copies of `chain`, where each block leads to the next."""
     copies: list[Block] = []
     previous = source
@@ -41,17 +39,16 @@ def _copy_tail(source: Block, chain: list[Block], propagator: Propagator) -> lis
         original.counts = [each - taken for each, taken in zip(original.counts, copy.counts, strict=True)]
         previous.successors[position] = previous = copy
         copies.append(copy)
-    propagator.propagate(source, copies[0])
     return copies
 
 
-def _copy_tails(function: Function, other: OtherCode, choose: Callable[[Block], list[Block]], stat: str) -> None:
-    blocks, propagator = [], Propagator(function, other)
+def _copy_tails(function: Function, choose: Callable[[Block], list[Block]], stat: str) -> None:
+    blocks = []
     for block in function.blocks:
         chain = (
             choose(block) if block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block else []
         )
-        blocks += [block, *(_copy_tail(block, chain, propagator) if chain else ())]
+        blocks += [block, *(_copy_tail(block, chain) if chain else ())]
         if chain:
             function.stats[stat] += 1
     if len(blocks) > len(function.blocks):
@@ -59,11 +56,11 @@ def _copy_tails(function: Function, other: OtherCode, choose: Callable[[Block], 
         function.drop_unreachable()
 
 
-def duplicate_tails(function: Function, other: OtherCode, mode: TailDuplication) -> None:
+def duplicate_tails(function: Function, mode: TailDuplication) -> None:
     """One sweep over the order as it stands at the start."""
     if mode != "none" and len(function.blocks) > 2:
         order = _Order(function)
-        _copy_tails(function, other, getattr(order, mode), "tails_duplicated")
+        _copy_tails(function, getattr(order, mode), "tails_duplicated")
 
 
 class _Order:
@@ -142,7 +139,7 @@ class _Order:
         )
 
 
-def copy_dispatch(function: Function, other: OtherCode, hot: int) -> None:
+def copy_dispatch(function: Function, hot: int) -> None:
     """End each hot handler of an interpreter with its own copy of the shared dispatch.
 
     That saves the jump back, and gives the branch predictor one indirect jump for each handler to learn from.
@@ -167,16 +164,4 @@ def copy_dispatch(function: Function, other: OtherCode, hot: int) -> None:
         return []
 
     if function.tables:
-        _copy_tails(function, other, path_to_dispatch, "dispatches_copied")
-
-
-def form_superblocks(function: Function, other: OtherCode, hot: int) -> None:
-    """Copy a small hot join into a predecessor that settles the join's branch."""
-
-    def settled_join(source: Block) -> list[Block]:
-        join = source.successors[0]
-        if source.counts[0] < hot or not isinstance(join, Block) or join.exit is not Exit.BRANCH:
-            return []
-        return [join] if join.size <= _MAX_BYTES and Propagator(function, other).settles_branch(source, join) else []
-
-    _copy_tails(function, other, settled_join, "joins_copied")
+        _copy_tails(function, path_to_dispatch, "dispatches_copied")

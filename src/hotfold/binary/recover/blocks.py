@@ -86,7 +86,9 @@ class _GraphBuilder:
             blocks[0],
             list(self._table_nodes.values()),
             [range(part.start, part.end) for part in body.parts],
-            Entries({each: blocks[index] for each, index in patches.items()}, {}, forbidden, has_labels),
+            Entries(
+                {each: blocks[index] for each, index in patches.items()}, forbidden=forbidden, has_labels=has_labels
+            ),
             Exceptions(
                 body.personality, body.actions, {pad: blocks[index] for pad, index in pads.items()}, body.keeps_parts
             ),

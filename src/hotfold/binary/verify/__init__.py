@@ -12,6 +12,7 @@ gets checked, and a wrong hint can only make the check fail.
 | `equivalence` | From each entry, the new code does what the old does. It knows of no pass. |
 | `pairs`, `in_step` | The pairs of addresses that remain to be compared, and the quick way through plain copies. |
 | `comparison`, `machine`, `relation` | Where the two sides part: both run on symbolic values, until they meet again. |
+| `claims` | Where paths of rewritten code meet, the states are related as the address map says. |
 | `unwinding`, `frames` | Each instruction unwinds to the same caller, and reaches the same handler. |
 | `dispatch`, `proofs` | Each entry of a jump table leads where the old one did, and no other word can be read. |
 | `exits`, `dead`, `labels` | What differs where control passes to other code is never read. |

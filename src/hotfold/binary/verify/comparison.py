@@ -20,18 +20,27 @@ from hotfold.binary.arch.terms import Term
 from hotfold.binary.formats.address_map import TableClaim
 from hotfold.binary.formats.elf.format import PF_R
 from hotfold.binary.formats.unwind.cfi import ENTRY, UNDESCRIBED, State
+from hotfold.binary.verify.claims import claimed_relation
 from hotfold.binary.verify.dispatch import Assumption, TableJump, Tables
-from hotfold.binary.verify.exits import Exit, are_alike, check_registers, check_stacks
+from hotfold.binary.verify.exits import Exit, are_alike, check_registers, check_returns, check_stacks
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.frames import Unwinding
 from hotfold.binary.verify.machine import IMAGE, LOAD, Event, SymbolicMachine, differing_slots
 from hotfold.binary.verify.pairs import Pair, Pairs
-from hotfold.binary.verify.relation import IDENTITY, INDEX, Detail, have_same_stack, relation_between
+from hotfold.binary.verify.relation import (
+    IDENTITY,
+    INDEX,
+    Detail,
+    forget_all_but_entries,
+    have_same_stack,
+    relation_between,
+)
 from hotfold.binary.verify.unwinding import Callers, relation_at_pad
 
 _MAX_STEPS = 1 << 12
 _MAX_FORKS = 1 << 10
 _TRANSFERS = frozenset((*CALLS, Kind.RETURN, Kind.INDIRECT_JUMP))
+_INDIRECT = frozenset((Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP))
 _UNKNOWN = frozenset((Kind.UNMOVABLE, Kind.INVALID))
 
 
@@ -62,6 +71,7 @@ class _Dispatch:
     address: int
     values: list[Term]
     """The registers at that new address."""
+    old_values: list[Term]
     entries_read: tuple[Term, ...] = ()
     """By the new side."""
 
@@ -74,7 +84,7 @@ class _Path:
     def __init__(self, pairs: Pairs, tables: Tables, pair: Pair) -> None:
         self._pairs, self._tables, self._files, self._start = pairs, tables, pairs.files, pair
         self._isa, self._semantics = pairs.files.isa, pairs.files.target.semantics
-        self._new, self._old = pair.relation.machines(self._isa, pairs.files.is_fixed)
+        self._new, self._old = pair.relation.machines(self._isa, pairs.files.is_fixed, pair.stale)
         self._new_address, self._old_address = pair.new, pair.old
         self._events: deque[_NewEvent] = deque()
         """Those that the old side has yet to make."""
@@ -84,7 +94,8 @@ class _Path:
         self._old_exit: Exit | None = None
         self._callers = Callers(pairs.files.old_frames)
         self._has_old_moved = self._must_old_move = self._may_loop = False
-        if pair.came_from and not self._old.calls:
+        self._is_at_claimed_start = pair.is_claimed
+        if pair.came_from and not self._old.calls and not pair.is_claimed:
             self._callers.admit(self._old, pair.came_from)
 
     def run(self) -> Iterator["_Path"]:
@@ -94,16 +105,26 @@ class _Path:
             if isinstance(instruction, int):
                 return self._leave(self._new.address(instruction), None)
             origin, size = self._files.origin(instruction.ip)
-            if self._ends_at(instruction, origin, bool(size)):
+            if not self._new.calls and (
+                self._ends_at_claim(instruction) or self._ends_at(instruction, origin, bool(size))
+            ):
                 return None
-            kind, added_for = self._isa.KIND[instruction.code], 0 if size else origin
-            self._new_address = instruction.next_ip
+            is_kept = not size and self._files.is_kept(instruction.ip)
+            kind, added_for = self._isa.KIND[instruction.code], 0 if size or is_kept else origin
+            self._new_address, self._is_at_claimed_start = instruction.next_ip, False
+            if self._new.calls and kind not in (Kind.PLAIN, Kind.CALL):
+                raise self._difference(instruction)
             if kind is Kind.BRANCH:
+                if is_kept and self._catch_up(lambda: self._old_address == origin):  # noqa: B023
+                    self._must_old_move = True
                 yield from self._fork(instruction, bool(added_for))
                 return None
             self._prepare_new(instruction, added_for)
             if kind in _TRANSFERS:
                 target = self._semantics.transfer(instruction, self._new)
+                if kind is Kind.CALL and self._pairs.is_own(instruction.near_branch_target, is_in_callee=True):
+                    self._new_address = instruction.near_branch_target  # A stub that claims the callee's frame.
+                    continue
                 is_table = kind is Kind.INDIRECT_JUMP and self._dispatch and self._dispatch.entries_read
                 return self._jump_through_table(target, instruction) if is_table else self._leave(target, instruction)
             self._semantics.execute(instruction, self._new)
@@ -113,18 +134,20 @@ class _Path:
 
     def _next_instruction(self) -> Instruction | int:
         skipped: list[State] = []
-        instruction = self._pairs.next_new(self._new_address, skipped)
+        instruction = self._pairs.next_new(self._new_address, skipped, bool(self._new.calls))
         if instruction is None:
             raise Mismatch("the new code only jumps from here on, but the old does not")
         self._may_loop |= bool(skipped)
         if not isinstance(instruction, int):
             unwinding, self._new_address = self._files.new_frames.at(instruction.ip), instruction.ip
-            if instruction.next_ip > unwinding.end or self._isa.KIND[instruction.code] in _UNKNOWN:
+            # An unwinder looks up a caller by the last byte of its call.
+            kind = self._isa.KIND[instruction.code]
+            if (instruction.next_ip > unwinding.end and kind is not Kind.CALL) or kind in _UNKNOWN:
                 raise Mismatch(f"`{self._isa.as_text(instruction)}` cannot be moved, or has two unwind states")
             skipped.append(unwinding.state)
         for state in skipped:
             self._new_state = state
-            self._callers.note_new(self._new, state, self._pairs.new_address)
+            self._callers.note_new(self._new, state, self._pairs.new_address, self._files.new_frames)
         return instruction
 
     def _prepare_new(self, instruction: Instruction, added_for: int) -> None:
@@ -133,6 +156,8 @@ class _Path:
         self._new.read_constant = partial(self._read_new_entry, instruction) if is_table else None
 
     def _note_event(self, instruction: Instruction, added_for: int, event: Event) -> Term:
+        if self._new.calls:
+            raise self._difference(instruction)
         unwinding = self._files.new_frames.at(instruction.ip)
         if_thrown = self._new.copy() if unwinding.handler and unwinding.handler.pad else None
         result = self._new.names.of(("event", len(self._new.names)))
@@ -179,11 +204,12 @@ class _Path:
 
     # The old side.
 
-    def _catch_up(self, has_arrived: Callable[[], bool]) -> bool:
+    def _catch_up(self, has_arrived: Callable[[], bool], may_load_again: bool = False) -> bool:
         """Run the old side until it has made all events and has arrived, or can go no further."""
         for _ in range(_MAX_STEPS):
             self._callers.note_old(self._old, self._old_address)
-            if not self._events and not self._must_old_move and has_arrived():
+            is_even = not self._events or (may_load_again and has_arrived() and self._loads_again())
+            if is_even and not self._must_old_move and has_arrived():
                 return True
             try:
                 self._step_old()
@@ -191,6 +217,19 @@ class _Path:
                 return False
             self._has_old_moved, self._must_old_move = True, False
         return False
+
+    def _loads_again(self) -> bool:
+        """Whether the new side has only tested the target of the transfer that the old is about to make."""
+        instruction, trial, actions = self._files.old_code.at(self._old_address), self._old.copy(), list[Term]()
+
+        def note(event: Event) -> Term:
+            actions.append(event.action)
+            return 0
+
+        if self._isa.KIND[instruction.code] in _INDIRECT:
+            trial.observe = note
+            self._semantics.transfer(instruction, trial)
+        return all([each.event.action] == actions for each in self._events)
 
     def _step_old(self) -> None:
         old, instruction = self._old, self._files.old_code.at(self._old_address)
@@ -200,6 +239,8 @@ class _Path:
         old.read_constant = partial(self._tables.entry, False) if is_table else None
         if self._old_exit or kind in _UNKNOWN:
             raise _Blocked
+        if not old.calls:
+            self._pairs.old_paths.addresses.add(instruction.ip)
         if kind is Kind.BRANCH:
             test, is_inverted, _ = self._semantics.condition(instruction, old)
             holds = bool(test) if isinstance(test, int) else self._facts.get(test)
@@ -220,9 +261,13 @@ class _Path:
 
     def _transfer_old(self, instruction: Instruction, kind: Kind) -> int:
         is_inside = kind is Kind.CALL or (kind is Kind.RETURN and bool(self._old.calls))
+        if kind is Kind.RETURN and len(self._old.calls) == 1:
+            self._pairs.old_paths.returns.setdefault(self._old.calls[0].site, set()).add(0)
         target = self._with_anchor(self._semantics.transfer(instruction, self._old))
         address = self._old.in_image(target)
         address = self._files.pointers.get(address or 0, address)
+        if kind is not Kind.INDIRECT_JUMP or (address and not self._dispatch and self._files.starts_function(address)):
+            self._old.release_red_zone()
         if address is not None and (is_inside or (kind is not Kind.RETURN and self._files.old_code.is_code(address))):
             return address
         self._old_exit = Exit(instruction, target)
@@ -239,6 +284,7 @@ class _Path:
             self._compare_handlers(new)
             # A load that only chooses a path may be made again: the last one is the old code's.
             is_repeated = self._events and self._events[0].event.action == event.action and _is_load(event)
+            is_repeated = is_repeated and self._isa.KIND[self._files.old_code.at(self._old_address).code] in _INDIRECT
             if not is_repeated or new.added_for != self._files.origin(self._events[0].instruction.ip)[0]:
                 return new.result
 
@@ -269,6 +315,28 @@ class _Path:
 
     # Where a path ends.
 
+    def _ends_at_claim(self, instruction: Instruction) -> bool:
+        claim = None if self._is_at_claimed_start else self._files.states.get(instruction.ip)
+        if claim is None:
+            return False
+
+        def has_arrived() -> bool:
+            return (
+                self._old_address == claim.old and sum(call.site for call in self._old.calls) % (1 << 32) == claim.calls
+            )
+
+        if not self._catch_up(has_arrived) or (self._dispatch and self._dispatch.entries_read):
+            raise self._difference(instruction)
+        self._callers.check(self._pairs)
+        if self._start.is_claimed and not self._has_old_moved:
+            self._pairs.idle.setdefault(self._start.new, set()).add(instruction.ip)
+        relation = claimed_relation(claim, self._new, self._old)
+        self._pairs.push(instruction.ip, claim.old, relation, self._came_from(), is_claimed=True)
+        return True
+
+    def _came_from(self) -> State | None:
+        return self._files.old_frames.at(self._old_address).state if self._has_old_moved else self._start.came_from
+
     def _ends_at(self, instruction: Instruction, origin: int, is_copy: bool) -> bool:
         """Let the old side catch up, if the address map tells where to. True if a further pair takes over."""
         claim = None if is_copy else self._claim_starting_at(instruction, origin)
@@ -285,10 +353,12 @@ class _Path:
             self._old.agree()
         is_identical = has_same_stack and self._new.values == self._old.values
         is_at_start = (instruction.ip, origin) == (self._start.new, self._start.old) and not self._has_old_moved
+        if has_same_stack and not self._files.keeps_values and not (is_at_start and self._start.relation is IDENTITY):
+            self._pairs.push(instruction.ip, origin, IDENTITY, self._came_from(), self._new.differences(self._old))
+            return True
         if not is_at_start and (is_identical or claim or self._may_loop):
             relation = IDENTITY if is_identical else relation_between(self._new, self._old)
-            came_from = self._files.old_frames.at(origin).state if self._has_old_moved else self._start.came_from
-            self._pairs.push(instruction.ip, origin, relation, came_from)
+            self._pairs.push(instruction.ip, origin, relation, self._came_from())
             return True
         if claim:
             self._start_dispatch(claim)
@@ -306,23 +376,29 @@ class _Path:
                 return False
             return address is None or files.leads_to(address, self._old_address)
 
-        if not self._catch_up(has_arrived) or (self._dispatch and self._dispatch.entries_read):
+        may_load_again = address is not None and bool(new.calls)
+        if not self._catch_up(has_arrived, may_load_again) or (self._dispatch and self._dispatch.entries_read):
             raise self._difference(transfer)
         if not self._has_old_moved and not self._start.came_from:
             raise Mismatch("the copy only jumps back to its own entry")
         if transfer and self._old_exit and not are_alike(files.target, Exit(transfer, target), self._old_exit):
             raise self._difference(transfer)
         self._callers.check(self._pairs)
+        check_stacks(new, old, has_no_frame=kind is Kind.RETURN or self._is_between_functions())
+        check_registers(
+            self._pairs, new.differences(old), transfer, self._old_exit or self._old_address, bool(new.calls)
+        )
+        if new.calls and not self._old_exit and not files.starts_function(self._old_address):
+            self._pairs.old_paths.late_calls.add(new.calls[0].site)
+        check_returns(self._pairs, new, old)
+
+    def _is_between_functions(self) -> bool:
+        """Whether nothing below the old stack pointer is read any more."""
+        files, address = self._files, self._old_address
+        if self._old.calls:
+            return self._isa.KIND[files.old_code.at(address).code] in _INDIRECT
         # The rules of a PLT stub are an expression, but those of the new code have just been found right.
-        states = files.old_frames.at(self._old_address).state, self._new_state
-        is_at_entry = bool(old.calls) or any(state.has_frame_of(ENTRY) for state in states)
-        check_stacks(new, old, has_no_frame=kind is Kind.RETURN or is_at_entry)
-        check_registers(self._pairs, new.differences(old), transfer, None if self._old_exit else self._old_address)
-        if transfer and new.calls:
-            site, returns_to, _ = old.calls[0]
-            unwinding = files.old_frames.at(site)
-            self._pairs.compare_handlers(files.new_frames.at(transfer.ip), unwinding)
-            self._pairs.push(transfer.next_ip, returns_to, IDENTITY, unwinding.state)
+        return any(state.has_frame_of(ENTRY) for state in (files.old_frames.at(address).state, self._new_state))
 
     # Jump tables.
 
@@ -346,14 +422,17 @@ class _Path:
                 self._old.assign(register, value)
         self._callers.note_old(self._old, self._old_address)
         if base != NO_REGISTER:
-            self._tables.constants.add(Assumption(self._new_address, base, claim.base_value))
-        self._dispatch = _Dispatch(claim, self._new_address, [*self._new.values])
+            self._tables.constants.add(Assumption(self._new_address, base, claim.base_value, claim.load, base))
+        self._dispatch = _Dispatch(claim, self._new_address, [*self._new.values], [*self._old.values])
 
     def _read_new_entry(self, instruction: Instruction, address: Term, size: int) -> Term:
         assert self._dispatch
         entry, (_, index) = self._tables.entry(True, address, size), self._semantics.indexing(instruction)
         if index != NO_REGISTER and self._new.values[index] == INDEX:
-            self._tables.bounds.add(Assumption(instruction.ip, index, self._dispatch.claim.size))
+            claim = self._dispatch.claim
+            self._tables.bounds.add(
+                Assumption(instruction.ip, index, claim.size, claim.load, self._dispatch.old_values.index(INDEX))
+            )
         elif not self._dispatch.entries_read:
             raise Mismatch("a table is read with another index than before")
         self._dispatch = replace(self._dispatch, entries_read=(*self._dispatch.entries_read, entry))
@@ -365,9 +444,9 @@ class _Path:
         for unknown in terms.unknowns_in(target) - {INDEX, IMAGE} if dispatch else ():
             if dispatch and dispatch.claim.anchor and unknown in dispatch.values:
                 anchor = self._new.address(dispatch.claim.anchor)
-                self._tables.constants.add(
-                    Assumption(dispatch.address, dispatch.values.index(unknown), dispatch.claim.anchor)
-                )
+                old = dispatch.old_values.index(unknown) if unknown in dispatch.old_values else NO_REGISTER
+                register, claim = dispatch.values.index(unknown), dispatch.claim
+                self._tables.constants.add(Assumption(dispatch.address, register, claim.anchor, claim.load, old))
                 self._learn(unknown, anchor)
                 return terms.substituted(target, {unknown: anchor})
         return target
@@ -383,11 +462,18 @@ class _Path:
         ):
             raise self._difference(jump)
         self._callers.check(self._pairs)
+        stale = (
+            0
+            if self._files.keeps_values or not have_same_stack(self._new, self._old)
+            else forget_all_but_entries(self._new, self._old)
+        )
         relation = relation_between(self._new, self._old, Detail.TABLE_ENTRIES)
         state, dispatch = self._files.old_frames.at(self._old_address).state, self._dispatch
         self._tables.follow(
             jump.ip,
+            self._old_exit.instruction.ip,
             TableJump(target, self._old_exit.target, dispatch.entries_read, dispatch.claim.size, relation, state),
+            stale,
         )
 
 

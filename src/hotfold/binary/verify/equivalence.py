@@ -1,5 +1,7 @@
 """Check that one function's copy does what its original does, from each of its entries."""
 
+from graphlib import CycleError, TopologicalSorter
+
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.verify.comparison import compare
 from hotfold.binary.verify.dispatch import Tables
@@ -31,7 +33,11 @@ def _check(pairs: Pairs, entries: list[tuple[int, int]]) -> None:
         if parting := walk_in_step(pairs, pair) if pair.relation is IDENTITY else pair:
             pairs.new_address, pairs.old_address = parting.new, parting.old
             compare(pairs, tables, parting)
-    tables.prove([new for new, _ in entries])
+    try:
+        TopologicalSorter(pairs.idle).prepare()
+    except CycleError:
+        raise Mismatch("the new code has a loop in which the old does nothing") from None
+    tables.prove(entries)
     for jump in sorted(pairs.open_jumps):
         check_computed_jump(pairs.files, pairs.function, jump, [old for _, old in entries])
     check_flags_at_labels(pairs.files, pairs.jumps_with_stale_flags)

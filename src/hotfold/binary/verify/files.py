@@ -5,9 +5,10 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import NDArray
 
+from hotfold.binary.arch.needed import NeededRegisters
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.arch.targets import target_of
-from hotfold.binary.formats.address_map import COPIED, FILLER, AddressMap, TableClaim
+from hotfold.binary.formats.address_map import COPIED, FILLER, KEPT, AddressMap, TableClaim
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
@@ -31,6 +32,10 @@ class Files:
         self.owners = {new: function for new, _, function in entries}
         self.claims = {(new, old) for new, old, _ in address_map.entries.tolist()}
         self.tables = {(function, row[0]): TableClaim(*row) for function, *row in address_map.tables.tolist()}
+        self.states = address_map.claims
+        self.keeps_values = address_map.version == 1
+        """Whether a difference at a plain copy may matter later. Since then, such a register is always dead."""
+        self.needed = NeededRegisters(self.old_code, self.old_relocations.runtime_import_at)
         self._row = 0  # The walk mostly asks for the row after the last.
         # Flat views, since lists of a million integers would be copied into every worker.
         self._starts, self._origins, self._kinds = (column.copy().data for column in address_map.rows.T)
@@ -56,7 +61,14 @@ class Files:
             raise Mismatch("control reaches bytes that are not moved code")
         if kind == COPIED:
             return self._origins[row] + address - starts[row], starts[row + 1] - address
-        return self._origins[row], 0
+        return self._origins[row] + (address - starts[row]) * (kind == KEPT), 0
+
+    def is_kept(self, address: int) -> bool:
+        """Whether it claims to be a copy among rewritten code."""
+        return bool(self._kinds[bisect_right(self._starts, address) - 1] == KEPT)
+
+    def starts_function(self, old: int) -> bool:
+        return (self.old_frames.range_at(old) or (old,))[0] == old
 
     def leads_to(self, new: int, old: int) -> bool:
         """Whether control that goes to `new` does what the old code does at `old`, if the claims hold."""

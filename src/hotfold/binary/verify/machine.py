@@ -108,18 +108,19 @@ class SymbolicMachine:
         if (slot := self._private_slot(address, size)) is not None:
             self._write_slot(slot, value)
         else:
-            self.observed(("store", size), [self._given_away(value)], address, size)
+            self.observed(("store", size), [self._given_away(value)], address, size, True)
 
-    def observed(self, action: Hashable, inputs: Sequence[Term], address: Term | None, size: int) -> Term:
+    def observed(
+        self, action: Hashable, inputs: Sequence[Term], address: Term | None, size: int, is_written: bool
+    ) -> Term:
         base, offset = terms.split(0 if address is None else address)
         if address is not None and not size:
             self._given_away(address)
         result = self.observe(Event((action, address or 0, *inputs), self._reached(address or 0, size)))
-        if base == self.base:
+        if base == self.base and is_written:
+            # The event has compared what is left of their old contents.
             for slot in range(offset - offset % WORD_BYTES, min(offset + size, self.floor), WORD_BYTES):
-                self._write_slot(
-                    slot, self.applied(slot, [result, self.content(terms.add(address or 0, slot - offset))])
-                )
+                self._write_slot(slot, self.applied(slot, [result]))
         return result
 
     def call(self, site: int, returns_to: int) -> None:
@@ -134,6 +135,12 @@ class SymbolicMachine:
         if self.content(top) != (("return address", self.is_new, call.returns_to),):
             raise Mismatch("code that was inlined depends on its return address")
         return self.address(call.returns_to)
+
+    def release_red_zone(self) -> None:
+        """Where a function starts or ends."""
+        top = self.stack_offset
+        self.released |= {*range(top - self.isa.RED_ZONE_BYTES - WORD_BYTES, top, WORD_BYTES)}
+        self.released |= {slot for slot in self.slots if slot < top}
 
     def content(self, address: Term) -> Term:
         return content(self.slots, self.base, address)

@@ -4,6 +4,7 @@ A pair says that, from states in some relation, the new code at one address does
 holds if both do the same up to further pairs, and those hold. Loops close on pairs that were seen.
 """
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hotfold.binary.arch.kinds import Kind
@@ -23,6 +24,24 @@ class Pair(NamedTuple):
     relation: Relation
     came_from: State | None
     """An unwind state that is right here too, such as that of the old branch just before. An entry has none."""
+    stale: int = 0
+    """The mask of further registers and flags that may differ."""
+    is_claimed: bool = False
+    """Whether the relation is the one that the address map claims here."""
+
+
+@dataclass
+class OldPaths:
+    """What the comparison has seen of the function's old code, for proofs about that."""
+
+    pads: set[int] = field(default_factory=set)
+    addresses: set[int] = field(default_factory=set)
+    """Besides those of pairs."""
+    returns: dict[int, set[int]] = field(default_factory=dict)
+    """For each call, where its copies return to. 0 stands for one that was inlined."""
+    late_calls: set[int] = field(default_factory=set)
+    """The new calls into the middle of a function. Its frame may hold the registers that it will restore."""
+    table_jumps: dict[int, list[int]] = field(default_factory=dict)
 
 
 class Pairs:
@@ -36,34 +55,46 @@ class Pairs:
         """The old indirect jumps that were copied as they are, and so lead into the old code."""
         self.jumps_with_stale_flags: set[int] = set()
         """Those of them that the new code may reach with other flags."""
-        self._identical: set[tuple[int, int]] = set()
-        self._relations: dict[tuple[int, int], set[Relation]] = {}
+        self.old_paths = OldPaths()
+        self.idle: dict[int, set[int]] = {}
+        """From one claim to the next, where the old side stands still."""
+        self._identical: dict[tuple[int, int], int] = {}
+        self._relations: dict[tuple[int, int], dict[tuple[Relation, bool], int]] = {}
 
-    def push(self, new: int, old: int, relation: Relation, came_from: State | None) -> None:
+    def push(
+        self, new: int, old: int, relation: Relation, came_from: State | None, stale: int = 0, is_claimed: bool = False
+    ) -> None:
         if relation is IDENTITY:
-            if (new, old) not in self._identical:
-                self._identical.add((new, old))
-                self.pending.append(Pair(new, old, relation, came_from))
+            known = self._identical.get((new, old))
+            if known is None or stale & ~known:
+                self._identical[new, old] = stale = stale | (known or 0)
+                self.pending.append(Pair(new, old, relation, came_from, stale))
             return
-        seen = self._relations.setdefault((new, old), set())
-        if len(seen) >= _MAX_DETAILED_RELATIONS and relation not in seen:
+        seen = self._relations.setdefault((new, old), {})
+        if len(seen) >= _MAX_DETAILED_RELATIONS and (relation, is_claimed) not in seen and not is_claimed:
             relation = relation_between(*relation.machines(self.files.isa, self.files.is_fixed), Detail.NONE)
         if len(seen) >= _MAX_RELATIONS:
             raise Mismatch("the two sides drift further apart with each turn of a loop")
-        if relation not in seen:
-            seen.add(relation)
-            self.pending.append(Pair(new, old, relation, came_from))
+        known = seen.get((relation, is_claimed))
+        if known is None or stale & ~known:
+            seen[relation, is_claimed] = stale = stale | (known or 0)
+            self.pending.append(Pair(new, old, relation, came_from, stale, is_claimed))
 
-    def is_own(self, new: int) -> bool:
-        return new >= self.files.old_end and self.files.owners.get(new, self.function) == self.function
+    def old_addresses(self) -> set[int]:
+        return {old for _, old in self._identical}
 
-    def next_new(self, address: int, skipped: list[State]) -> Instruction | int | None:
+    def is_own(self, new: int, is_in_callee: bool = False) -> bool:
+        """A callee's code counts up to its first entry."""
+        owner = self.files.owners.get(new)
+        return new >= self.files.old_end and (owner is None or (owner == self.function and not is_in_callee))
+
+    def next_new(self, address: int, skipped: list[State], is_in_callee: bool = False) -> Instruction | int | None:
         """Past jumps and padding: an instruction; the address at which the code leaves the function; or, in an endless
         loop, nothing. The unwind states on the way are added to `skipped`."""
         files, seen = self.files, set()
         while address not in seen:
             seen.add(address)
-            if not self.is_own(address):
+            if not self.is_own(address, is_in_callee):
                 return address
             self.new_address = address
             _, copied_bytes = files.origin(address)
@@ -88,6 +119,7 @@ class Pairs:
                     raise Mismatch("the unwinder would pop other arguments before the landing pad")
                 self.check_indirect_target(new.handler.pad, old.handler.pad)
                 self.pads.add(new.handler.pad)
+                self.old_paths.pads.add(old.handler.pad)
                 self.push(new.handler.pad, old.handler.pad, at_pad, old.state)
 
     def check_reachable(self, old: int) -> None:

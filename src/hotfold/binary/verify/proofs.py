@@ -1,10 +1,13 @@
-"""Facts about registers that hold on every path through one function's new code.
+"""Facts about registers that hold on every path through one function's code.
 
 A call keeps the registers that the ABI says it keeps. Nothing is known at an entry or a landing pad.
 """
 
+from collections.abc import Callable, Container, Iterable
+
 from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, NO_FALL_THROUGH, Kind
 from hotfold.binary.arch.operations import Instruction
+from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.arch.symbolic import Loaded
 from hotfold.binary.verify.failure import Mismatch
 from hotfold.binary.verify.files import Files
@@ -12,15 +15,25 @@ from hotfold.binary.verify.files import Files
 _NO_CONDITION = -1
 
 
-class NewCode:
-    def __init__(self, files: Files, function: int, entries: list[int], table_jumps: dict[int, list[int]]) -> None:
+class Code:
+    def __init__(
+        self,
+        files: Files,
+        reader: CodeReader,
+        entries: list[int],
+        table_jumps: dict[int, list[int]],
+        is_own: Callable[[int], bool],
+        late_calls: Iterable[int],
+        leaving: Container[int] = (),
+    ) -> None:
+        """Nothing is known after one of the `late_calls`, and nothing follows those that are `leaving`."""
         self._isa, self._steps = files.isa, files.target.proof_steps
         self._is_fixed = not files.old.is_position_independent
         self._entries = set(entries)
         self._before: dict[int, list[tuple[Instruction, bool]]] = {address: [] for address in entries}
         """The instructions that lead to an address, and whether by jumping."""
         self._proven: set[tuple[int, int, int]] = set()
-        self._writes: dict[int, int] = {}
+        self._writes = dict.fromkeys(late_calls, -1)
         # All jumps through one table lead to a no-operation of its own, and only that leads to the targets.
         hubs = {id(targets): files.new.image_end + number for number, targets in enumerate(table_jumps.values())}
         fanning_out = {hubs[id(targets)]: targets for targets in table_jumps.values()}
@@ -28,17 +41,19 @@ class NewCode:
         pending = list(self._entries)
         while pending:
             address = pending.pop()
-            if address < files.old_end or files.owners.get(address, function) != function:
+            if address not in fanning_out and not is_own(address):
                 continue
             instruction = (
-                self._isa.decode(self._isa.nops(1), address)[0]
-                if address in fanning_out
-                else files.new_code.at(address)
+                self._isa.decode(self._isa.nops(1), address)[0] if address in fanning_out else reader.at(address)
             )
             kind = self._isa.KIND[instruction.code]
             targets = [instruction.near_branch_target] if kind in DIRECT_JUMPS else onwards.get(address, [])
             edges = [(target, True) for target in targets]
-            if (kind not in NO_FALL_THROUGH or kind == Kind.TRAP) and address not in fanning_out:
+            if (
+                (kind not in NO_FALL_THROUGH or kind == Kind.TRAP)
+                and address not in fanning_out
+                and address not in leaving
+            ):
                 edges.append((instruction.next_ip, False))
             for target, is_taken in edges:
                 if target not in self._before:
@@ -47,14 +62,14 @@ class NewCode:
 
     def check_constant(self, address: int, register: int, value: int) -> None:
         accepted = (Loaded(value, is_address=True), Loaded(value, is_address=not self._is_fixed))
-        pending = [(address, register, value)]
+        pending, facts = [(address, register, value)], set[tuple[int, int, int]]()
         while pending:
             address, register, _ = fact = pending.pop()
-            if fact in self._proven:
+            if fact in self._proven or fact in facts:
                 continue
-            self._proven.add(fact)
-            is_proven = address not in self._entries
-            for instruction, _ in self._before[address]:
+            facts.add(fact)
+            is_proven = address not in self._entries and address in self._before
+            for instruction, _ in self._before.get(address, ()):
                 loaded = (
                     self._steps.loaded_value(instruction) if self._written_by(instruction) >> register & 1 else None
                 )
@@ -66,6 +81,7 @@ class NewCode:
                     is_proven &= loaded is not None and loaded in accepted
             if not is_proven:
                 raise Mismatch(f"a register may not hold the address of its table, {value:#x}")
+        self._proven |= facts
 
     def check_below(self, address: int, register: int, limit: int) -> None:
         """Backwards, a goal is that bits `low` to `high` of a register are zero and, if `low` is 0, that they are
@@ -76,7 +92,7 @@ class NewCode:
             address, register, low, high, condition = pending.pop()
             if low >= high or (low == 0 and 1 << high <= limit):
                 continue
-            if address in self._entries or register < 0:
+            if address in self._entries or address not in self._before or register < 0:
                 raise Mismatch(f"an index may lie outside its table of {limit} entries")
             for instruction, is_taken in self._before[address]:
                 if self._written_by(instruction) >> register & 1:

@@ -24,7 +24,7 @@ class Detail(Enum):
     TABLE_ENTRIES = auto()  # Where the sides differ: constants, and what follows from `INDEX` alone.
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     values: tuple[Term, ...]
     floor: int = 0
     slots: tuple[tuple[int, Term], ...] = ()
@@ -34,19 +34,24 @@ class _Side(NamedTuple):
 
 
 class Relation(NamedTuple):
-    new: _Side
-    old: _Side
+    new: Side
+    old: Side
 
-    def machines(self, isa: InstructionSet, is_fixed: bool) -> tuple[SymbolicMachine, SymbolicMachine]:
-        names, unknowns = Names(), [_unknown(location) for location in range(isa.FLAGS.bit_length())]
+    def machines(self, isa: InstructionSet, is_fixed: bool, stale: int = 0) -> tuple[SymbolicMachine, SymbolicMachine]:
+        """Nothing is known of what the new side has in the `stale` registers and flags."""
+        names, unknowns = Names(), [unknown(location) for location in range(isa.FLAGS.bit_length())]
         unknowns[isa.STACK_POINTER] = STACK
 
-        def machine(side: _Side, is_new: bool) -> SymbolicMachine:
+        def machine(side: Side, is_new: bool) -> SymbolicMachine:
             values, floor, slots, released, is_exposed, calls = side
             state = [*(values or unknowns)], STACK, floor, dict(slots), released, is_exposed, calls
             return SymbolicMachine(isa, is_new, is_fixed, *state, names)
 
-        return machine(self.new, True), machine(self.old, False)
+        new = machine(self.new, True)
+        for location in range(stale.bit_length()):
+            if stale >> location & 1:
+                new.values[location] = (("stale", location),)
+        return new, machine(self.old, False)
 
     def indexed(self) -> list[Term]:
         """The values that depend on `INDEX`."""
@@ -57,10 +62,10 @@ class Relation(NamedTuple):
         return Relation(*sides) if values else self
 
 
-IDENTITY = Relation(_Side(()), _Side(()))
+IDENTITY = Relation(Side(()), Side(()))
 
 
-def _unknown(place: int | tuple[int, bool]) -> Term:
+def unknown(place: int | tuple[int, bool]) -> Term:
     return (("first in", place),)
 
 
@@ -83,9 +88,9 @@ def relation_between(new: SymbolicMachine, old: SymbolicMachine, detail: Detail 
             return term
         if is_kept and isinstance(term, tuple) and term[0] == "low":
             return terms.low(general(term[1], place, is_kept), term[2])
-        return unknowns.setdefault(term, _unknown(place))
+        return unknowns.setdefault(term, unknown(place))
 
-    def side(machine: SymbolicMachine) -> _Side:
+    def side(machine: SymbolicMachine) -> Side:
         values = []
         for location, (term, *pair) in enumerate(zip(machine.values, new.values, old.values, strict=True)):
             is_shared = pair[0] == pair[1]
@@ -97,22 +102,31 @@ def relation_between(new: SymbolicMachine, old: SymbolicMachine, detail: Detail 
         slots = [
             (
                 slot - shift,
-                term
-                if _is_return_address(term)
-                else general(term, (slot - shift, machine.is_new, "slot"), keeps_slots),
+                term if is_return_address(term) else general(term, (slot - shift, machine.is_new, "slot"), keeps_slots),
             )
             for slot, term in sorted(machine.slots.items())
         ]
         released = frozenset(slot - shift for slot in machine.released)
         calls = tuple(call._replace(slot=call.slot - shift) for call in machine.calls)
-        return _Side(tuple(values), machine.floor - shift, tuple(slots), released, machine.is_exposed, calls)
+        return Side(tuple(values), machine.floor - shift, tuple(slots), released, machine.is_exposed, calls)
 
     return Relation(side(new), side(old))
+
+
+def forget_all_but_entries(new: SymbolicMachine, old: SymbolicMachine) -> int:
+    """Returns the mask of the other differences, so that all jumps through a table come to the same relation."""
+    stale = 0
+    for location, pair in enumerate(zip(new.values, old.values, strict=True)):
+        differs = pair[0] != pair[1]
+        if location != new.isa.STACK_POINTER and not (differs and any(map(_follows_from_index, pair))):
+            new.values[location] = old.values[location] = (("forgotten", location),)
+            stale |= differs << location
+    return stale
 
 
 def _follows_from_index(term: Term) -> bool:
     return terms.unknowns_in(term) <= {INDEX, IMAGE} and INDEX in terms.unknowns_in(term)
 
 
-def _is_return_address(term: Term) -> bool:
+def is_return_address(term: Term) -> bool:
     return isinstance(term, tuple) and isinstance(term[0], tuple) and term[0][0] == "return address"

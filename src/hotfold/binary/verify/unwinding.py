@@ -47,9 +47,18 @@ class Callers:
             values, address = _outside_calls(old, self.frames, address)
             self._old.update(_callers(old, values, self.frames.at(address).state))
 
-    def note_new(self, new: SymbolicMachine, state: cfi.State, address: int) -> None:
-        if self._has_changed(new, state):
-            self._new.append((address, _callers(new, new.values, state)[0]))
+    def note_new(self, new: SymbolicMachine, state: cfi.State, address: int, frames: Frames) -> None:
+        if not self._has_changed(new, state):
+            return
+        values = new.values
+        for call in reversed(new.calls):
+            registers, others = _callers(new, values, state)[0]
+            restored, at_call = dict(registers), terms.add(new.base or 0, call.slot + cfi.ENTRY.offset)
+            if restored[new.isa.STACK_POINTER] != at_call or others != ((cfi.RETURN_ADDRESS, new.slots[call.slot]),):
+                raise Mismatch("the unwind state differs")
+            values = [restored.get(register, value) for register, value in enumerate(values)]
+            state = frames.at(call.returns_to - 1).state
+        self._new.append((address, _callers(new, values, state)[0]))
 
     def check(self, pairs: Pairs) -> None:
         for address, caller in self._new:
@@ -118,8 +127,10 @@ def _both(
         slot, register = cfi.slot_of(rule), registers.get(number)
         value: Term = (("rule", rule), frame, *read)
         is_popped = False
-        if slot is not None:
-            address = terms.add(frame, slot)
+        if slot is not None or (from_top := cfi.stack_slot_of(rule)) is not None:
+            address = (
+                terms.add(frame, slot) if slot is not None else terms.add(values[isa.STACK_POINTER], from_top or 0)
+            )
             value, (slot_base, offset) = content(contents, base, address), terms.split(address)
             is_popped = slot_base == base and offset < stack_offset
         if register is None or register not in kept:
@@ -132,9 +143,8 @@ def _both(
 @cache
 def _inputs(state: cfi.State, isa: InstructionSet) -> tuple[list[int], Callable[[list[Term]], tuple[Term, ...]]]:
     """The registers that the caller depends on, and a function that picks their values."""
-    saved = (register for register in range(len(isa.DWARF_NUMBERS)) if isa.CALLEE_SAVED >> register & 1)
-    frame = (register for register, number in enumerate(isa.DWARF_NUMBERS) if number == state.register)
-    registers = sorted({*saved, *frame, *_read_by(state, isa)})
+    read = cfi.registers_read(state, isa.DWARF_NUMBERS, isa.CALLEE_SAVED) | isa.CALLEE_SAVED
+    registers = [register for register in range(read.bit_length()) if read >> register & 1]
     return registers, itemgetter(*registers)
 
 

@@ -51,6 +51,7 @@ _FLAGS_SHIFT = 16
 FLAGS = (RflagsBits.OF | RflagsBits.SF | RflagsBits.ZF | RflagsBits.AF | RflagsBits.CF | RflagsBits.PF) << _FLAGS_SHIFT
 REGISTERS = 0xFFFF
 CALLEE_SAVED = 1 << RBX | 1 << RSP | 1 << RBP | 0xF000
+ARGUMENTS: tuple[int, ...] = (RDI, RSI, RDX, RCX, R8, 9)
 REGISTER_NAMES = ("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", *(f"r{number}" for number in range(8, 16)))
 
 IMMEDIATES = frozenset(
@@ -209,6 +210,13 @@ def register_operand(instruction: Instruction, operand: int) -> int:
     return Register.NONE
 
 
+def operand_bits(instruction: Instruction, operand: int) -> int:
+    """Of memory, or of a general register."""
+    if instruction.op_kind(operand) == OpKind.MEMORY:
+        return 8 * MemorySizeExt.size(instruction.memory_size)
+    return BITS[instruction.op_register(operand)]
+
+
 def immediate_operand(instruction: Instruction) -> int | None:
     """The second of two operands, if it is a constant: unsigned, in the width of the first."""
     if instruction.op_count != 2 or instruction.op1_kind not in IMMEDIATES:
@@ -263,6 +271,10 @@ def nops(size: int) -> bytes:
     longest = bytes.fromhex("662e" + forms[8])
     rest = size % len(longest)
     return longest * (size // len(longest)) + bytes.fromhex(forms[rest] if rest < 9 else "66" + forms[8])
+
+
+def is_landing_mark(instruction: Instruction) -> bool:
+    return instruction.code == Code.ENDBR64
 
 
 def is_filler(instruction: Instruction) -> bool:

@@ -10,23 +10,32 @@ from iced_x86 import Code, Instruction, MemorySizeExt, Mnemonic, OpAccess, OpKin
 
 from hotfold.binary.arch import terms
 from hotfold.binary.arch.kinds import CALLS, Kind
-from hotfold.binary.arch.operations import NO_REGISTER
+from hotfold.binary.arch.operations import NO_REGISTER, Role
 from hotfold.binary.arch.symbolic import Condition, Machine
 from hotfold.binary.arch.terms import Term
+from hotfold.binary.arch.x86 import folding
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, RBP, RSP, register_operand
+from hotfold.binary.arch.x86.operands import has_address, operands_of
 
 _COPIES = (Mnemonic.MOV, Mnemonic.MOVZX)
-_COMPARISONS = (Mnemonic.CMP, Mnemonic.TEST)
 _ONLY_WRITTEN = (OpAccess.WRITE, OpAccess.NONE)
 _STACK_WORDS = (Code.PUSH_R64, Code.PUSH_RM64, Code.PUSHQ_IMM8, Code.PUSHQ_IMM32, Code.POP_R64, Code.LEAVEQ)
+_STEPS = {Mnemonic.INC: 1, Mnemonic.DEC: -1}
+is_landing_mark = x86.is_landing_mark
 _effects = lru_cache(maxsize=1 << 14)(x86.effects)
+_writes_memory = lru_cache(maxsize=1 << 12)(x86.writes_memory)
 
 
 def execute(instruction: Instruction, machine: Machine) -> None:
     """Of one that is no call or jump. It accesses memory before it changes any register."""
     if x86.is_arithmetic(instruction):
         _arithmetic(instruction, machine)
+    elif instruction.mnemonic == Mnemonic.XCHG and BITS.get(register_operand(instruction, 0)) == 64:
+        one, other = NUMBER[instruction.op0_register], NUMBER[instruction.op1_register]
+        values = machine.value(other), machine.value(one)
+        machine.assign(one, values[0])
+        machine.assign(other, values[1])
     elif instruction.code not in _STACK_WORDS:
         _action(instruction, machine)
     elif instruction.mnemonic == Mnemonic.PUSH:
@@ -63,14 +72,10 @@ def condition(branch: Instruction, machine: Machine) -> Condition:
     sources = {flag[1] if isinstance(flag, tuple) and flag[0] == "flag of" else None for flag in flags}
     match [*sources]:
         case [((Mnemonic.CMP | Mnemonic.TEST as mnemonic, bits), int(left), int(right))]:
-            return Condition(int(_holds(tested, mnemonic, bits, left, right)), is_inverted)
+            return Condition(int(folding.holds(tested, mnemonic, bits, left, right)), is_inverted)
         case [((Mnemonic.CMP, 64), left, right)] if tested == x86.EQUAL:
             return Condition((("condition", tested), *flags), is_inverted, (left, right))
     return Condition((("condition", tested), *flags), is_inverted)
-
-
-def is_landing_mark(instruction: Instruction) -> bool:
-    return instruction.code == Code.ENDBR64
 
 
 def is_tracked(transfer: Instruction) -> bool:
@@ -81,15 +86,6 @@ def is_tracked(transfer: Instruction) -> bool:
 def indexing(instruction: Instruction) -> tuple[int, int]:
     """The base and index registers of its memory operand."""
     return NUMBER.get(instruction.memory_base, NO_REGISTER), NUMBER.get(instruction.memory_index, NO_REGISTER)
-
-
-def _holds(tested: int, mnemonic: int, bits: int, left: int, right: int) -> bool:
-    is_compare, sign_bit = mnemonic == Mnemonic.CMP, 1 << bits - 1
-    result = (left - right if is_compare else left & right) % (1 << bits)
-    carry, zero, sign = is_compare and left < right, result == 0, result >= sign_bit
-    overflow = is_compare and (left ^ right) & (left ^ result) >= sign_bit
-    parity = (result & 0xFF).bit_count() % 2 == 0
-    return (overflow, carry, zero, carry or zero, sign, parity, sign != overflow, zero or sign != overflow)[tested >> 1]
 
 
 @cache
@@ -111,17 +107,11 @@ def _address(instruction: Instruction, machine: Machine) -> Term:
     return machine.applied(("segment", segment), [address]) if segment else address
 
 
-def _width(instruction: Instruction, operand: int) -> int:
-    if instruction.op_kind(operand) == OpKind.MEMORY:
-        return 8 * MemorySizeExt.size(instruction.memory_size)
-    return BITS[instruction.op_register(operand)]
-
-
 def _read(instruction: Instruction, operand: int, machine: Machine, bits: int, is_copied: bool = False) -> Term:
     """A constant is cut to `bits`."""
     kind = instruction.op_kind(operand)
     if kind == OpKind.MEMORY:
-        return machine.load(_address(instruction, machine), _width(instruction, operand) // 8)
+        return machine.load(_address(instruction, machine), x86.operand_bits(instruction, operand) // 8)
     if kind != OpKind.REGISTER:
         return terms.low(instruction.immediate(operand), bits)
     register = instruction.op_register(operand)
@@ -131,7 +121,7 @@ def _read(instruction: Instruction, operand: int, machine: Machine, bits: int, i
 
 def _write(instruction: Instruction, machine: Machine, value: Term) -> None:
     """To the first operand."""
-    bits = _width(instruction, 0)
+    bits = x86.operand_bits(instruction, 0)
     if instruction.op0_kind == OpKind.MEMORY:
         machine.store(_address(instruction, machine), bits // 8, value)
         return
@@ -142,7 +132,7 @@ def _write(instruction: Instruction, machine: Machine, value: Term) -> None:
 
 
 def _arithmetic(instruction: Instruction, machine: Machine) -> None:
-    mnemonic, bits = instruction.mnemonic, _width(instruction, 0)
+    mnemonic, bits = instruction.mnemonic, x86.operand_bits(instruction, 0)
     if mnemonic in _COPIES:
         _write(instruction, machine, _read(instruction, 1, machine, bits, is_copied=True))
     elif mnemonic == Mnemonic.LEA:
@@ -158,14 +148,16 @@ def _arithmetic(instruction: Instruction, machine: Machine) -> None:
 def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
     mnemonic, (reads, writes, kills) = instruction.mnemonic, _effects(instruction)
     constant = x86.immediate_operand(instruction)
-    is_offset = mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and bits == 64 and constant is not None
+    is_offset = bits == 64 and (
+        mnemonic in _STEPS or (mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and constant is not None)
+    )
     operands = [
         number for number, access in enumerate(x86.operand_accesses(instruction)) if access not in _ONLY_WRITTEN
     ]
     inputs = [_read(instruction, number, machine, bits, is_copied=is_offset) for number in operands]
     inputs += map(machine.value, _locations(reads & x86.FLAGS))
     result: Term = ((mnemonic, bits), *inputs)
-    if mnemonic not in _COMPARISONS:
+    if mnemonic not in folding.COMPARISONS:
         result = machine.applied((mnemonic, bits, *operands, *_source_widths(instruction)), inputs)
     source = result
     if mnemonic == Mnemonic.XOR and register_operand(instruction, 1) == instruction.op0_register:
@@ -174,6 +166,10 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
         result = terms.add(inputs[0], -inputs[1])
     elif mnemonic == Mnemonic.ADD and bits == 64:
         result = terms.add(*inputs)
+    elif is_offset:
+        result = terms.add(inputs[0], _STEPS[mnemonic])
+    elif len(numbers := [each for each in inputs if isinstance(each, int)]) == instruction.op_count == len(inputs):
+        result = result if (number := folding.result(mnemonic, bits, numbers)) is None else number
     for flag in _locations(writes & x86.FLAGS):
         is_whole = kills >> flag & 1
         machine.assign(
@@ -185,25 +181,23 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
 
 def _source_widths(instruction: Instruction) -> list[int]:
     """Only a sign extension has one that its inputs do not tell."""
-    return [_width(instruction, 1)] if instruction.mnemonic in (Mnemonic.MOVSX, Mnemonic.MOVSXD) else []
+    return [x86.operand_bits(instruction, 1)] if instruction.mnemonic in (Mnemonic.MOVSX, Mnemonic.MOVSXD) else []
 
 
 def _action(instruction: Instruction, machine: Machine) -> None:
-    """Only the registers of its memory operand may be others on the other side."""
+    """The other side may have the same values in other registers."""
     if x86.KIND[instruction.code] is Kind.NOP:
         return
-    form, address = instruction.copy(), None
-    if OpKind.MEMORY in map(instruction.op_kind, range(instruction.op_count)):
-        address = _address(instruction, machine)
-        form.memory_base = Register.NONE
-        form.memory_index = Register.NONE if instruction.memory_index in NUMBER else instruction.memory_index
-        form.memory_index_scale, form.memory_displacement, form.memory_displ_size = 1, 0, 0
-    if form.segment_prefix == Register.CS:  # Padding: it means nothing in 64-bit code.
-        form.segment_prefix = Register.NONE
-    reads, writes, kills = _effects(form)
+    shape, _, fields, (reads, writes, kills) = operands_of(instruction)
+    address = _address(instruction, machine) if has_address(instruction) else None
     inputs = [machine.operand(location) for location in _locations(reads)]
+    inputs += [terms.low(machine.operand(each.register), each.bits) for each in fields if each.role is not Role.RESULT]
     is_anywhere = address is None or instruction.is_stack_instruction or instruction.mnemonic in x86.BIT_TESTS
-    result = machine.observed(form, inputs, address, 0 if is_anywhere else MemorySizeExt.size(instruction.memory_size))
+    size = 0 if is_anywhere else MemorySizeExt.size(instruction.memory_size)
+    result = machine.observed(shape, inputs, address, size, _writes_memory(instruction))
     for location in _locations(writes):
         kept = [] if kills >> location & 1 else [machine.operand(location)]
         machine.assign(location, machine.applied(("output", location), [result, *kept]))
+    for field in fields:
+        if field.role is not Role.SOURCE:
+            machine.assign(field.register, machine.applied("output", [result]))

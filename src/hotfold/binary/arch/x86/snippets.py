@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from iced_x86 import Code, Instruction, MemoryOperand, OpKind, Register
@@ -12,10 +12,12 @@ from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble, encode
 from hotfold.binary.arch.x86.instructions import RED_ZONE_BYTES, REGISTER_NAMES
+from hotfold.binary.arch.x86.operands import BY_WIDTH
 
 SHORT_JUMP_BYTES, SHORT_JUMP_REACH = 2, range(-128, 128)
 SCRATCH = x86.R11
 _ADDRESS = re.compile(r"(?<=^call )0x\w+$|(?<=rel )0x\w+")
+_NAMES = {register: name.lower() for name, register in vars(Register).items() if name.isupper()}
 _NOTRACK = b"\x3e"
 
 
@@ -54,6 +56,10 @@ def call(address: int) -> Snippet:
     return snippet("call TARGET", Refers.CODE, address)
 
 
+def call_resume(number: int) -> Snippet:
+    return snippet("call TARGET", Refers.RESUME, number)
+
+
 def call_through(slot: int) -> Snippet:
     return snippet("call qword [rel SLOT]", Refers.OLD, slot)
 
@@ -68,7 +74,34 @@ def load_address(register: int, address: int) -> Snippet:
 
 def load_number(register: int, value: int) -> Snippet:
     """Leaves the flags alone."""
-    return snippet(f"mov {REGISTER_NAMES[register]}, {value}")
+    if as_signed(value, 32) != value and not 0 <= value < 1 << 32:
+        return Snippet(encode(Instruction.create_reg_i64(Code.MOV_R64_IMM64, BY_WIDTH[register, 64], value)))
+    return snippet(f"mov {_name(register, 64 if value < 0 else 32)}, {value if value < 0 else as_signed(value, 32)}")
+
+
+def clear(register: int) -> Snippet:
+    return snippet(f"xor {_name(register, 32)}, {_name(register, 32)}")
+
+
+@lru_cache(maxsize=1 << 12)
+def copy(register: int, source: int, offset: int = 0, bits: int = 64) -> Snippet:
+    """The low `bits` of the source plus `offset`. Leaves the flags alone."""
+    name = _name(register, max(bits, 32))
+    if offset:
+        return snippet(f"lea {name}, [{REGISTER_NAMES[source]}{offset:+}]")
+    return snippet(f"{'mov' if bits >= 32 else 'movzx'} {name}, {_name(source, bits)}")
+
+
+def exchange(register: int, other: int) -> Snippet:
+    return snippet(f"xchg {REGISTER_NAMES[register]}, {REGISTER_NAMES[other]}")
+
+
+def add(register: int, other: int) -> Snippet:
+    return snippet(f"add {REGISTER_NAMES[register]}, {REGISTER_NAMES[other]}")
+
+
+def _name(register: int, bits: int) -> str:
+    return _NAMES[BY_WIDTH[register, bits]]
 
 
 def push(register: int) -> Snippet:
@@ -83,9 +116,8 @@ def load_slot(register: int, offset: int) -> Snippet:
     return snippet(f"mov {REGISTER_NAMES[register]}, qword [rsp{offset:+}]")
 
 
-def stack_address(register: int, offset: int) -> Snippet:
-    """Leaves the flags alone."""
-    return snippet(f"lea {REGISTER_NAMES[register]}, [rsp{offset:+}]")
+def store_number(offset: int, value: int) -> Snippet | None:
+    return snippet(f"mov qword [rsp{offset:+}], {value}") if as_signed(value, 32) == value else None
 
 
 def compare(register: int, value: int) -> Snippet:

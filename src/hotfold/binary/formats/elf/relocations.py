@@ -73,6 +73,11 @@ class Relocations:
         entry = self._at(slot)
         return "" if entry is not None and entry["type"] == elf.R_X86_64_IRELATIVE else self.symbol_at(slot) or None
 
+    def runtime_import_at(self, slot: int) -> str:
+        """The name, if it is one of `runtime_imports`."""
+        name = self.symbol_at(slot)
+        return name if name in self.runtime_imports else ""
+
     def binding_at(self, slot: int) -> int | None:
         """Where a slot points unless another file interposes."""
         entry, (symbols, _) = self._at(slot), self._dynamic_symbols

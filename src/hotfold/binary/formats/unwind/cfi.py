@@ -80,6 +80,33 @@ def plain_state(register: int, offset: int, saves: Mapping[int, int]) -> State:
     return state_of(register, offset, b"", tuple(sorted([*rules.items(), *ENTRY.saved])), 0)
 
 
+@cache
+def is_plain(state: State) -> bool:
+    return state is not UNDESCRIBED and plain_state(state.register, state.offset, saves_of(state)) is state
+
+
+def with_saves(state: State, saves: Mapping[int, int]) -> State:
+    """More registers are saved, at these offsets from the stack pointer."""
+    rules = {
+        number: _saved_at(number, offset - state.offset)
+        if state.register == STACK_POINTER
+        else _saved_by_stack(number, offset)
+        for number, offset in saves.items()
+    }
+    return state_of(state.register, state.offset, b"", tuple(sorted((dict(state.saved) | rules).items())), 0)
+
+
+def _saved_by_stack(register: int, offset: int) -> bytes:
+    expression = bytes([_OP_BREG0 + STACK_POINTER]) + sleb(offset)
+    return bytes([_EXPRESSION]) + uleb(register) + uleb(len(expression)) + expression
+
+
+def stack_slot_of(rule: bytes) -> int | None:
+    """The offset from the stack pointer at which a register is saved, if that is what its rule says."""
+    offset = Cursor(rule[4:]).sleb() if rule[0] == _EXPRESSION and len(rule) > 4 and rule[-1] < 0x80 else 0
+    return offset if rule == _saved_by_stack(rule[1], offset) else None
+
+
 def slot_of(rule: bytes) -> int | None:
     """The offset from the frame address at which a register is saved, if that is what its rule says."""
     return Cursor(rule[1:]).uleb() * DATA_ALIGN if _OFFSET <= rule[0] < _RESTORE else None
@@ -212,6 +239,19 @@ def uses_register(state: State, register: int) -> bool:
     ]
     is_holder = any(rule[0] == _REGISTER and rule[-1] == register for _, rule in state.saved)
     return is_holder or any(_reads_register(expression, register) for expression in expressions)
+
+
+@cache
+def registers_read(state: State, numbers: tuple[int, ...], callee_saved: int) -> int:
+    """Those that unwinding depends on, as a mask in a target's order. `numbers` are DWARF's for them."""
+    saved = {number for number, rule in state.saved if slot_of(rule) is not None}
+    return sum(
+        1 << register
+        for register, number in enumerate(numbers)
+        if number == state.register
+        or uses_register(state, number)
+        or (callee_saved >> register & 1 and number not in saved)
+    )
 
 
 def _reads_register(expression: bytes, register: int) -> bool:

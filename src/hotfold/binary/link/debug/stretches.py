@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.arch.target import Target
 from hotfold.binary.emit import Chunk
-from hotfold.binary.formats.address_map import COPIED
+from hotfold.binary.formats.address_map import COPIED, KEPT
 
 Span = tuple[int, int]
 
@@ -74,7 +74,7 @@ def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[tuple[
         origin, row_kind = rows[row_start]
         for each in target.isa.decode(chunk.data[start:end], address + start):
             kind = target.isa.KIND[each.code]
-            if row_kind == COPIED:
+            if row_kind in (COPIED, KEPT):
                 # A jump that grew covers more than its old bytes, and nothing may point into it.
                 may_have_grown = kind in (Kind.JUMP, Kind.BRANCH) and each.len > target.snippets.SHORT_JUMP_BYTES
                 yield (

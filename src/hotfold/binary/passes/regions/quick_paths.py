@@ -1,0 +1,157 @@
+"""The part of a function that often runs from its entry to a return without making a call, once callees are inlined."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hotfold.binary.analysis.liveness import OtherCode
+from hotfold.binary.arch.kinds import CALLS, Kind
+from hotfold.binary.formats.unwind import cfi
+from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node
+from hotfold.binary.mir.pieces import Piece
+from hotfold.binary.passes.regions.tuning import T
+
+MAX_DEPTH = T("DEPTH", 3)
+_MAX_BLOCKS = 96
+_LEAST_BLOCK_SHARE = T("BLOCK_SHARE", 0.01)
+_LEAST_CHANCE = T("CHANCE", 0.25)
+"""Of returning, from a block on."""
+_LEAST_INLINED_SHARE = T("INLINED_SHARE", 0.5)
+_SWEEPS = 6
+_CALL_COST = 6
+"""In instructions: the call, the return, and a guess at the moves for arguments."""
+
+
+@dataclass(frozen=True, eq=False)
+class QuickPath:
+    function: Function
+    entries: int
+    blocks: frozenset[Block]
+    callees: dict[Node, "QuickPath"]
+    """For the blocks that are calls, and the tail calls."""
+    share: float
+    """Of the calls, those that end within it."""
+    size: int
+    saving: float
+    """A guess at the instructions that inlining saves in a call that ends within it."""
+
+
+class QuickPaths:
+    def __init__(self, callee_at: Callable[[int], tuple[Function, int] | None], other: OtherCode) -> None:
+        """`callee_at` gives a function that may be inlined, with its counts, and how often it was entered."""
+        self._callee_at, self._other = lru_cache(maxsize=512)(callee_at), other
+        self._of_callee = lru_cache(maxsize=512)(self._find_in_callee)
+
+    def called_by(self, block: Block, depth: int = MAX_DEPTH) -> QuickPath | None:
+        """For a block that is one call."""
+        call = block.pieces[0] if len(block.pieces) == 1 and block.exit is Exit.GOTO else None
+        is_plain = call and call.kind is Kind.CALL and call.fixup and call.fixup.offset == 1
+        return self._of_callee(call.fixup.target, depth - 1) if call and call.fixup and is_plain and depth else None
+
+    def _find_in_callee(self, address: int, depth: int) -> QuickPath | None:
+        found = self._callee_at(address)
+        if found is None or found[0].exceptions.personality or found[0].entries.has_labels:
+            return None
+        if any(probe in part for part in found[0].parts for probe in self._other.probes):
+            return None  # Its arguments may be given as offsets from the stack pointer.
+        path = self.find(*found, depth, follows_tail_calls=True)
+        return path if path and path.share >= _LEAST_INLINED_SHARE else None
+
+    def find(self, function: Function, entries: int, depth: int, follows_tail_calls: bool) -> QuickPath | None:
+        blocks, callees = [], dict[Node, QuickPath]()
+        for node in self._walk(function, entries, callees, depth):
+            if isinstance(node, Block):
+                blocks.append(node)
+            elif follows_tail_calls and depth and (callee := self._of_callee(node.origin, depth - 1)):
+                callees[node] = callee
+        chances = _chances(blocks, callees)
+        kept = frozenset(block for block in blocks if chances[block] >= _LEAST_CHANCE)
+        if function.entry not in kept:
+            return None
+        used = {node: callees[node] for block in kept for node in (block, *block.successors) if node in callees}
+        used = {node: callee for node, callee in used.items() if node in kept or isinstance(node, External)}
+        size = sum(block.size + 2 for block in kept) + sum(callee.size for callee in used.values())
+        saving = _CALL_COST + sum(_stack_moves(function, block) * block.count for block in kept) / entries / 2
+        return QuickPath(function, entries, kept, used, chances[function.entry], size, saving)
+
+    def _walk(self, function: Function, entries: int, callees: dict[Node, QuickPath], depth: int) -> Iterator[Node]:
+        """The blocks that could run without a frame, the busiest first; and where they leave the function."""
+        frontier: list[Node] = [function.entry]
+        seen, left = set(frontier), _MAX_BLOCKS
+        while frontier and left:
+            node = max(frontier, key=lambda each: each.count)
+            frontier.remove(node)
+            if node.count < _LEAST_BLOCK_SHARE * entries:
+                continue
+            if isinstance(node, External):
+                yield node
+            if not isinstance(node, Block) or not self._needs_no_frame(function, node, callees, depth):
+                continue
+            yield node
+            left -= 1
+            frontier += [each for each in dict.fromkeys(node.successors) if each not in seen]
+            seen.update(node.successors)
+
+    def _needs_no_frame(self, function: Function, block: Block, callees: dict[Node, QuickPath], depth: int) -> bool:
+        if any(piece.handler and piece.handler.pad for piece in block.pieces) or block.exit is Exit.DISPATCH:
+            return False
+        isolate_first_call(function, block)
+        if block.pieces and block.pieces[0].kind in CALLS:
+            callee = self.called_by(block, depth)
+            if callee is None or callee.function.address == function.address or not cfi.is_plain(block.end.state):
+                return False
+            callees[block] = callee
+            return True
+        return (
+            cfi.is_plain(block.end.state)
+            and not skips_prefix(function, block)
+            and all(
+                piece.kind is Kind.RETURN or can_rewrite(function, piece, self._other)
+                for piece, _ in function.instructions(block)
+            )
+        )
+
+
+def can_rewrite(function: Function, piece: Piece, other: OtherCode) -> bool:
+    """Of a single instruction."""
+    operation = function.target.data_flow.describe(piece.data)
+    if piece.kind or not operation.stack_move or piece.origin in other.probes or not cfi.is_plain(piece.state):
+        return False
+    is_mark = piece.data == function.target.isa.LANDING_MARK and piece.origin == function.address
+    return is_mark or not operation.is_delicate
+
+
+def skips_prefix(function: Function, block: Block) -> bool:
+    """Such a branch is part of a piece, and must keep its distance."""
+    return next(function.target.isa.prefix_skips(b"".join(piece.data for piece in block.pieces)), None) is not None
+
+
+def isolate_first_call(function: Function, block: Block) -> None:
+    """Afterwards the block is a call and nothing else, or has none."""
+    position = next((position for position, piece in enumerate(block.pieces) if piece.kind in CALLS), None)
+    if position:
+        function.insert_after(block, block.split_before(position))
+    elif position == 0 and (len(block.pieces) > 1 or block.exit is not Exit.GOTO or block.jump_bytes):
+        function.insert_after(block, block.split_after(0))
+
+
+def _chances(blocks: list[Block], callees: dict[Node, QuickPath]) -> dict[Node, float]:
+    """From each block, that of reaching the function's end within them. A tail call is as good as a return."""
+    chances: dict[Node, float] = dict.fromkeys(blocks, 1.0)
+
+    def chance_at(node: Node) -> float:
+        return chances.get(node, float(isinstance(node, External)))
+
+    for _ in range(_SWEEPS):
+        for block in reversed(blocks):
+            if block.successors:
+                onwards = sum(count * chance_at(each) for each, count in block.edges()) / max(sum(block.counts), 1)
+                chances[block] = onwards * (callees[block].share if block in callees else 1)
+    return chances
+
+
+def _stack_moves(function: Function, block: Block) -> int:
+    stack_pointer = function.target.isa.STACK_POINTER
+    return sum(
+        operation.writes >> stack_pointer & 1 for piece, operation in function.instructions(block) if not piece.kind
+    )

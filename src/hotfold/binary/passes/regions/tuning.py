@@ -1,0 +1,8 @@
+import os
+
+
+def T(name: str, default: "Any") -> "Any":
+    return type(default)(os.environ.get("X_" + name, default))
+
+
+from typing import Any
