@@ -19,7 +19,7 @@ from hotfold.measure.timing import cpu_name
 LEVERS = [
     *(f"--no-{name}" for name in ("reorder-blocks", "reorder-functions", "inline", "promote-calls", "promote-cases")),
     *(f"--no-{name}" for name in ("copy-dispatch", "superblocks", "thread-jumps", "bypass-plt", "align")),
-    "--no-sink-prologues",
+    *("--no-sink-prologues", "--no-propagate", "--no-sink-prologues --no-propagate --no-inline"),
     *("--redirect-pointers", "--huge-pages", "--split none", "--split warm", "--tune skylake"),
     *(f"--tail-duplication {mode}" for mode in ("moderate", "aggressive", "cache")),
     "--no-promote-cases --no-superblocks --no-thread-jumps --no-align",

@@ -23,7 +23,15 @@ def other_code(program: Program) -> OtherCode:
 
 
 def other_code_with_callees(program: Program) -> OtherCode:
-    needed = NeededRegisters(program.reader, program.relocations.runtime_import_at, program.observers.hookable)
+    arguments = sum(1 << register for register in program.isa.ARGUMENTS)
+
+    def watched_at(address: int) -> int:
+        """Debuggers and tracers show a function's arguments, also those that it does not read."""
+        if address in program.observers.hookable:
+            return EVERYTHING
+        return arguments * (program.is_known_entry(address) and program.import_slot(address) is None)
+
+    needed = NeededRegisters(program.reader, program.relocations.runtime_import_at, watched_at)
 
     def needed_by(transfer: Piece) -> int:
         if transfer.kind is Kind.CALL and transfer.fixup and transfer.fixup.kind is Refers.CODE:

@@ -10,14 +10,14 @@ from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.split_debug import split_debug
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import Linker, link
-from hotfold.binary.mir.resumes import Inlining
 from hotfold.binary.other_code import other_code_with_callees
 from hotfold.binary.passes.callees import Callees
-from hotfold.binary.program import Part, Program
+from hotfold.binary.program import Program
 from hotfold.binary.program.redirectable import redirectable
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.settings import Settings
 from hotfold.binary.verify import Verifier
+from hotfold.binary.waves import Compilation
 from hotfold.binary.weights.attached import Weights
 from hotfold.binary.weights.candidates import barely_ran, worth_a_look
 from hotfold.layout.chains import Edge
@@ -25,7 +25,7 @@ from hotfold.layout.functions import order_functions
 from hotfold.layout.splits import Surroundings, call_gain_per_byte
 from hotfold.profile.counts import Profile
 from hotfold.support.errors import HotfoldError
-from hotfold.support.parallel import collector_paused, map_in_parallel
+from hotfold.support.parallel import collector_paused
 from hotfold.support.progress import Progress
 
 _MAX_ATTEMPTS = 3
@@ -71,15 +71,13 @@ def rewrite(
     parts = worth_a_look(program, profile, selection)
     rare = barely_ran(program, profile) if settings.split in ("none", "cold", "warm") and not selection.only else {}
     parts = [part for part in parts if part.start not in rare]
-    functions, compiler = _compile_all(parts, compiler, progress)
+    compilation = Compilation(parts, compiler, progress)
     if settings.split == "warm":
-        compiler = replace(compiler, surroundings=_surroundings(functions))
-        functions, compiler = _compile_all(parts, compiler, progress)
-    functions += [
-        Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()
-    ]
+        compiler = replace(compiler, surroundings=_surroundings(_in_order(compilation)))
+        compilation = Compilation(parts, compiler, progress)
+    left = [Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()]
     for _ in range(_MAX_ATTEMPTS):
-        rewritten = _link(functions, compiler, with_debug_data, progress)
+        rewritten = _link(_in_order(compilation) + left, compilation.compiler, with_debug_data, progress)
         if debug_link and program.debug_file is not program.file:
             keeps_symbols = program.file.section(".symtab") is not None
             data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, keeps_symbols)
@@ -91,40 +89,18 @@ def rewrite(
         )
         if not failures:
             return rewritten
-        functions = _without(functions, {failure.function: failure.cause for failure in failures})
-        if not all(failure.function for failure in failures) or not functions[0].unit:
+        if not all(failure.function for failure in failures):
+            break
+        compilation.decline({each.function: f"its copy failed the check: {each.cause}" for each in failures})
+        if not any(result.unit for result in compilation.results.values()):
             break
     raise HotfoldError(
         f"The rewrite of {program.file.path} failed its own check, so nothing was written: {failures[0]}."
     )
 
 
-def _without(functions: list[Compiled], causes: dict[int, str]) -> list[Compiled]:
-    """Whatever led to the copy of one of these functions will lead to its old code."""
-    kept = [result for result in functions if result.address not in causes]
-    return kept + [
-        replace(result, unit=None, reason=f"its copy failed the check: {causes[result.address]}")
-        for result in functions
-        if result.address in causes
-    ]
-
-
-def _compile_all(parts: list[Part], compiler: Compiler, progress: Progress) -> tuple[list[Compiled], Compiler]:
-    """A function that was inlined is compiled again, to serve its callers. It may then inline others in new ways."""
-    compiled: dict[int, Compiled] = {}
-    pending = parts
-    while pending:
-        compiled |= {each.address: each for each in map_in_parallel(compiler.compile, pending, "Optimizing", progress)}
-        asked: dict[int, Inlining] = {}
-        for address, inlining in (each for result in compiled.values() for each in result.inlined.items()):
-            asked.setdefault(address, Inlining()).add(inlining)
-        served = compiler.inlinings
-        due = {each for each in asked if each not in served or asked[each].resumes.keys() - served[each].resumes.keys()}
-        for address in due & served.keys():
-            asked[address].resumes.update(dict.fromkeys(served[address].resumes, 0))
-        compiler = replace(compiler, inlinings={**served, **{address: asked[address] for address in due}})
-        pending = [part for part in parts if part.start in due]
-    results = list(compiled.values())
+def _in_order(compilation: Compilation) -> list[Compiled]:
+    results, compiler = list(compilation.results.values()), compilation.compiler
     moved = [result for result in results if result.unit]
     if not moved:
         cause = next((result.reason for result in results if result.reason), "the profile has no counts for them")
@@ -132,7 +108,7 @@ def _compile_all(parts: list[Part], compiler: Compiler, progress: Progress) -> t
     if compiler.settings.reorder_functions:
         order = order_functions(_hot_sizes(moved), [result.heat for result in moved], _call_graph(moved))
         moved = [moved[position] for position in order]
-    return moved + [result for result in results if not result.unit], compiler
+    return moved + [result for result in results if not result.unit]
 
 
 def _hot_sizes(moved: list[Compiled]) -> list[int]:

@@ -7,7 +7,7 @@ of the C library are taken to read their arguments alone, and to leave nothing i
 The answers depend on the code alone, and not on the order of the questions, so that passes and verifier agree.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import cache
 
 from hotfold.binary.arch.kinds import DIRECT_JUMPS, STRAIGHT, Kind
@@ -32,9 +32,11 @@ _WELL_KNOWN = {
 
 
 class NeededRegisters:
-    def __init__(self, reader: CodeReader, import_name: Callable[[int], str], hookable: Container[int] = ()) -> None:
-        """`import_name` is by a slot of the GOT. Other code may take the place of a `hookable` function."""
-        self._reader, self._isa, self._hookable = reader, reader.isa, hookable
+    def __init__(
+        self, reader: CodeReader, import_name: Callable[[int], str], watched_at: Callable[[int], int] = lambda _: 0
+    ) -> None:
+        """`import_name` is by a slot of the GOT. `watched_at` adds to what is read at a call's or jump's target."""
+        self._reader, self._isa, self._watched_at = reader, reader.isa, watched_at
         self._scratch = self._isa.REGISTERS & ~self._isa.CALLEE_SAVED
         self._argument_count = cache(lambda slot: _WELL_KNOWN.get(import_name(slot)))
         self._needed: dict[tuple[int, int], int] = {}
@@ -74,10 +76,10 @@ class NeededRegisters:
 
     def _through_run(self, address: int, mask: int) -> tuple[int, int, Instruction]:
         """Up to the next transfer: what is read of the mask, what is still in question, and that transfer."""
-        reads = 0
+        reads = mask & self._watched_at(address)
         for instruction in self._reader.following(address):
-            effects, is_watched = self._isa.effects(instruction), instruction.ip in self._reader.probes
-            reads |= mask if is_watched or instruction.ip in self._hookable else mask & effects.reads
+            effects = self._isa.effects(instruction)
+            reads |= mask if instruction.ip in self._reader.probes else mask & effects.reads
             mask &= ~effects.kills & ~reads
             if not mask or self._isa.KIND[instruction.code] not in STRAIGHT:
                 return reads, mask, instruction

@@ -69,7 +69,7 @@ class Field(NamedTuple):
 
 
 class Access(NamedTuple):
-    """Of memory. Before the instruction, its address is the `base` register plus `displacement`, unless it is indexed."""
+    """Of memory. Unless it is indexed, its address is `displacement` plus what `base` holds before the instruction."""
 
     base: int
     displacement: int

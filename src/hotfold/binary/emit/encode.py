@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from hotfold.binary.arch.fixups import Fixup, Refers
 from hotfold.binary.emit.relax import Jump, Placement, place_blocks
-from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Annotation, Chunk, Inlined, Place, Unit
+from hotfold.binary.emit.unit import FROM_FIELD_END, FROM_ZERO, Chunk, DebugNotes, Place, Unit
 from hotfold.binary.formats.address_map import ADDED, COPIED, FILLER, KEPT, TableClaim
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Handler, Range, encode_table
@@ -82,7 +82,7 @@ class _Emitter:
         number = len(self._chunks)
         code, unwind, origins = bytearray(), bytearray(), list[int]()
         handlers: list[tuple[int, Handler | None]] = []
-        inlined, stale, absorbed = list[Inlined](), list[Annotation](), dict[int, tuple[int, ...]]()
+        notes = DebugNotes()
         state, state_offset = cfi.ENTRY, 0
         handler: Handler | int | None = 0
         distance = None  # From new offsets to old addresses, while they run in step.
@@ -117,19 +117,13 @@ class _Emitter:
                     # An unwinder looks up a caller by the last byte of its call, and an interrupted one by the first.
                     unwind += cfi.advance(offset + 1 - state_offset) + cfi.transition(state, piece.state_in_call)
                     state, state_offset = piece.state_in_call, offset + 1
-                if piece.inlined_at:
-                    inlined.append(Inlined(offset, len(code), piece.inlined_at))
-                if piece.stale:
-                    stale.append(Annotation(offset, len(code), piece.stale))
-                if piece.absorbed:
-                    absorbed[offset] = piece.absorbed
+                if piece.stale or piece.is_in_region:
+                    notes.add(offset, piece)
         fragment = next(iter(placement.jumps)).fragment
         align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))
         align = max(align, self._target.padding.BOUNDARY_BYTES) if self._avoids_boundaries(fragment) else align
         rows = None if state is cfi.UNDESCRIBED else bytes(unwind)
-        self._chunks.append(
-            Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), inlined, stale, absorbed)
-        )
+        self._chunks.append(Chunk(fragment.section, bytes(code), align, rows, None, array("I", origins), notes))
         return handlers
 
     def _jump(self, block: Block, jump: Jump, placement: Placement, is_first: bool) -> Piece:

@@ -3,11 +3,12 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TypeVar
 
 from hotfold.binary.formats.address_map import Claim, TableClaim
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.mir.fragments import Section
+from hotfold.binary.mir.pieces import Piece
 from hotfold.binary.mir.resumes import Resume
 
 # A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
@@ -19,16 +20,31 @@ Place = tuple[int, int]
 """A chunk's number, and an offset in it."""
 
 
-class Annotation(NamedTuple):
-    start: int
-    end: int
-    value: int
+Value = TypeVar("Value")
+Spans = list[tuple[int, int, Value]]
 
 
-class Inlined(NamedTuple):
-    start: int
-    end: int
-    calls: tuple[int, ...]
+@dataclass(slots=True)
+class DebugNotes:
+    """By offset, the fields of the same names of a chunk's pieces."""
+
+    inlined_at: Spans[tuple[int, ...]] = field(default_factory=list)
+    stale: Spans[int] = field(default_factory=list)
+    stale_in_callers: Spans[int] = field(default_factory=list)
+    absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    def add(self, offset: int, piece: Piece) -> None:
+        end = offset + len(piece.data)
+        _extend(self.inlined_at, offset, end, piece.inlined_at)
+        _extend(self.stale, offset, end, piece.stale)
+        _extend(self.stale_in_callers, offset, end, piece.stale_in_callers)
+        if piece.absorbed:
+            self.absorbed[offset] = piece.absorbed
+
+
+def _extend(spans: Spans[Value], start: int, end: int, value: Value) -> None:
+    if value:
+        spans.append((spans.pop()[0] if spans and spans[-1][1:] == (start, value) else start, end, value))
 
 
 @dataclass(slots=True)
@@ -41,12 +57,7 @@ class Chunk:
     exception_table: int | None = None
     origins: "array[int]" = field(default_factory=lambda: array("I"))
     """Rows of the address map, with offsets for new addresses."""
-    inlined: list[Inlined] = field(default_factory=list)
-    """Code from another function, with the addresses of the calls that it replaces."""
-    stale: list[Annotation] = field(default_factory=list)
-    """Code in which some registers do not hold what they did, with their mask."""
-    absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    """For some offsets, the old instructions that were dropped there."""
+    notes: DebugNotes = field(default_factory=DebugNotes)
 
 
 @dataclass(slots=True)

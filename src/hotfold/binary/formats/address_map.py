@@ -90,7 +90,7 @@ class AddressMap:
         """
         new, old, kind = self.rows.T
         skip = np.uint32(address) - old[:-1]  # Wraps around where the row starts later.
-        rows = np.flatnonzero((kind[:-1] == COPIED) & (skip < np.diff(new)))
+        rows = np.flatnonzero(np.isin(kind[:-1], (COPIED, KEPT)) & (skip < np.diff(new)))
         found = zip(*(column.tolist() for column in (new[rows], new[rows + 1], new[rows] + skip[rows])), strict=True)
         return [copy for start, end, copy in found if copy in starts_between(start, end)]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hotfold.binary.arch.kinds import CALLS
 from hotfold.binary.arch.reader import CodeReader
-from hotfold.binary.formats.address_map import COPIED, FILLER
+from hotfold.binary.formats.address_map import COPIED, FILLER, KEPT
 from hotfold.binary.formats.elf.aliases import NO_SYMBOL, DynamicNames, Integers
 
 
@@ -18,7 +18,7 @@ def named_runs(
     new, old, kind = rows.astype(np.int64).T
     symbols = np.where(kind == FILLER, NO_SYMBOL, names.at(old))
     # A frame is named by the byte after its call, and the copy may go on with the code of another symbol.
-    after = names.at(old[:-1] + np.where(kind[:-1] == COPIED, np.diff(new), old_code.isa.LONGEST_BYTES))
+    after = names.at(old[:-1] + np.where(np.isin(kind[:-1], (COPIED, KEPT)), np.diff(new), old_code.isa.LONGEST_BYTES))
     is_doubtful = (
         ((after != symbols[1:]) | (symbols[:-1] != symbols[1:])) & (kind[:-1] != FILLER) & (kind[1:] != FILLER)
     )

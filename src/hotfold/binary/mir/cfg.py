@@ -124,6 +124,7 @@ class Block(Node):
     claim: Claim | None = None
     """How its state corresponds to the old code's, if it is an entry or a join of a region."""
     is_resume: bool = False
+    """Then it must go on to the entry that it has, which is where the verifier expects it."""
 
     @property
     def site(self) -> int:
@@ -229,6 +230,8 @@ class Function:
     """Its old code."""
     entries: Entries = field(default_factory=Entries)
     exceptions: Exceptions = field(default_factory=Exceptions)
+    dispatching: set[int] = field(default_factory=set)
+    """The old addresses at which a jump through a table starts or ends, once it has been lowered."""
     unreliable_registers: int = 0
     """Those that may not hold what they did where nothing reads them, which a debugger must not show."""
     align: int = 1

@@ -35,12 +35,14 @@ class Piece:
     absorbed: tuple[int, ...] = ()
     """The old instructions that were dropped just before it. Their breakpoints stop here."""
     is_in_region: bool = False
+    stale_in_callers: int = 0
+    """Like `stale`, for the frames that it was inlined in."""
     state_in_call: State | None = None
     """For a call: the unwind state that holds while the callee runs, if that is another."""
 
     def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
         """A new instruction in this one's place, or before it."""
-        place = self.inlined_at, self.stale, (), self.is_in_region
+        place = self.inlined_at, self.stale, (), self.is_in_region, self.stale_in_callers
         return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, *place)
 
     def in_state(self, state: State) -> "Piece":

@@ -10,7 +10,7 @@ def thread_jumps(function: Function) -> None:
     if not hops:
         return
     for block in function.blocks:
-        for position, successor in enumerate(block.successors):
+        for position, successor in enumerate(() if block.is_resume else block.successors):
             for _ in range(_MAX_HOPS):
                 if not isinstance(successor, Block) or successor not in hops:
                     break

@@ -57,6 +57,7 @@ class _Lowering:
             position for position, piece in enumerate(site.pieces) if piece.origin == access.load and not piece.is_added
         )
         load, *rest = site.pieces[position:]
+        self._function.dispatching |= {load.origin, site.end.origin}
         is_bare = sum(piece.instructions for piece in rest) <= 1 + (self._table.anchor is not None)
         if may_test and is_bare and (index := self._dominant_index()) is not None:
             case = self._direct_case(index, load)

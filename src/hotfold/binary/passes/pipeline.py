@@ -17,6 +17,7 @@ from hotfold.binary.passes.promote import promote_calls
 from hotfold.binary.passes.regions import QuickPaths, Regions
 from hotfold.binary.passes.resumes import open_resumes
 from hotfold.binary.passes.split import split_function
+from hotfold.binary.passes.stale import mark_stale_registers
 from hotfold.binary.passes.tails import copy_dispatch, duplicate_tails
 from hotfold.binary.settings import Settings
 from hotfold.layout.splits import Surroundings
@@ -70,6 +71,7 @@ def pipeline(
         ("copy-dispatch", settings.copy_dispatch, partial(copy_dispatch, hot=hot)),
         ("sink-prologues", settings.sink_prologues, sink_prologue),
         ("propagate", settings.propagate or settings.inline, partial(regions.propagate, is_wanted=settings.propagate)),
+        ("mark-stale-registers", True, partial(mark_stale_registers, other=other)),
         ("bypass-plt", settings.bypass_plt, partial(bypass_plt, slot_of=program.import_slot)),
         ("thread-jumps-again", settings.thread_jumps, thread_jumps),
         ("reorder-blocks", settings.reorder_blocks, reorder_blocks),

@@ -31,7 +31,7 @@ def open_resumes(function: Function, inlinings: Mapping[int, Inlining]) -> None:
 
 
 def _isolate_calls(function: Function, addresses: set[int]) -> dict[int, Block]:
-    """A copy may end before or after any call, and before an indirect jump. Returns the calls among `addresses`, as blocks of their own."""
+    """A copy may end before or after a call, or before an indirect jump. Returns the calls, each a block of its own."""
     calls: dict[int, Block] = {}
     for block in function.blocks:  # It grows.
         for position, piece in enumerate(block.pieces):
@@ -51,7 +51,7 @@ def _discount(block: Block, left: float) -> None:
 
 def _stub(function: Function, resume: Resume, target: Node, call: Block | None, count: int) -> Block:
     isa, snippets = function.target.isa, function.target.snippets
-    place = Piece(resume.site or resume.address, b"", resume.state, function.entry.start.handler)
+    place = Piece(resume.site or resume.address, b"", resume.state, function.entry.start.handler, stale=isa.REGISTERS)
     pieces = (
         added([snippets.copy(isa.STACK_POINTER, isa.STACK_POINTER, -resume.frame_bytes)], place)
         if resume.frame_bytes

@@ -45,9 +45,8 @@ def _copy_tail(source: Block, chain: list[Block]) -> list[Block]:
 def _copy_tails(function: Function, choose: Callable[[Block], list[Block]], stat: str) -> None:
     blocks = []
     for block in function.blocks:
-        chain = (
-            choose(block) if block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block else []
-        )
+        has_jumped = block.exit is Exit.GOTO and block.counts[0] and block.successors[0] is not block
+        chain = choose(block) if has_jumped and not block.is_resume else []
         blocks += [block, *(_copy_tail(block, chain) if chain else ())]
         if chain:
             function.stats[stat] += 1

@@ -71,7 +71,7 @@ class Tables:
             raise Mismatch("a jump goes through different tables")
 
     def prove(self, entries: list[tuple[int, int]]) -> None:
-        """The old code will do too: its registers have the same values, and are not renamed or saved by inlined code."""
+        """The old code will do too: its registers have the same values, and no inlined code renames or saves them."""
         new, old = cache(lambda: self._new_code(entries)), cache(lambda: self._old_code(entries))
         for assumptions, check in ((self.constants, Code.check_constant), (self.bounds, Code.check_below)):
             for address, register, number, old_address, old_register in sorted(assumptions):

@@ -13,7 +13,7 @@ from hotfold.binary.formats.unwind.cfi import STACK_POINTER
 from hotfold.binary.link.debug.attributes import Carrier
 from hotfold.binary.link.debug.call_sites import CallSites
 from hotfold.binary.link.debug.instance import Instance, Unreliable
-from hotfold.binary.link.debug.new_lines import NewLines, starts_function
+from hotfold.binary.link.debug.new_lines import NewLines
 from hotfold.binary.link.debug.stretches import Span, Stretch, joined
 from hotfold.binary.program import Program
 
@@ -99,7 +99,7 @@ class Companion:
     def _function(self, entry: Entry, function: MovedFunction, spans: list[Span]) -> NewEntry:
         """A debugger gives a line one breakpoint in each scope. So each further copy of any code gets its own scope."""
         stretches = list(chain.from_iterable(function.fragments))
-        sites = {stretch.inlined_at for stretch in stretches}
+        sites = {stretch.site for stretch in stretches}
         generations: dict[int, list[Stretch]] = {}
         for stretch in stretches:
             generations.setdefault(stretch.generation, []).append(stretch)
@@ -111,7 +111,7 @@ class Companion:
         attributes = [*self._carrier.attributes(entry, whole), flag(dw.AT_GNU_all_tail_call_sites)]
         copy = NewEntry(entry.tag, attributes + self._new.extent(spans, start), self._contents(entry, whole))
         for generation, own in generations.items():
-            scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(own, function.unreliable))
+            scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(self._old, own, function.unreliable))
             if generation:
                 extent = self._new.extent(joined((stretch.start, stretch.end) for stretch in own))
                 scopes = [NewEntry(dw.TAG_lexical_block, extent, [_COPY_LABEL, *scopes])]
@@ -155,47 +155,51 @@ class Companion:
                 found += self._inner_scopes(child, instance, {})
         return [*found, *chain.from_iterable(calls.values())]
 
-    def _inlined_calls(self, stretches: list[Stretch], unreliable: Unreliable) -> dict[int, list[NewEntry]]:
-        """By the address of the call. One that was indirect may have become several callees."""
+    def _inlined_calls(
+        self, caller: OldUnit, stretches: list[Stretch], unreliable: Unreliable
+    ) -> dict[int, list[NewEntry]]:
+        """By the address of the call. One that was indirect, or led to a tail call, has become several callees."""
         by_site: dict[int, dict[int, list[Stretch]]] = {}
         for stretch in stretches:
-            if stretch.inlined_at:
-                callees, part = by_site.setdefault(stretch.inlined_at, {}), self._program.part_at(stretch.origin)
+            if stretch.site:
+                callees, inner = (
+                    by_site.setdefault(stretch.site, {}),
+                    stretch._replace(inlined_at=stretch.inlined_at[1:]),
+                )
+                part = self._program.part_at(inner.site or inner.origin)
                 # A cold part goes with the callee before it.
                 callee = part.start if part and self._program.is_known_entry(part.start) else next(reversed(callees), 0)
-                callees.setdefault(callee, []).append(stretch._replace(inlined_at=0))
+                callees.setdefault(callee, []).append(inner)
         return {
-            site: [call for own in callees.values() if (call := self._inlined_call(site, own, unreliable))]
+            site: [call for each in callees.items() if (call := self._inlined_call(caller, site, *each, unreliable))]
             for site, callees in by_site.items()
         }
 
-    def _inlined_call(self, site: int, stretches: list[Stretch], unreliable: Unreliable) -> NewEntry | None:
-        part, old = self._program.part_at(stretches[0].origin), self._unit_at(stretches[0].origin)
-        if not part or not old or part.start not in old.functions:
+    def _inlined_call(
+        self, caller: OldUnit, site: int, callee: int, stretches: list[Stretch], unreliable: Unreliable
+    ) -> NewEntry | None:
+        old = self._unit_at(callee)
+        if not old or callee not in old.functions:
             return None
-        offset, parents = old.functions[part.start]
-        entry, row = old.tree_at(offset), self._old.lines.row_at(site)
+        offset, parents = old.functions[callee]
+        entry, row = old.tree_at(offset), caller.lines.row_at(site)
         if offset not in self._abstract:
             attributes = [*self._carrier.description(entry, old), number(dw.AT_inline, 1)]
             self._abstract[offset] = NewEntry(dw.TAG_subprogram, attributes)
             self._parent(old, parents).children.append(self._abstract[offset])
             if dw.AT_specification in entry.attributes:
                 self._announce(old, entry, dw.AT_specification)
-        start = next((each.start for each in stretches if starts_function(self._program, each.origin)), None)
+        start = next((each.start for each in stretches if callee in (each.origin, *each.absorbed)), None)
         attributes = [
             *self._new.extent(joined((stretch.start, stretch.end) for stretch in stretches), start),
-            number(dw.AT_call_file, self._carrier.file(self._old, row.file)),
+            number(dw.AT_call_file, self._carrier.file(caller, row.file)),
             number(dw.AT_call_line, row.line),
             number(dw.AT_call_column, row.column),
         ]
-        instance = Instance(
-            old,
-            stretches,
-            unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL),
-            self._program.reader,
-            (),
-        )
-        children = self._contents(entry, instance) + self._inner_scopes(entry, instance, {})
+        unreliable = unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL)
+        instance = Instance(old, stretches, unreliable, self._program.reader, {each.site for each in stretches})
+        calls = self._inlined_calls(old, stretches, unreliable)
+        children = self._contents(entry, instance) + self._inner_scopes(entry, instance, calls)
         is_foreign = old.unit is not self._old.unit
         # Its unit's private variables would be hidden by ours of the same name.
         for name in sorted(old.variable_names.keys() & self._old.variable_names.keys()) if is_foreign else ():

@@ -15,6 +15,8 @@ class Unreliable(NamedTuple):
     everywhere: int = 0
     spans: Sequence[tuple[Span, int]] = ()
     """More, in some spans of the new code."""
+    in_callers: Sequence[tuple[Span, int]] = ()
+    """In inlined code, what counts instead for the frames around the innermost."""
 
 
 class Instance:
@@ -36,7 +38,7 @@ class Instance:
         self._callees_own = reader.isa.dwarf_numbers(reader.isa.REGISTERS & ~reader.isa.CALLEE_SAVED) | VECTOR_REGISTERS
         own, before, during, returns = [], [], [], []
         for stretch in stretches:
-            origin = stretch.inlined_at or stretch.origin
+            origin = stretch.site or stretch.origin
             own.append(stretch._replace(origin=origin, kind=STAND_IN) if stretch.inlined_at else stretch)
             if stretch.inlined_at or stretch.kind == CALL:
                 call = stretch._replace(origin=reader.at(origin).next_ip - 1, kind=STAND_IN)
@@ -54,15 +56,20 @@ class Instance:
         """Where an expression that held in an old span holds now."""
         if expression.reads & self._unreliable.everywhere:
             return []
-        spans = joined(self.exact([span]) + ([] if expression.reads & self._callees_own else self._during([span])))
-        return without(spans, [gap for gap, mask in self._unreliable.spans if expression.reads & mask])
+        during = [] if expression.reads & self._callees_own else self._during([span])
+        own = _where_reliable(self.exact([span]), self._unreliable.spans, expression)
+        return joined(own + _where_reliable(during, self._unreliable.in_callers, expression))
 
     def is_reliable(self, expression: Expression) -> bool:
         """At every call. A frame that was put off has been built by then."""
         return not expression.reads & self._unreliable.everywhere
 
     def has_gaps(self, expression: Expression) -> bool:
-        return any(expression.reads & mask for _, mask in self._unreliable.spans)
+        return any(expression.reads & mask for _, mask in (*self._unreliable.spans, *self._unreliable.in_callers))
 
     def return_addresses(self, old_address: int) -> Iterator[int]:
         return (end for _, end in self._returns([(old_address - 1, old_address)]))
+
+
+def _where_reliable(spans: list[Span], gaps: Sequence[tuple[Span, int]], expression: Expression) -> list[Span]:
+    return spans and without(spans, [gap for gap, mask in gaps if expression.reads & mask])

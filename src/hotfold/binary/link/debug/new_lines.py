@@ -10,14 +10,6 @@ from hotfold.binary.link.debug.stretches import COPY, GLUE, Stretch
 from hotfold.binary.program import Program
 
 
-def starts_function(program: Program, old_address: int) -> bool:
-    """Or comes just after its `endbr64`, which is not inlined."""
-    part = program.part_at(old_address)
-    if part is None or old_address > part.start + len(program.isa.LANDING_MARK):
-        return False
-    return program.file.read(part.start, old_address - part.start) in (b"", program.isa.LANDING_MARK)
-
-
 class NewLines:
     def __init__(
         self, own_unit: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, carrier: Carrier
@@ -25,25 +17,19 @@ class NewLines:
         self._own_unit, self._unit_at, self._program, self._carrier = own_unit, unit_at, program, carrier
 
     def rows(self, fragments: list[list[Stretch]]) -> Iterator[Row]:
-        inlined = {stretch.inlined_at for fragment in fragments for stretch in fragment}
-        return (row for fragment in fragments for row in self._sequence(fragment, inlined))
+        return (row for fragment in fragments for row in self._sequence(fragment))
 
-    def _sequence(self, fragment: list[Stretch], inlined: set[int]) -> Iterator[Row]:
+    def _sequence(self, fragment: list[Stretch]) -> Iterator[Row]:
         started = None  # The old address whose statements have just been given a place.
         for stretch, following in zip(fragment, [*fragment[1:], None], strict=True):
-            origin, start, end, kind, site, _, absorbed = stretch
+            origin, start, end, kind, _, _, absorbed = stretch
             for dropped in absorbed:
-                yield from self._placed(self._own_unit, self._statements(self._own_unit, dropped), start - dropped)
-            old = self._unit_at(origin) if site else self._own_unit
-            first = origin
-            if site and kind != GLUE and (part := self._program.part_at(origin)):
-                first = part.start if starts_function(self._program, origin) else origin
-                if first == part.start and site != started:
-                    yield from self._placed(self._own_unit, self._statements(self._own_unit, site), start - site)
+                if dropped != started and (unit := self._unit_at(dropped)):
+                    yield from self._placed(unit, self._statements(unit, dropped), start - dropped)
+            old = self._unit_at(origin) if stretch.site else self._own_unit
             if old is None:
-                old, origin, kind = self._own_unit, site, GLUE
-            rows = [] if kind == GLUE else old.lines.rows_in(first, origin + (end - start if kind == COPY else 1))
-            rows = [row._replace(address=origin) if row.address < origin else row for row in rows]
+                old, origin, kind = self._own_unit, stretch.site, GLUE
+            rows = [] if kind == GLUE else old.lines.rows_in(origin, origin + (end - start if kind == COPY else 1))
             if origin == started:
                 rows = [row for row in rows if row.address > origin]
             if not rows or rows[0].address > origin:
@@ -51,20 +37,18 @@ class NewLines:
             started = started if kind == GLUE else origin
             after = origin + end - start
             if kind == COPY and not (following and following.origin == after and following.kind != GLUE):
-                adopted = self._adopted(old, origin, after, inlined)
+                adopted = self._adopted(old, origin, after)
                 rows, started = rows + adopted, after if adopted else started
             yield from self._placed(old, rows, start - origin)
         yield Row(fragment[-1].end, 1, 1, 0, SEQUENCE_END)
 
-    def _adopted(self, old: OldUnit, origin: int, after: int, inlined: set[int]) -> list[Row]:
-        """A statement that began with a jump or call that is gone now begins an instruction earlier, for breakpoints.
+    def _adopted(self, old: OldUnit, origin: int, after: int) -> list[Row]:
+        """A statement that began with a jump that is gone now begins an instruction earlier, for breakpoints.
 
         The last row at an address is what tools show, and that stays the instruction's own.
         """
         lost = self._statements(old, after)
-        if not lost or not (
-            after in inlined or self._program.isa.KIND[self._program.reader.at(after).code] == Kind.JUMP
-        ):
+        if not lost or self._program.isa.KIND[self._program.reader.at(after).code] != Kind.JUMP:
             return []
         last = self._program.isa.decode(self._program.file.read(origin, after - origin), origin)[-1]
         if self._program.isa.KIND[last.code] != Kind.PLAIN:

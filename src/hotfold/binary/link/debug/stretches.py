@@ -32,26 +32,31 @@ class Stretch(NamedTuple):
     start: int
     end: int
     kind: Role
-    inlined_at: int
+    inlined_at: tuple[int, ...]
     generation: int = 0
     """How many copies of the same old code come before it."""
     absorbed: tuple[int, ...] = ()
-    """The function's own instructions that were dropped at its start."""
+    """The instructions that were dropped at its start."""
+
+    @property
+    def site(self) -> int:
+        """The function's own call that it was inlined at, if any."""
+        return self.inlined_at[0] if self.inlined_at else 0
 
 
 def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list[list[Stretch]]:
     """For each chunk of a function and its address, in the order of the new code."""
-    copies: Counter[tuple[int, int]] = Counter()
+    copies: Counter[tuple[int, tuple[int, ...]]] = Counter()
     result = []
     for chunk, address in fragments:
         found: list[Stretch] = []
         previous, generation = None, 0
-        for origin, start, end, kind, site in _instructions(target, chunk, address):
+        for origin, start, end, kind, site, *_ in _instructions(target, chunk, address):
             if kind != GLUE and (origin, site) != previous:
                 previous = origin, site
                 generation = copies[previous]
                 copies[previous] += 1
-            absorbed = chunk.absorbed.get(start - address, ())
+            absorbed = chunk.notes.absorbed.get(start - address, ())
             last = found[-1] if found and kind == COPY and not absorbed else None
             if (
                 last
@@ -65,10 +70,11 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
     return result
 
 
-def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[tuple[int, int, int, Role, int]]:
+def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[Stretch]:
     rows = {chunk.origins[row]: chunk.origins[row + 1 : row + 3] for row in range(0, len(chunk.origins), 3)}
-    sites = {end: 0 for _, end, _ in chunk.inlined} | {start: site for start, _, site in chunk.inlined}
-    row_start = site = 0
+    inlined = chunk.notes.inlined_at
+    sites = {end: tuple[int, ...]() for _, end, _ in inlined} | {start: calls for start, _, calls in inlined}
+    row_start, site = 0, tuple[int, ...]()
     for start, end in pairwise(sorted({*rows, *sites, len(chunk.data)})):
         row_start, site = start if start in rows else row_start, sites.get(start, site)
         origin, row_kind = rows[row_start]
@@ -77,16 +83,11 @@ def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[tuple[
             if row_kind in (COPIED, KEPT):
                 # A jump that grew covers more than its old bytes, and nothing may point into it.
                 may_have_grown = kind in (Kind.JUMP, Kind.BRANCH) and each.len > target.snippets.SHORT_JUMP_BYTES
-                yield (
-                    origin + each.ip - address - row_start,
-                    each.ip,
-                    each.next_ip,
-                    STAND_IN if may_have_grown else COPY,
-                    site,
-                )
+                role = STAND_IN if may_have_grown else COPY
+                yield Stretch(origin + each.ip - address - row_start, each.ip, each.next_ip, role, site)
             else:
                 role = GLUE if kind in (Kind.JUMP, Kind.NOP) else CALL if kind in CALLS else STAND_IN
-                yield origin, each.ip, each.next_ip, role, site
+                yield Stretch(origin, each.ip, each.next_ip, role, site)
 
 
 class Translation:

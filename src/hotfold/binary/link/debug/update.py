@@ -2,10 +2,12 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from hotfold.binary.emit import Unit
+from hotfold.binary.emit.unit import DebugNotes, Spans
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.expressions import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
@@ -23,7 +25,7 @@ from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
 from hotfold.binary.link.debug.instance import Unreliable
-from hotfold.binary.link.debug.stretches import stretches_of
+from hotfold.binary.link.debug.stretches import Span, stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
 from hotfold.support.parallel import map_in_parallel
@@ -142,12 +144,16 @@ class _Update:
         target, numbers = self._program.target, self._program.isa.dwarf_numbers
         chunks = list(zip(unit.chunks, self._linker.chunk_addresses(position), strict=True))
         fragments = stretches_of(target, [(chunk, address) for chunk, address in chunks if chunk.origins])
-        stale = [
-            ((address + start, address + end), numbers(registers) | FRAME)
-            for chunk, address in chunks
-            for start, end, registers in chunk.stale
-        ]
-        return MovedFunction(unit.address, fragments, Unreliable(numbers(unit.unreliable_registers), stale))
+
+        def gaps(spans_of: Callable[[DebugNotes], Spans[int]]) -> list[tuple[Span, int]]:
+            return [
+                ((address + start, address + end), numbers(stale) | FRAME * (stale >> target.isa.STACK_POINTER & 1))
+                for chunk, address in chunks
+                for start, end, stale in spans_of(chunk.notes)
+            ]
+
+        own, in_callers = gaps(attrgetter("stale")), gaps(attrgetter("stale_in_callers"))
+        return MovedFunction(unit.address, fragments, Unreliable(numbers(unit.unreliable_registers), own, in_callers))
 
 
 def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:

@@ -80,9 +80,10 @@ class Regions:
         pending = list(surroundings.components(blocks))
         while pending:
             blocks = pending.pop()
-            if any(block.count >= self.hot for block in blocks):
-                if left_out := _Compilation(self, own, liveness, unfit, 0, surroundings).run(blocks, callees):
-                    pending += surroundings.components([block for block in blocks if block not in left_out])
+            if all(block.count < self.hot for block in blocks):
+                continue
+            if left_out := _Compilation(self, own, liveness, unfit, 0, surroundings).run(blocks, callees):
+                pending += surroundings.components([block for block in blocks if block not in left_out])
         function.drop_unreachable()
 
     def _is_worth_inlining(self, site: Node, callee: QuickPath) -> bool:
@@ -93,9 +94,7 @@ class Regions:
 
     def _candidates(self, function: Function, callees: dict[Node, QuickPath]) -> Iterator[Block]:
         """Cuts blocks wherever an instruction must stay as it is."""
-        dispatching = {block.access.load for block in function.blocks if block.access}
-        dispatching.update(table.end.origin for table in function.tables)
-        stack_pointer = 1 << function.target.isa.STACK_POINTER
+        dispatching, stack_pointer = function.dispatching, 1 << function.target.isa.STACK_POINTER
         for block in function.blocks:  # It grows.
             if block.count < self.hot * _WARM or block.end.is_in_region or block.is_resume:
                 continue
@@ -108,8 +107,7 @@ class Regions:
                 continue
             instructions = function.instructions(block)
             stays = [
-                piece.origin in dispatching
-                or operation.writes & stack_pointer
+                operation.writes & stack_pointer
                 or operation.is_delicate
                 or not can_rewrite(function, piece, self.other)
                 for piece, operation in instructions
@@ -227,7 +225,7 @@ class _Compilation:
             self.is_installed = True
 
     def _entries_of(self, builder: Builder, copies: list[Copy]) -> list[Copy]:
-        """Rare ways in take the function's own blocks up to the next entry, so that they dilute nothing that is known."""
+        """Rare ways in take the function's own blocks up to the next entry, so that what is known stays so."""
         if self._surroundings is None:
             return [builder.entry_to(copies[0], self._entries)]
         spread_counts(copies)

@@ -75,7 +75,7 @@ def _target(function: Function, edge: Edge, departure: Departure, stubs: dict[Ha
         return target
     site = edge.source.end_place.frames()[1].activation.site
     assert site
-    place = replace(site.end, state=edge.machine.place().state, inlined_at=())
+    place = replace(site.end, state=edge.machine.place().state, stale=function.target.isa.REGISTERS)
     if (key := (site, resume, place.state)) not in stubs:
         is_tail_call = isinstance(target, External) and resume[2:] == (0, resume.state, None, None, 0)
         call = function.target.snippets.call(resume.address) if is_tail_call else function.call_to(resume)

@@ -12,6 +12,7 @@ from hotfold.binary.passes.regions.registers import Machine
 from hotfold.binary.passes.regions.values import (
     FIRST_SLOT,
     FIRST_SYMBOL,
+    LOCATIONS,
     NOTHING,
     STACK,
     Value,
@@ -30,7 +31,7 @@ class Agreement:
         self.memory: dict[int, Value] = {}
         self._narrower: dict[int, Value] = {}
         """For registers of which only the low bits are needed."""
-        self._live = needs.live[join]
+        self._live, self._decisive = needs.live[join], needs.decisive[join]
         self._locations = [
             location
             for location in locations_in(self._live & ~self._isa.FLAGS & ~(1 << self._isa.STACK_POINTER))
@@ -127,7 +128,12 @@ class Agreement:
     def claim(self) -> Claim:
         join, start = self._join, self._join.start
         new = [*self.registers.items(), *self.memory.items()]
-        old = [(location, start[location]) for location in self._locations]
+        old = [
+            (location, start[location])
+            for location in locations_in(~self._isa.FLAGS & ~(1 << self._isa.STACK_POINTER) & (1 << LOCATIONS) - 1)
+            # Unwinding the old frames takes their frame pointers, also where nothing else reads them.
+            if start[location].base == STACK or (self._decisive >> location & 1 and start[location] is not NOTHING)
+        ]
         uses = Counter(value.base for _, value in (*new, *old))
         same = sum(
             1 << register
@@ -135,12 +141,8 @@ class Agreement:
             if value == start[register] == Value(value.base) and uses[value.base] == 2 and value.base >= FIRST_SYMBOL
             if register in self._locations
         )
-        # Unwinding the old frames takes their frame pointers, also where nothing else reads them.
-        frames = (each for each, value in enumerate(start) if value.base == STACK and each != self._isa.STACK_POINTER)
-        old += [(location, start[location]) for location in frames if location not in self._locations]
-        places = [(True, *each) for each in sorted(new, key=lambda each: -each[1].bits)] + [
-            (False, *each) for each in old
-        ]
+        places = [(is_new, *each) for is_new, side in ((True, new), (False, old)) for each in side]
+        places.sort(key=lambda each: (not each[0], -each[2].bits))
         holdings = tuple(_holdings([each for each in places if not same >> each[1] & 1]))
         return Claim(
             join.block.origin, sum(join.activation.calls) % (1 << 32), same | self._live & self._isa.FLAGS, holdings

@@ -38,6 +38,8 @@ class Needs:
         """Like the next, at the start of each copy."""
         self.used = dict.fromkeys(order, 0)
         """What the region's own instructions read."""
+        self.decisive = dict.fromkeys(order, 0)
+        """What the old code goes on to use. The verifier needs it to follow branches that were settled."""
         self.demands: dict[Copy, list[Demand]] = {}
         """Before each step, and after the last."""
         has_loops = any(copy.is_loop_header for copy in order)
@@ -77,14 +79,18 @@ class Needs:
 
     def _update_liveness(self, copy: Copy) -> bool:
         live, used = self._live_out(copy), 0
+        decisive = live | (0 if copy.outcome is None else self._isa.flags_tested(copy.block.condition))
         for successor in copy.inner_successors():
-            used |= self.used[successor]
+            used, decisive = used | self.used[successor], decisive | self.decisive[successor]
         for step in reversed(copy.steps):
             runs = self.runs(step, live)
             live, used = self._before(step, live, runs), self._before(step, used, runs)
-        before = self.live[copy], self.used[copy]
-        self.live[copy], self.used[copy] = live | self._kept(copy, copy.start_place), used
-        return before != (self.live[copy], used)
+            if runs or decisive & (step.kills | step.operation.writes):
+                decisive = decisive & ~step.kills | step.reads | (step.source != NO_REGISTER and 1 << step.source)
+        live |= self._kept(copy, copy.start_place)
+        before = self.live[copy], self.used[copy], self.decisive[copy]
+        self.live[copy], self.used[copy], self.decisive[copy] = after = live, used, decisive | live
+        return before != after
 
     def _add_demands(self, copy: Copy) -> None:
         demands = [self._at_end(copy)]

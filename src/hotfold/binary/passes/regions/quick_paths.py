@@ -104,6 +104,7 @@ class QuickPaths:
             return True
         return (
             cfi.is_plain(block.end.state)
+            and block.origin not in function.dispatching
             and not skips_prefix(function, block)
             and all(
                 piece.kind is Kind.RETURN or can_rewrite(function, piece, self._other)
@@ -115,7 +116,9 @@ class QuickPaths:
 def can_rewrite(function: Function, piece: Piece, other: OtherCode) -> bool:
     """Of a single instruction."""
     operation = function.target.data_flow.describe(piece.data)
-    if piece.kind or not operation.stack_move or piece.origin in other.probes or not cfi.is_plain(piece.state):
+    if piece.kind or not operation.stack_move or not cfi.is_plain(piece.state):
+        return False
+    if piece.origin in other.probes or piece.origin in function.dispatching:
         return False
     is_mark = piece.data == function.target.isa.LANDING_MARK and piece.origin == function.address
     return is_mark or not operation.is_delicate

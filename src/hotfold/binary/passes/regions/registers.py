@@ -1,6 +1,6 @@
 """The state of the new code, and the moves that change it.
 
-Invariant: each value that is needed is a constant, or some register supplies it. That of a slot may be in the slot instead.
+Invariant: each value that is needed is a constant, or some register supplies it. A slot's may be in the slot instead.
 """
 
 from collections.abc import Mapping
@@ -38,6 +38,8 @@ class Machine:
     """The state of the old code."""
     kept: list[tuple[int, int, Value]] = field(default_factory=list)
     """For the unwinder: registers, the locations that have their values in the old code, and those values."""
+    of_callers: list[tuple[int, Value]] = field(default_factory=list)
+    """For a debugger: what the frames around an inlined one had in their registers."""
     built: cfi.State = cfi.ENTRY
     origin: Piece = field(init=False)
     """What added instructions stand for."""
@@ -53,6 +55,7 @@ class Machine:
     def move_to(self, place: Place, values: Values) -> None:
         self.values, self.built = values, self.unwinding.built(place)
         self.kept = [(register, each, values[each]) for register, each in self.unwinding.kept(place, values)]
+        self.of_callers = self.unwinding.of_callers(place, values)
 
     @property
     def depth(self) -> int:
@@ -79,6 +82,7 @@ class Machine:
         piece.stale = sum(
             1 << each for each, value in enumerate(self.registers) if value != values[each] or value is NOTHING
         )
+        piece.stale_in_callers = sum({1 << each for each, value in self.of_callers if self.registers[each] != value})
         return piece
 
     def emit(self, snippet: Snippet) -> Piece:

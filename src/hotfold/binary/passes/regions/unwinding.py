@@ -31,6 +31,15 @@ class Unwinding:
             for register, slots in self._slots(place, level)
         ]
 
+    def of_callers(self, place: Place, values: Values) -> list[tuple[int, Value]]:
+        """Registers, with what they held when each inlined call was made."""
+        frames = place.frames()
+        if len(frames) < 2:
+            return []
+        kept = (each for level in range(1, len(frames)) for each in self.kept(place, values, level))
+        stack = self._isa.STACK_POINTER, Value(STACK, frames[1].activation.top)
+        return [stack, *((register, values[location]) for register, location in kept)]
+
     def built(self, place: Place) -> cfi.State:
         """The rules for what is really on the stack."""
         activation, state = place.frames()[0]
