@@ -6,7 +6,7 @@ Each instruction runs twice, on states that agree only in what it is said to rea
 import random
 import struct
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import pytest
@@ -23,7 +23,7 @@ from iced_x86 import (
 from rewriting import build
 
 from hotfold.binary.arch.kinds import STRAIGHT
-from hotfold.binary.arch.operations import FlagUse
+from hotfold.binary.arch.operations import NO_REGISTER, FlagUse, Role
 from hotfold.binary.arch.x86 import data_flow, semantics
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import encode
@@ -40,7 +40,7 @@ FORMS_PER_CODE, STATES_PER_FORM = 2, 4
 # Their results vary by themselves, or they change state that the harness does not reset.
 UNTESTABLE = {
     getattr(Mnemonic, name)
-    for name in """CPUID RDTSC RDTSCP RDPID RDPRU RDPMC RDRAND RDSEED LSL WRFSBASE WRGSBASE WRPKRU POPF POPFQ
+    for name in """CPUID RDTSC RDTSCP RDPID RDPRU RDPMC RDRAND RDSEED LSL RDFSBASE WRFSBASE WRGSBASE WRPKRU POPF POPFQ
     XRSTOR XRSTOR64 XSAVE XSAVE64 XSAVEC XSAVEC64 XSAVEOPT XSAVEOPT64 XGETBV TPAUSE UMWAIT MWAITX LDTILECFG
     STTILECFG""".split()  # noqa: SIM905
 }
@@ -98,17 +98,27 @@ def states(instruction, reads, generator):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def harness(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("effects") / "harness", "one_instruction.c", "gcc -O1 -pie -fPIE")
+
+
+def on_cpu(harness, requests):
+    """The state after each instruction, from the one before."""
+    packed = (data.ljust(16, b"\x90") + STATE.pack(*each.registers, each.flags, 0) for data, each in requests)
+    answers = subprocess.run([harness], input=b"".join(packed), capture_output=True, check=True).stdout
+    return [State(row[:16], *row[16:]) for row in STATE.iter_unpack(answers)]
+
+
+@pytest.fixture(scope="module")
+def runs(harness):
     """Each instruction that did not fault, with its two states before and its two after."""
-    harness = build(tmp_path_factory.mktemp("effects") / "harness", "one_instruction.c", "gcc -O1 -pie -fPIE")
     generator, trials, requests = random.Random(0), [], []
     for data in encodings(generator) * STATES_PER_FORM:
         instruction = x86.decode(data)[0]
         before = states(instruction, x86.effects(instruction).reads, generator)
         trials.append((instruction, before))
-        requests += [data.ljust(16, b"\x90") + STATE.pack(*each.registers, each.flags, 0) for each in before]
-    answers = subprocess.run([harness], input=b"".join(requests), capture_output=True, check=True).stdout
-    after = [State(row[:16], *row[16:]) for row in STATE.iter_unpack(answers)]
+        requests += [(data, each) for each in before]
+    after = on_cpu(harness, requests)
     pairs = zip(trials, zip(after[::2], after[1::2], strict=True), strict=True)
     return [(instruction, before, pair) for (instruction, before), pair in pairs if pair[0].flags or pair[1].flags]
 
@@ -181,7 +191,7 @@ class Numbers:
     def applied(self, function, arguments):
         return function, *arguments
 
-    def observed(self, action, inputs, address, size):
+    def observed(self, action, inputs, address, size, is_written):
         return action, address, *inputs
 
 
@@ -222,11 +232,52 @@ def test_a_comparison_of_numbers_decides_a_branch_as_the_cpu_does(symbolic_runs)
     assert decided > 1000
 
 
-def test_the_stack_pointer_moves_as_the_passes_are_told(runs):
-    moved = 0
+def described(runs):
     for instruction, before, after in runs:
-        change = data_flow.describe(data).stack_change if (data := encode(instruction)) else None
-        if change is not None and after[0].flags:
-            assert after[0].registers[x86.RSP] == (before[0].registers[x86.RSP] + change) & WORD, instruction
-            moved += bool(change)
-    assert moved > 20
+        if after[0].flags and (data := encode(instruction)):
+            yield data, data_flow.describe(data), before[0].registers, after[0]
+
+
+def test_moves_do_what_the_passes_are_told(runs):
+    moved = Counter()
+    for data, operation, before, after in described(runs):
+        for move in (operation.stack_move, operation.move):
+            if move and move.destination >= 0 and move.source >= NO_REGISTER:
+                value = (before[move.source] if move.source >= 0 else 0) + move.offset
+                assert after.registers[move.destination] == value % (1 << move.bits), data.hex()
+                moved[move.destination == x86.RSP] += value != before[move.destination]
+    assert min(moved[True], moved[False]) > 20
+
+
+def test_results_are_as_narrow_and_as_constant_as_the_passes_are_told(runs):
+    folded = 0
+    for data, operation, before, after in described(runs):
+        for result in (each.register for each in operation.fields if each.role in (Role.RESULT, Role.UPDATED)):
+            assert after.registers[result] >> operation.result_bits == 0, data.hex()
+            inputs = [before[each.register] for each in operation.fields if each.role is not Role.RESULT]
+            is_closed = operation.is_pure and not operation.fixed.reads and not operation.reads & x86.FLAGS
+            if is_closed and inputs and (number := data_flow.folded(data, inputs)) is not None:
+                assert after.registers[result] == number & WORD, data.hex()
+                folded += 1
+    assert folded > 100
+
+
+def test_an_instruction_does_the_same_in_other_registers(runs, harness):
+    generator, trials = random.Random(0), []
+    for instruction, (before, _), (after, _) in runs:
+        operation = data_flow.describe(data) if after.flags and (data := encode(instruction)) else None
+        if operation and operation.fields and not operation.is_delicate:
+            fixed = operation.fixed.reads | operation.fixed.writes | 1 << x86.RSP
+            free = [each for each in range(16) if not fixed >> each & 1]
+            names = {each: each for each in range(16)} | dict(zip(free, generator.sample(free, len(free)), strict=True))
+            if renamed := data_flow.with_operands(
+                data, tuple(names[each[0]] for each in operation.fields), (0, 0), None
+            ):
+                order = sorted(names, key=names.get)
+                start, end = (
+                    each._replace(registers=tuple(each.registers[at] for at in order)) for each in (before, after)
+                )
+                trials.append((renamed, start, end))
+    assert len(trials) > 3000
+    for (data, _, expected), found in zip(trials, on_cpu(harness, [each[:2] for each in trials]), strict=True):
+        assert found == expected, data.hex()

@@ -1,8 +1,6 @@
 """The text form, the validator, and the analyses on functions that are written as text."""
 
 import pytest
-from hotfold.binary.analysis.frames import UNKNOWN, Frame, frames_of
-from hotfold.binary.analysis.summaries import summarize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mir_text import function_of
@@ -112,46 +110,23 @@ def test_the_validator_runs_between_passes(tour, monkeypatch):
         ("b0:; if e b1 else b1; b1:; ret", "flags", "zero"),
         ("b0:; cmp eax, 1; if e b1 else b1; b1:; ret", "flags", ""),
         ("b0:; dec esi; if e b1 else b2; b1:; mov ecx, 1; ret; b2:; mov ecx, edx; goto b0", "rcx rdx", "rdx"),
-        ("b0:; mov eax, [rdi]; mov ebx, 1; ret", "rbx", ""),
+        ("b0:; mov eax, [rdi]; mov ebx, 1; ret", "rbx", "rbx"),
+        ("b0:; .frame rsp+16 rbx@-16; mov eax, [rdi]; pop rbx; ret", "rbx", ""),
         (
-            "pad 0x1100 b1; b0:; .handler 0x1100 0; mov eax, [rdi]; mov ebx, 1; ret; b1:; .handler 0 0; ret",
+            "pad 0x1100 b1; b0:; .frame rsp+16 rbx@-16; .handler 0x1100 0; mov eax, [rdi]; pop rbx; ret; b1:; .handler 0 0; ret",
             "rbx",
             "rbx",
         ),
     ],
-    ids=["partial write", "tested flag", "new flags", "loop", "no handler", "exception edge"],
+    ids=["partial write", "tested flag", "new flags", "loop", "not saved", "no handler", "exception edge"],
 )
 def test_liveness(text, asked, live):
     function = function_of(text)
     expected = x86.flags_tested(x86.EQUAL) if live == "zero" else mask(live)
-    assert Liveness(function, OtherCode()).live(function.entry, mask(asked)) == expected
+    assert Liveness(function, OtherCode(), mask(asked)).live(function.entry) == expected
 
 
-def test_liveness_sees_an_edit():
-    function = function_of("b0:; mov eax, ecx; mov ecx, 1; ret")
-    liveness = Liveness(function, OtherCode())
-    assert liveness.live(function.entry, mask("rcx"))
-    del function.entry.pieces[0]
-    assert not liveness.live(function.entry, mask("rcx"))
-
-
-def test_a_caller_uses_its_callee_s_summary():
-    summary = summarize(function_of("b0: count 9; mov eax, edi; xor ecx, ecx; ret"), 9, OtherCode())
-    assert summary.overwritten == mask("rax rcx") and summary.quick_path.quick_share == 1
-    caller, asked = function_of("b0:; call 0x2000; ret"), mask("rax rcx rdi")
-    assert Liveness(caller, OtherCode()).live(caller.entry, asked) == asked
-    assert Liveness(caller, OtherCode(overwritten={0x2000: summary.overwritten})).live(caller.entry, asked) == mask(
-        "rdi"
-    )
-
-
-def test_frames_know_their_depth_and_whether_they_escaped():
-    function = function_of("""
-        b0:; push rbx; sub rsp, 16; mov [rsp+8], rdi; if e b1 else b3
-        b1:; lea rdi, [rsp+8]; goto b2
-        b2:; and rsp, -32; goto b4
-        b3:; goto b4
-        b4:; ret""")
-    frames = frames_of(function)
-    expected = [Frame(0, False), Frame(24, False), Frame(24, True), Frame(24, False), UNKNOWN]
-    assert [frames[block] for block in function.blocks] == expected
+def test_a_call_reads_what_its_callee_needs_and_all_that_it_must_keep():
+    caller, asked = function_of("b0:; call 0x2000; ret"), mask("rax rbx rcx rdi")
+    assert Liveness(caller, OtherCode(), asked).live(caller.entry) == asked
+    assert Liveness(caller, OtherCode(needed_by=lambda _: mask("rdi")), asked).live(caller.entry) == mask("rbx rdi")

@@ -7,6 +7,8 @@ from rewriting import Trained, build, build_text, moved_code, sections, stripped
 
 import hotfold
 
+NO_REGIONS = {"propagate": False, "inline": False, "sink_prologues": False}
+
 
 def count(code, start):
     return sum(line.startswith(start) for line in code)
@@ -113,17 +115,16 @@ def tail_case(tail, gap=FILL):
 def test_tail_duplication_modes(body, modes, tmp_path):
     trained = assembled(tmp_path, subject=body)
     for mode in ("none", "moderate", "aggressive", "cache"):
-        _, result = trained.optimize(only=["subject"], tail_duplication=mode, reorder_blocks=False)
+        _, result = trained.optimize(only=["subject"], tail_duplication=mode, reorder_blocks=False, **NO_REGIONS)
         assert (result.tails_duplicated > 0) == (mode in modes), mode
 
 
 @pytest.mark.parametrize(("move", "expected"), [("mov ecx, 77", "add eax,0x4d"), ("mov ecx, edi", "add eax,edi")])
-def test_moves_are_propagated_into_copies(move, expected, tmp_path):
-    body = f"mov eax, 1; test edi, 1; jnz 1f; {move}; jmp 2f; 1: {FILL}; mov ecx, 4; 2: add eax, ecx; xor ecx, ecx; ret"
-    trained = assembled(tmp_path, subject=body)
-    output, result = trained.optimize(only=["subject"], reorder_blocks=False, tail_duplication="moderate")
-    code = moved_code(output, "subject")
-    assert result.changes["moves_propagated"] == 1 and expected in code and count(code, "mov ecx") == 1
+def test_moves_are_propagated(move, expected, tmp_path):
+    trained = assembled(tmp_path, subject=f"imul eax, edi, 5; {move}; add eax, ecx; imul ecx, eax, 3; ret")
+    output, result = trained.optimize(only=["subject"])
+    assert result.changes["moves_propagated"] == 1 and moved_code(output, "subject")[1] == expected
+    assert "moves_propagated" not in trained.optimize(only=["subject"], propagate=False)[1].changes
 
 
 def test_a_copy_settles_the_branch_after_an_inlined_predicate(tmp_path):
@@ -141,14 +142,15 @@ def test_a_quick_exit_is_inlined_and_the_rest_is_still_called(tmp_path):
     trained = assembled(
         tmp_path,
         subject=framed("call callee; add eax, 1"),
-        callee=f"mov eax, edi; test edi, 15; jz 1f; ret; 1: {framed(FILL)}",
+        callee=f"mov eax, edi; test edi, 15; jz 1f; ret; 1: {framed('call abs@PLT')}",
     )
-    code = moved_code(trained.optimize()[0], "subject")
-    assert "test edi,0xf" in code and count(code, "call") == 1 and count(code, "push") == 1
+    output, _ = trained.optimize(sink_prologues=False, only=["subject", "callee"])
+    code = moved_code(output, "subject")
+    assert "test edi,0xf" in code and count(code, "call") == 1 and count(code, "push") == 1, code
     assert "test edi,0xf" not in moved_code(trained.optimize(inline=False)[0], "subject")
 
 
-@pytest.mark.parametrize("callee", ["mov [rsp - 8], edi; mov eax, [rsp - 8]; ret", "mov eax, esp; and eax, 15; ret"])
+@pytest.mark.parametrize("callee", ["mov rax, [rsp]; xor eax, eax; ret", "mov eax, esp; and eax, 15; ret"])
 def test_code_that_uses_its_stack_is_not_inlined(callee, tmp_path):
     output, _ = assembled(tmp_path, subject=framed("call callee"), callee=callee).optimize()
     assert count(moved_code(output, "subject"), "call") == 1
@@ -161,7 +163,8 @@ def test_the_usual_target_is_reached_directly(transfer, flags, tmp_path):
     trained = assembled(
         tmp_path, flags, subject=f"{choice}; {transfer}", usual=framed("mov eax, edi"), other=framed("mov eax, 4")
     )
-    output, _ = trained.optimize()
+    assert trained.optimize()[1].changes["calls_promoted"] == 2  # With that in `main`.
+    output, _ = trained.optimize(inline=False)
     assert any(line.endswith("<usual>") and line[0] in "cj" for line in moved_code(output, "subject"))
     assert "calls_promoted" not in trained.optimize(promote_calls=False)[1].changes
 

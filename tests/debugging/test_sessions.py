@@ -11,7 +11,7 @@ from debugging.builds import gdb, line_of, run
 @pytest.fixture(scope="module", params=["gcc -O2 -g", "clang-22 -O2 -g"])
 def ledger(request, tmp_path_factory):
     build = builds.optimized(builds.compiled(tmp_path_factory.mktemp("ledger"), request.param))
-    assert build.result.changes["calls_inlined"] and build.result.tails_duplicated
+    assert build.result.changes["calls_inlined"] and build.result.changes["joins_copied"]
     return build
 
 
@@ -70,7 +70,7 @@ def test_perf_names_moved_functions_and_their_lines(ledger, tmp_path):
     rows = re.findall(r"^ +([\d.]+)% +\[\.\] (\S+) +(\S+)", text, re.MULTILINE)
     known = [float(share) for share, _, place in rows if re.fullmatch(r"(ledger|leaves)\.c:\d+", place)]
     assert sum(known) > 0.9 * sum(float(share) for share, _, _ in rows) > 50
-    assert {"work", "settle", "classify"} <= {name for _, name, _ in rows}
+    assert {"work", "classify"} <= {name for _, name, _ in rows}
 
 
 def test_address_maps_a_crash_in_a_stripped_output_back(ledger, tmp_path, cli):

@@ -5,12 +5,21 @@ It carries its origin, unwind state and exception handler, from which the emitte
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from hotfold.binary.arch.fixups import Fixup, Snippet
 from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.unwind.cfi import State, with_deeper_stack
 from hotfold.binary.formats.unwind.exceptions import Handler
+
+
+class Moved(NamedTuple):
+    """A stale register's value is in the low bits of another."""
+
+    register: int
+    holder: int
+    bits: int
 
 
 @dataclass(slots=True, eq=False)
@@ -37,12 +46,13 @@ class Piece:
     is_in_region: bool = False
     stale_in_callers: int = 0
     """Like `stale`, for the frames that it was inlined in."""
+    moved: tuple[Moved, ...] = ()
     state_in_call: State | None = None
     """For a call: the unwind state that holds while the callee runs, if that is another."""
 
     def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
         """A new instruction in this one's place, or before it."""
-        place = self.inlined_at, self.stale, (), self.is_in_region, self.stale_in_callers
+        place = self.inlined_at, self.stale, (), self.is_in_region, self.stale_in_callers, self.moved
         return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, *place)
 
     def in_state(self, state: State) -> "Piece":

@@ -8,6 +8,7 @@ leaves its function, the old must get to the same place, in a state that no late
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -117,6 +118,8 @@ class _Path:
             if kind is Kind.BRANCH:
                 if is_kept and self._catch_up(lambda: self._old_address == origin):  # noqa: B023
                     self._must_old_move = True
+                if added_for:
+                    self._approach(added_for)
                 yield from self._fork(instruction, bool(added_for))
                 return None
             self._prepare_new(instruction, added_for)
@@ -212,11 +215,23 @@ class _Path:
             if is_even and not self._must_old_move and has_arrived():
                 return True
             try:
-                self._step_old()
+                self._advance_old()
             except _Blocked:
                 return False
-            self._has_old_moved, self._must_old_move = True, False
         return False
+
+    def _advance_old(self) -> None:
+        self._callers.note_old(self._old, self._old_address)
+        self._step_old()
+        self._has_old_moved, self._must_old_move = True, False
+
+    def _approach(self, address: int) -> None:
+        """So that what a guard tells about a value also holds for the old side's copy of it."""
+        with suppress(_Blocked):
+            for _ in range(_MAX_STEPS):
+                if self._old_address == address and not self._must_old_move:
+                    return
+                self._advance_old()
 
     def _loads_again(self) -> bool:
         """Whether the new side has only tested the target of the transfer that the old is about to make."""

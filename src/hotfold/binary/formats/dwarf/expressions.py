@@ -10,13 +10,13 @@ VECTOR_REGISTERS = 0x1FFFF << 16
 FRAME = 1 << 33
 ENTRY_VALUES = 1 << 34
 
-_ADDR, _CONST8, _BRANCH, _SKIP = 0x03, 0x0E, 0x28, 0x2F
+_ADDR, _CONST8, _AND, _BRANCH, _SKIP, _STACK_VALUE = 0x03, 0x0E, 0x1A, 0x28, 0x2F, 0x9F
 _REG0, _BREG0, _REGX, _FBREG, _BREGX = 0x50, 0x70, 0x90, 0x91, 0x92
 _FRAME_ADDRESS, _IMPLICIT_VALUE, _ENTRY_VALUE, _GNU_ENTRY_VALUE = 0x9C, 0x9E, 0xA3, 0xF3
 _INDEXED = {0xA1: _ADDR, 0xFB: _ADDR, 0xA2: _CONST8, 0xFC: _CONST8}
 _FIXED_OPERANDS = {
     **dict.fromkeys((0x06, *range(0x12, 0x15), *range(0x16, 0x23), *range(0x24, 0x28), *range(0x29, 0x2F)), 0),
-    **dict.fromkeys((*range(0x30, _BREG0), 0x96, 0x97, 0x9B, _FRAME_ADDRESS, 0x9F, 0xE0, 0xF0), 0),
+    **dict.fromkeys((*range(0x30, _BREG0), 0x96, 0x97, 0x9B, _FRAME_ADDRESS, _STACK_VALUE, 0xE0, 0xF0), 0),
     **dict.fromkeys((0x08, 0x09, 0x15, 0x94, 0x95), 1),
     **dict.fromkeys((0x0A, 0x0B, _BRANCH, _SKIP), 2),
     **dict.fromkeys((0x0C, 0x0D), 4),
@@ -28,6 +28,8 @@ _VARIABLE_OPERANDS = {**dict.fromkeys((0x10, 0x11, 0x23, *range(_BREG0, _BREGX),
 class Expression(NamedTuple):
     data: bytes
     reads: int
+    register_operations: tuple[int, ...] = ()
+    """The offsets of those whose code is a register's number plus a constant."""
 
 
 def address_expression(address: int) -> bytes:
@@ -37,7 +39,7 @@ def address_expression(address: int) -> bytes:
 def carried_over(expression: bytes, unit: Unit) -> Expression | None:
     """None if it refers to the old unit's entries."""
     cursor, result = Cursor(expression), bytearray()
-    has_branch, reads = False, 0
+    has_branch, reads, offsets = False, 0, []
     while cursor.position < cursor.end:
         start, operation = cursor.position, cursor.byte()
         if operation in _INDEXED:
@@ -55,9 +57,23 @@ def carried_over(expression: bytes, unit: Unit) -> Expression | None:
             return None
         reads |= _reads(operation, [cursor.uleb() for _ in range(_VARIABLE_OPERANDS.get(operation, 0))])
         has_branch |= operation in (_BRANCH, _SKIP)
+        offsets += [len(result)] * (_REG0 <= operation < _REGX)
         result += expression[start : cursor.position]
     is_usable = len(result) < 1 << 16 and (not has_branch or result == expression)
-    return Expression(bytes(result), reads) if is_usable else None
+    return Expression(bytes(result), reads, tuple(offsets)) if is_usable else None
+
+
+def with_register(expression: Expression, old: int, new: int, bits: int) -> bytes | None:
+    """With the low bits of a `new` one, if it reads nothing but the `old`."""
+    if expression.reads != 1 << old or not expression.register_operations:
+        return None
+    if bits < 64:
+        masked = bytes([_BREG0 + new, 0, _CONST8, *((1 << bits) - 1).to_bytes(8, "little"), _AND, _STACK_VALUE])
+        return masked if expression.data == bytes([_REG0 + old]) else None
+    data = bytearray(expression.data)
+    for offset in expression.register_operations:
+        data[offset] += new - old
+    return bytes(data)
 
 
 def _reads(operation: int, operands: list[int]) -> int:

@@ -58,13 +58,13 @@ class Carrier:
             whole = carried_over(value.data, unit) if value and code == dw.AT_location else None
             if not whole or not instance.has_gaps(whole):
                 return single_expression(code, value, instance)
-            places = [(*span, whole.data) for span in instance.places(_ALL_CODE, whole)]
+            places = sorted(instance.places(_ALL_CODE, whole))
             return self._new.locations(code, places) if places else None
         places = [
-            (*span, new.data)
+            place
             for old in locations_of(unit, value)
             if old.start < old.end and (new := carried_over(old.expression, unit))
-            for span in instance.places(old[:2], new)
+            for place in instance.places(old[:2], new)
         ]
         return self._new.locations(code, sorted(places)) if places else None
 

@@ -35,6 +35,11 @@ class MovedFunction(NamedTuple):
     unreliable: Unreliable
 
 
+def _address(entry: Entry, code: int, instance: Instance) -> int:
+    value = instance.old.unit.address(entry.attributes[code]) if code in entry.attributes else None
+    return value.number if value and value.form == dw.FORM_addr else 0
+
+
 class Companion:
     def __init__(
         self, old: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, entries: Mapping[int, int]
@@ -126,14 +131,10 @@ class Companion:
             if child.tag in _CONTENTS:
                 attributes = self._carrier.attributes(child, instance)
                 found.append(NewEntry(child.tag, attributes, self._contents(child, instance)))
-            elif child.tag == dw.TAG_label and (new := self._address(child, dw.AT_low_pc, instance)):
+            elif child.tag == dw.TAG_label and (new := instance.exact.first(_address(child, dw.AT_low_pc, instance))):
                 attributes = self._carrier.description(child, instance.old)
                 found.append(NewEntry(child.tag, [*attributes, address(dw.AT_low_pc, new)]))
         return found
-
-    def _address(self, entry: Entry, code: int, instance: Instance) -> int | None:
-        value = instance.old.unit.address(entry.attributes[code]) if code in entry.attributes else None
-        return instance.exact.first(value.number) if value and value.form == dw.FORM_addr else None
 
     def _inner_scopes(self, entry: Entry, instance: Instance, calls: dict[int, list[NewEntry]]) -> list[NewEntry]:
         """Each of `calls` goes into the innermost scope that holds its old address."""
@@ -143,7 +144,8 @@ class Companion:
                 continue
             old_spans = instance.old.spans(child)
             if spans := instance.scopes(old_spans):
-                start = self._address(child, dw.AT_entry_pc, instance) or instance.exact.first(old_spans[0][0])
+                first = _address(child, dw.AT_entry_pc, instance) or old_spans[0][0]
+                start = instance.scopes.first(first, next((end for low, end in old_spans if low <= first < end), 0))
                 attributes = self._carrier.attributes(child, instance)
                 if is_inlined := child.tag == dw.TAG_inlined_subroutine:
                     self._announce(instance.old, child)

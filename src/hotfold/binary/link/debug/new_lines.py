@@ -1,13 +1,24 @@
 """The line rows of moved code."""
 
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.dwarf.lines import PROLOGUE_END, SEQUENCE_END, STATEMENT, Row
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.link.debug.attributes import Carrier
-from hotfold.binary.link.debug.stretches import COPY, GLUE, Stretch
+from hotfold.binary.link.debug.stretches import COPY, GLUE, Role, Stretch
 from hotfold.binary.program import Program
+
+
+def _of_one_file(rows: list[Row], address: int) -> tuple[list[Row], list[Row]]:
+    """gdb keeps the statements of only one file at an address. Returns the rows to write, and those that wait."""
+    here = [row for row in rows if row.address == address]
+    kept = list(takewhile(lambda row: row.file == here[0].file, here))
+    if len(kept) == len(here):
+        return rows, []
+    waiting = [row for row in here[len(kept) :] if row.flags & STATEMENT]
+    return [*kept, here[-1]._replace(flags=0), *rows[len(here) :]], waiting
 
 
 class NewLines:
@@ -21,11 +32,11 @@ class NewLines:
 
     def _sequence(self, fragment: list[Stretch]) -> Iterator[Row]:
         started = None  # The old address whose statements have just been given a place.
+        postponed: list[Row] = []
         for stretch, following in zip(fragment, [*fragment[1:], None], strict=True):
             origin, start, end, kind, _, _, absorbed = stretch
-            for dropped in absorbed:
-                if dropped != started and (unit := self._unit_at(dropped)):
-                    yield from self._placed(unit, self._statements(unit, dropped), start - dropped)
+            lost = [row._replace(address=start) for row in postponed]
+            lost += self._of_dropped([each for each in absorbed if each != started], start)
             old = self._unit_at(origin) if stretch.site else self._own_unit
             if old is None:
                 old, origin, kind = self._own_unit, stretch.site, GLUE
@@ -39,8 +50,19 @@ class NewLines:
             if kind == COPY and not (following and following.origin == after and following.kind != GLUE):
                 adopted = self._adopted(old, origin, after)
                 rows, started = rows + adopted, after if adopted else started
-            yield from self._placed(old, rows, start - origin)
+            rows, postponed = [*lost, *self._placed(old, rows, start - origin)], []
+            if lost and following and self._runs_on(origin, kind):
+                rows, postponed = _of_one_file(rows, start)
+            yield from rows
         yield Row(fragment[-1].end, 1, 1, 0, SEQUENCE_END)
+
+    def _of_dropped(self, addresses: list[int], start: int) -> Iterator[Row]:
+        for address in addresses:
+            if unit := self._unit_at(address):
+                yield from self._placed(unit, self._statements(unit, address), start - address)
+
+    def _runs_on(self, origin: int, role: Role) -> bool:
+        return role != GLUE and self._program.isa.KIND[self._program.reader.at(origin).code] == Kind.PLAIN
 
     def _adopted(self, old: OldUnit, origin: int, after: int) -> list[Row]:
         """A statement that began with a jump that is gone now begins an instruction earlier, for breakpoints.

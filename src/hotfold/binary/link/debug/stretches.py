@@ -52,14 +52,17 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
         found: list[Stretch] = []
         previous, generation = None, 0
         for origin, start, end, kind, site, *_ in _instructions(target, chunk, address):
-            if kind != GLUE and (origin, site) != previous:
-                previous = origin, site
-                generation = copies[previous]
-                copies[previous] += 1
             absorbed = chunk.notes.absorbed.get(start - address, ())
+            keys = [(each, site) for each in absorbed]
+            if kind != GLUE and (origin, site) != previous:
+                keys.append(previous := (origin, site))
+            generation = max((copies[key] for key in keys), default=generation)
+            for key in keys:
+                copies[key] = generation + 1
             last = found[-1] if found and kind == COPY and not absorbed else None
             if (
                 last
+                and not last.absorbed
                 and (last.kind, last.inlined_at, last.generation) == (COPY, site, generation)
                 and last.start - last.origin == start - origin
             ):
@@ -109,9 +112,11 @@ class Translation:
                     found.append((start, end))
         return joined(found)
 
-    def first(self, address: int) -> int | None:
-        """Where the first copy of an instruction starts."""
-        return next((start for start, _ in self([(address, address + 1)])), None)
+    def first(self, address: int, end: int = 0) -> int | None:
+        """Where the first copy of an instruction starts. If it was dropped, the next one before `end` stands in."""
+        position = bisect_left(self._origins, address)
+        following = next((each for each in self._origins[position : position + 1] if each < end), address)
+        return next((start for old in (address, following) for start, _ in self([(old, old + 1)])), None)
 
 
 def joined(spans: Iterable[Span]) -> list[Span]:
@@ -126,6 +131,11 @@ def joined(spans: Iterable[Span]) -> list[Span]:
 
 
 def without(spans: list[Span], gaps: list[Span]) -> list[Span]:
-    for low, high in joined(gaps):
-        spans = joined(part for start, end in spans for part in ((start, min(end, low)), (max(start, high), end)))
-    return spans
+    """Both are `joined`."""
+    result = []
+    for start, end in spans:
+        for low, high in gaps[max(bisect_left(gaps, (start,)) - 1, 0) : bisect_left(gaps, (end,))]:
+            result.append((start, low))
+            start = max(start, high)
+        result.append((start, end))
+    return joined(result)

@@ -2,14 +2,11 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from operator import attrgetter
 
 from hotfold.binary.emit import Unit
-from hotfold.binary.emit.unit import DebugNotes, Spans
 from hotfold.binary.formats.dwarf import names as dw
-from hotfold.binary.formats.dwarf.expressions import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.new_unit import Contribution
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
@@ -24,8 +21,8 @@ from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
-from hotfold.binary.link.debug.instance import Unreliable
-from hotfold.binary.link.debug.stretches import Span, stretches_of
+from hotfold.binary.link.debug.instance import unreliable_in
+from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
 from hotfold.support.parallel import map_in_parallel
@@ -141,19 +138,11 @@ class _Update:
         return edits, None if is_empty else companion.finish()
 
     def _moved(self, unit: Unit, position: int) -> MovedFunction:
-        target, numbers = self._program.target, self._program.isa.dwarf_numbers
+        target = self._program.target
         chunks = list(zip(unit.chunks, self._linker.chunk_addresses(position), strict=True))
         fragments = stretches_of(target, [(chunk, address) for chunk, address in chunks if chunk.origins])
 
-        def gaps(spans_of: Callable[[DebugNotes], Spans[int]]) -> list[tuple[Span, int]]:
-            return [
-                ((address + start, address + end), numbers(stale) | FRAME * (stale >> target.isa.STACK_POINTER & 1))
-                for chunk, address in chunks
-                for start, end, stale in spans_of(chunk.notes)
-            ]
-
-        own, in_callers = gaps(attrgetter("stale")), gaps(attrgetter("stale_in_callers"))
-        return MovedFunction(unit.address, fragments, Unreliable(numbers(unit.unreliable_registers), own, in_callers))
+        return MovedFunction(unit.address, fragments, unreliable_in(target.isa, unit.unreliable_registers, chunks))
 
 
 def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:

@@ -21,7 +21,7 @@ from hotfold.binary.passes.regions.quick_paths import (
     QuickPaths,
     can_rewrite,
     isolate_first_call,
-    skips_prefix,
+    may_take_apart,
 )
 from hotfold.binary.passes.regions.rewriting import Rewriter
 from hotfold.binary.passes.regions.threading import thread_joins
@@ -29,6 +29,7 @@ from hotfold.binary.passes.regions.tuning import T
 from hotfold.binary.passes.regions.unwinding import Unwinding
 
 _MAX_ATTEMPTS = 8
+_MAX_INSTRUCTIONS = 1500
 _WARM = T("WARM", 1 / 8)
 """Like the next two, a multiple of the hot count: how often a block must run to be part of a region."""
 _SAVED_PER_BYTE = T("PER_BYTE", 1 / 4)
@@ -82,7 +83,10 @@ class Regions:
             blocks = pending.pop()
             if all(block.count < self.hot for block in blocks):
                 continue
-            if left_out := _Compilation(self, own, liveness, unfit, 0, surroundings).run(blocks, callees):
+            if len(blocks) > 1 and sum(block.instructions for block in blocks) > _MAX_INSTRUCTIONS:
+                halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+                pending += [component for half in halves for component in surroundings.components(half)]
+            elif left_out := _Compilation(self, own, liveness, unfit, 0, surroundings).run(blocks, callees):
                 pending += surroundings.components([block for block in blocks if block not in left_out])
         function.drop_unreachable()
 
@@ -99,6 +103,8 @@ class Regions:
             if block.count < self.hot * _WARM or block.end.is_in_region or block.is_resume:
                 continue
             isolate_first_call(function, block)
+            if not may_take_apart(function, block):
+                continue
             if block.pieces and block.pieces[0].kind in CALLS:
                 callee = self.quick_paths.called_by(block) if self.inlines and block.count >= self.hot else None
                 if callee and self._is_worth_inlining(block, callee) and cfi.is_plain(block.end.state):
@@ -118,7 +124,7 @@ class Regions:
             if cut := next((at for at, each in enumerate(stays) if bool(each) != bool(stays[0])), 0):
                 function.insert_after(block, block.split_before(cut))
             is_plain = cfi.is_plain(block.end.state) and (not stays[0] if stays else block.origin not in dispatching)
-            if is_plain and not skips_prefix(function, block):
+            if is_plain:
                 yield block
 
 

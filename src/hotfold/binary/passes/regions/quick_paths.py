@@ -13,6 +13,7 @@ from hotfold.binary.passes.regions.tuning import T
 
 MAX_DEPTH = T("DEPTH", 3)
 _MAX_BLOCKS = 96
+_MAX_BLOCK_BYTES = 1024
 _LEAST_BLOCK_SHARE = T("BLOCK_SHARE", 0.01)
 _LEAST_CHANCE = T("CHANCE", 0.25)
 """Of returning, from a block on."""
@@ -105,7 +106,7 @@ class QuickPaths:
         return (
             cfi.is_plain(block.end.state)
             and block.origin not in function.dispatching
-            and not skips_prefix(function, block)
+            and may_take_apart(function, block)
             and all(
                 piece.kind is Kind.RETURN or can_rewrite(function, piece, self._other)
                 for piece, _ in function.instructions(block)
@@ -124,9 +125,10 @@ def can_rewrite(function: Function, piece: Piece, other: OtherCode) -> bool:
     return is_mark or not operation.is_delicate
 
 
-def skips_prefix(function: Function, block: Block) -> bool:
-    """Such a branch is part of a piece, and must keep its distance."""
-    return next(function.target.isa.prefix_skips(b"".join(piece.data for piece in block.pieces)), None) is not None
+def may_take_apart(function: Function, block: Block) -> bool:
+    """A branch that skips a prefix is part of a piece, and must keep its distance."""
+    code = b"".join(piece.data for piece in block.pieces)
+    return len(code) <= _MAX_BLOCK_BYTES and next(function.target.isa.prefix_skips(code), None) is None
 
 
 def isolate_first_call(function: Function, block: Block) -> None:

@@ -3,14 +3,14 @@
 Invariant: each value that is needed is a constant, or some register supplies it. A slot's may be in the slot instead.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.target import Target
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.mir.pieces import Piece
+from hotfold.binary.mir.pieces import Moved, Piece
 from hotfold.binary.passes.regions.graph import Place, Unfit
 from hotfold.binary.passes.regions.unwinding import Unwinding
 from hotfold.binary.passes.regions.values import (
@@ -22,6 +22,7 @@ from hotfold.binary.passes.regions.values import (
     WORD_BYTES,
     Value,
     Values,
+    locations_in,
     offset_of,
 )
 
@@ -82,8 +83,16 @@ class Machine:
         piece.stale = sum(
             1 << each for each, value in enumerate(self.registers) if value != values[each] or value is NOTHING
         )
+        piece.moved = tuple(self._moved(piece.stale))
         piece.stale_in_callers = sum({1 << each for each, value in self.of_callers if self.registers[each] != value})
         return piece
+
+    def _moved(self, stale: int) -> Iterator[Moved]:
+        holders = {value[:2]: register for register, value in enumerate(self.registers) if value is not NOTHING}
+        for register in locations_in(stale):
+            value = self.values[register]
+            if (holder := holders.get(value[:2])) is not None and self.registers[holder].bits >= value.bits:
+                yield Moved(register, holder, 64 if self.registers[holder] == value else value.bits)
 
     def emit(self, snippet: Snippet) -> Piece:
         piece = self.place()

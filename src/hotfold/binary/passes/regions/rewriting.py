@@ -111,7 +111,7 @@ class Rewriter:
                 dropped += (step.piece.origin,) * (not step.piece.is_added)
             else:
                 machine.pieces[first].absorbed, dropped = dropped, ()
-        self._dropped[copy] = dropped
+        self._dropped[copy] = self._left_over(copy, machine.pieces, dropped)
         self._prepare(machine, copy.end_place, copy.end, demands[-1])
         if copy.is_branch and last_test != len(copy.steps) - 1:
             catch_up(machine, demands[-1], self._resolve)
@@ -120,6 +120,18 @@ class Rewriter:
             block.end.origin, block.exit = copy.block.end.origin, Exit.BRANCH
             block.condition, block.jump_bytes = copy.block.condition, copy.block.jump_bytes
         return block
+
+    def _left_over(self, copy: Copy, pieces: list[Piece], dropped: tuple[int, ...]) -> tuple[int, ...]:
+        """Breakpoints stop at the function's last instruction before, if it has one: the next may be another's."""
+        while not pieces and len(copy.predecessors) == 1:
+            source = copy.predecessors[0]
+            if source.is_branch or source.activation is not copy.activation:
+                break
+            copy, pieces = source, self.blocks[source].pieces
+        if not pieces:
+            return dropped
+        pieces[-1].absorbed += dropped
+        return ()
 
     def _origin(self, copy: Copy, piece: Piece, calls: tuple[int, ...]) -> Piece:
         return Piece(
