@@ -113,7 +113,8 @@ def test_the_validator_runs_between_passes(tour, monkeypatch):
         ("b0:; mov eax, [rdi]; mov ebx, 1; ret", "rbx", "rbx"),
         ("b0:; .frame rsp+16 rbx@-16; mov eax, [rdi]; pop rbx; ret", "rbx", ""),
         (
-            "pad 0x1100 b1; b0:; .frame rsp+16 rbx@-16; .handler 0x1100 0; mov eax, [rdi]; pop rbx; ret; b1:; .handler 0 0; ret",
+            "pad 0x1100 b1; b0:; .frame rsp+16 rbx@-16; .handler 0x1100 0; mov eax, [rdi]; pop rbx; ret;"
+            " b1:; .handler 0 0; ret",
             "rbx",
             "rbx",
         ),

@@ -53,10 +53,15 @@ def gdb(program, arguments, *commands, **options):
     return run("gdb", "-batch", "-nx", "-iex", "set auto-load off", *flags, "--args", program, *arguments, **options)
 
 
-def trace(program, *arguments):
+def trace(program, *arguments, marks_unset=False):
     """For each instruction that `work` runs: its address, the stack pointer, and each frame's name and variables."""
     path, script = program.with_name("trace.json"), Path(__file__).with_name("gdb_trace.py")
-    gdb(program, arguments, f"source {script}", env={**os.environ, "TRACE": str(path)})
+    gdb(
+        program,
+        arguments,
+        f"source {script}",
+        env={**os.environ, "TRACE": str(path), "MARKS_UNSET": str(int(marks_unset))},
+    )
     return json.loads(path.read_text())
 
 

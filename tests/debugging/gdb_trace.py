@@ -1,4 +1,7 @@
-"""Runs inside gdb: step through `work`, and write what every frame shows at each instruction to $TRACE."""
+"""Runs inside gdb: step through `work`, and write what every frame shows at each instruction to $TRACE.
+
+If $MARKS_UNSET is 1, each function starts with a stack full of the byte 0x5A.
+"""
 
 import json
 import os
@@ -42,6 +45,8 @@ while gdb.newest_frame().name() != "work":
     gdb.execute("nexti" if "strtol" in gdb.execute("x/i $pc", to_string=True) else "stepi", to_string=True)
 steps, top = [], int(gdb.parse_and_eval("$sp"))
 while (stack := int(gdb.parse_and_eval("$sp"))) <= top:
+    if os.environ["MARKS_UNSET"] == "1" and gdb.execute("info symbol $pc", to_string=True).split()[1] == "in":
+        gdb.selected_inferior().write_memory(stack - 256, b"Z" * 256)
     steps.append((gdb.newest_frame().pc() - base, stack, list(frames())))
     gdb.execute("stepi", to_string=True)
 with open(os.environ["TRACE"], "w") as stream:

@@ -19,8 +19,9 @@ BUILDS = {
     "g++ -O2 -g": {},
     "clang++-22 -O2 -g": {},
 }
-# A variable that is not set yet may hold half a return address, and those differ.
+# A variable that is not set yet holds what was on the stack: half a return address, or what the trace put there.
 CODE_ADDRESS = re.compile(r"\b14316\d{5}\b|\b4[12]\d{5}\b|\d\.\d+e-310")
+UNSET = re.compile(r"1515870810|5a5a5a5a|1\.78\d+e\+127")
 
 
 @pytest.fixture(scope="module", params=BUILDS)
@@ -45,12 +46,12 @@ def disagreements(ours, theirs):
     return {
         key: (value, theirs[key])
         for key, value in ours.items()
-        if value is not None and theirs.get(key) not in (None, value)
+        if value is not None and theirs.get(key) not in (None, value) and not UNSET.search(theirs[key])
     }
 
 
 def test_gdb_shows_the_originals_values_at_every_instruction(build):
-    old, new = (builds.trace(program, 7, -4) for program in build[:2])
+    old, new = builds.trace(build.original, 7, -4, marks_unset=True), builds.trace(build.optimized, 7, -4)
     origins, visits = builds.moved_instructions(build.optimized), {}
     for position, (address, stack, frames) in enumerate(old):
         # A jump that we added comes after its origin has run.

@@ -53,8 +53,9 @@ def test_no_value_at_entry_is_claimed_where_tail_calls_came_between(ledger):
     assert ".hotfold." in text and "depth@entry=2" not in text
 
 
-def test_methods_and_templates_are_found_by_their_qualified_names(tmp_path):
-    build = builds.optimized(builds.compiled(tmp_path, "g++ -O2 -g"))
+@pytest.mark.parametrize("inline", [True, False])
+def test_methods_and_templates_are_found_by_their_qualified_names(inline, tmp_path):
+    build = builds.optimized(builds.compiled(tmp_path, "g++ -O2 -g"), inline=inline)
     commands = ["break geometry::Square::area", "run", "continue", "continue", "print this->side", "print measured"]
     commands += ["info symbol $pc", "delete", "break geometry::clamp<int>", "continue", "print limit", "bt"]
     text = gdb(build.optimized, [9, 3], *commands)

@@ -107,9 +107,9 @@ class _Emitter:
                     if distance is not None or not origins or origins[-2] != piece.origin:
                         origins.extend((offset, piece.origin, ADDED if piece.origin else FILLER))
                     distance = None
-                elif piece.origin - offset != distance or piece.is_in_region != (origins[-1] == KEPT):
+                elif piece.origin - offset != distance or bool(piece.views) != (origins[-1] == KEPT):
                     distance = piece.origin - offset
-                    origins.extend((offset, piece.origin, KEPT if piece.is_in_region else COPIED))
+                    origins.extend((offset, piece.origin, KEPT if piece.views else COPIED))
                 if piece.fixup:
                     self._add_fixup(number, offset, piece.fixup)
                 code += piece.data
@@ -117,7 +117,7 @@ class _Emitter:
                     # An unwinder looks up a caller by the last byte of its call, and an interrupted one by the first.
                     unwind += cfi.advance(offset + 1 - state_offset) + cfi.transition(state, piece.state_in_call)
                     state, state_offset = piece.state_in_call, offset + 1
-                if piece.stale or piece.is_in_region:
+                if piece.stale or piece.views:
                     notes.add(offset, piece)
         fragment = next(iter(placement.jumps)).fragment
         align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))
@@ -194,4 +194,8 @@ def _table_claims(function: Function) -> Iterator[TableClaim]:
 def _padding(block: Block, nops: bytes) -> Piece:
     """Padding before inlined code counts as the caller's: it may never run, and gdb would break on it."""
     padding = block.start.standing_for(nops)
-    return replace(padding, origin=padding.inlined_at[0], inlined_at=()) if padding.inlined_at else padding
+    return (
+        replace(padding, origin=padding.inlined_at[0], inlined_at=(), views=padding.views[:1])
+        if padding.inlined_at
+        else padding
+    )

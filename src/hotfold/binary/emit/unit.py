@@ -8,7 +8,7 @@ from typing import TypeVar
 from hotfold.binary.formats.address_map import Claim, TableClaim
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.mir.fragments import Section
-from hotfold.binary.mir.pieces import Moved, Piece
+from hotfold.binary.mir.pieces import Piece, View
 from hotfold.binary.mir.resumes import Resume
 
 # A fixup row: the field's chunk and offset, the target's kind, the target, an addend, and what to subtract.
@@ -30,16 +30,14 @@ class DebugNotes:
 
     inlined_at: Spans[tuple[int, ...]] = field(default_factory=list)
     stale: Spans[int] = field(default_factory=list)
-    stale_in_callers: Spans[int] = field(default_factory=list)
-    moved: Spans[tuple[Moved, ...]] = field(default_factory=list)
+    views: Spans[tuple[View, ...]] = field(default_factory=list)
     absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
     def add(self, offset: int, piece: Piece) -> None:
         end = offset + len(piece.data)
         _extend(self.inlined_at, offset, end, piece.inlined_at)
         _extend(self.stale, offset, end, piece.stale)
-        _extend(self.stale_in_callers, offset, end, piece.stale_in_callers)
-        _extend(self.moved, offset, end, piece.moved)
+        _extend(self.views, offset, end, piece.views)
         if piece.absorbed:
             self.absorbed[offset] = piece.absorbed
 

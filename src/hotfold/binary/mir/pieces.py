@@ -15,11 +15,21 @@ from hotfold.binary.formats.unwind.exceptions import Handler
 
 
 class Moved(NamedTuple):
-    """A stale register's value is in the low bits of another."""
+    """A stale register's value is the low `bits` of another, which may be `NO_REGISTER`, plus `offset`."""
 
     register: int
     holder: int
+    offset: int
     bits: int
+
+
+class View(NamedTuple):
+    """What a debugger finds of one frame's registers."""
+
+    stale: int
+    moved: tuple[Moved, ...] = ()
+    frame: tuple[int, int] | None = None
+    """If it is not built: its address above the stack pointer, and how many bytes below that hold what they did."""
 
 
 @dataclass(slots=True, eq=False)
@@ -43,16 +53,18 @@ class Piece:
     """The registers that do not hold what they did at `origin`, which a debugger must not show."""
     absorbed: tuple[int, ...] = ()
     """The old instructions that were dropped just before it. Their breakpoints stop here."""
-    is_in_region: bool = False
-    stale_in_callers: int = 0
-    """Like `stale`, for the frames that it was inlined in."""
-    moved: tuple[Moved, ...] = ()
+    views: tuple[View, ...] = ()
+    """Only in a region: for the function's own frame, and then for each that was inlined."""
     state_in_call: State | None = None
     """For a call: the unwind state that holds while the callee runs, if that is another."""
 
+    @property
+    def is_in_region(self) -> bool:
+        return bool(self.views)
+
     def standing_for(self, data: bytes, fixup: Fixup | None = None, kind: Kind = Kind.PLAIN) -> "Piece":
         """A new instruction in this one's place, or before it."""
-        place = self.inlined_at, self.stale, (), self.is_in_region, self.stale_in_callers, self.moved
+        place = self.inlined_at, self.stale, (), self.views
         return Piece(self.origin, data, self.state, self.handler, kind, fixup, 1, True, *place)
 
     def in_state(self, state: State) -> "Piece":

@@ -28,7 +28,7 @@ def _at_sources(function: Function, other: OtherCode) -> dict[Node, int]:
     for block in function.blocks:
         for successor in block.successors if block.end.is_in_region else ():
             if not isinstance(successor, Block) or not successor.end.is_in_region:
-                stale[successor] = stale.get(successor, 0) | block.end.stale
+                stale[successor] = stale.get(successor, 0) | block.end.views[-1].stale
     return stale
 
 

@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 from hotfold.binary.formats.dwarf.units import Unit
-from hotfold.binary.formats.unwind.encoding import Cursor
+from hotfold.binary.formats.unwind.cfi import STACK_POINTER
+from hotfold.binary.formats.unwind.encoding import Cursor, sleb
 
 # Bits in a mask of DWARF's register numbers.
 VECTOR_REGISTERS = 0x1FFFF << 16
 FRAME = 1 << 33
 ENTRY_VALUES = 1 << 34
 
-_ADDR, _CONST8, _AND, _BRANCH, _SKIP, _STACK_VALUE = 0x03, 0x0E, 0x1A, 0x28, 0x2F, 0x9F
+_ADDR, _CONST8, _CONSTS, _AND, _BRANCH, _SKIP, _STACK_VALUE = 0x03, 0x0E, 0x11, 0x1A, 0x28, 0x2F, 0x9F
 _REG0, _BREG0, _REGX, _FBREG, _BREGX = 0x50, 0x70, 0x90, 0x91, 0x92
 _FRAME_ADDRESS, _IMPLICIT_VALUE, _ENTRY_VALUE, _GNU_ENTRY_VALUE = 0x9C, 0x9E, 0xA3, 0xF3
+FRAME_ADDRESS = bytes([_FRAME_ADDRESS])
 _INDEXED = {0xA1: _ADDR, 0xFB: _ADDR, 0xA2: _CONST8, 0xFC: _CONST8}
 _FIXED_OPERANDS = {
     **dict.fromkeys((0x06, *range(0x12, 0x15), *range(0x16, 0x23), *range(0x24, 0x28), *range(0x29, 0x2F)), 0),
@@ -22,7 +24,7 @@ _FIXED_OPERANDS = {
     **dict.fromkeys((0x0C, 0x0D), 4),
     **dict.fromkeys((_ADDR, _CONST8, 0x0F), 8),
 }
-_VARIABLE_OPERANDS = {**dict.fromkeys((0x10, 0x11, 0x23, *range(_BREG0, _BREGX), 0x93), 1), _BREGX: 2, 0x9D: 2}
+_VARIABLE_OPERANDS = {**dict.fromkeys((0x10, _CONSTS, 0x23, *range(_BREG0, _BREGX), 0x93), 1), _BREGX: 2, 0x9D: 2}
 
 
 class Expression(NamedTuple):
@@ -63,17 +65,27 @@ def carried_over(expression: bytes, unit: Unit) -> Expression | None:
     return Expression(bytes(result), reads, tuple(offsets)) if is_usable else None
 
 
-def with_register(expression: Expression, old: int, new: int, bits: int) -> bytes | None:
-    """With the low bits of a `new` one, if it reads nothing but the `old`."""
-    if expression.reads != 1 << old or not expression.register_operations:
-        return None
-    if bits < 64:
-        masked = bytes([_BREG0 + new, 0, _CONST8, *((1 << bits) - 1).to_bytes(8, "little"), _AND, _STACK_VALUE])
-        return masked if expression.data == bytes([_REG0 + old]) else None
+def with_register(expression: Expression, old: int, new: int, offset: int, bits: int) -> bytes | None:
+    """For one that reads nothing but `old`: with the low bits of `new` plus `offset`. A negative `new` counts as 0."""
+    if new < 0 or offset or bits < 64:
+        value = bytes([_CONSTS] if new < 0 else [_BREG0 + new]) + sleb(offset)
+        mask = bytes([_CONST8, *((1 << bits) - 1).to_bytes(8, "little"), _AND]) if bits < 64 else b""
+        return value + mask + bytes([_STACK_VALUE]) if expression.data == bytes([_REG0 + old]) else None
     data = bytearray(expression.data)
-    for offset in expression.register_operations:
-        data[offset] += new - old
-    return bytes(data)
+    for position in expression.register_operations:
+        data[position] += new - old
+    return bytes(data) if expression.register_operations else None
+
+
+def frame_offset(expression: Expression) -> int | None:
+    """If it is nothing but an offset from the frame base."""
+    cursor = Cursor(expression.data)
+    offset = cursor.sleb() if expression.reads == FRAME and cursor.byte() == _FBREG else None
+    return offset if cursor.position == cursor.end else None
+
+
+def on_stack(offset: int) -> bytes:
+    return bytes([_BREG0 + STACK_POINTER]) + sleb(offset)
 
 
 def _reads(operation: int, operands: list[int]) -> int:

@@ -5,15 +5,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from hotfold.binary.formats.dwarf import names as dw
-from hotfold.binary.formats.dwarf.expressions import ENTRY_VALUES, FRAME
 from hotfold.binary.formats.dwarf.new_unit import Attribute, Contribution, NewEntry, NewUnit, address, flag, number
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.formats.dwarf.units import Entry
-from hotfold.binary.formats.unwind.cfi import STACK_POINTER
 from hotfold.binary.link.debug.attributes import Carrier
 from hotfold.binary.link.debug.call_sites import CallSites
-from hotfold.binary.link.debug.instance import Instance, Unreliable
+from hotfold.binary.link.debug.instance import Instance
 from hotfold.binary.link.debug.new_lines import NewLines
+from hotfold.binary.link.debug.registers import Registers
 from hotfold.binary.link.debug.stretches import Span, Stretch, joined
 from hotfold.binary.program import Program
 
@@ -24,7 +23,6 @@ _CONTENTS = (
 )
 _NAMED_PARENTS = (dw.TAG_namespace, dw.TAG_module, dw.TAG_class_type, dw.TAG_structure_type, dw.TAG_union_type)
 _OF_THE_UNIT = (dw.AT_name, dw.AT_comp_dir, dw.AT_producer, dw.AT_language)
-_OF_A_REAL_CALL = FRAME | ENTRY_VALUES | 1 << STACK_POINTER
 # gdb forgets a block that declares nothing.
 _COPY_LABEL = NewEntry(dw.TAG_label, [(dw.AT_name, dw.FORM_string, b"hotfold.copy\0"), flag(dw.AT_artificial)])
 
@@ -32,7 +30,7 @@ _COPY_LABEL = NewEntry(dw.TAG_label, [(dw.AT_name, dw.FORM_string, b"hotfold.cop
 class MovedFunction(NamedTuple):
     address: int
     fragments: list[list[Stretch]]
-    unreliable: Unreliable
+    registers: Registers
 
 
 def _address(entry: Entry, code: int, instance: Instance) -> int:
@@ -62,7 +60,10 @@ class Companion:
         self._new.rows += self._lines.rows(function.fragments)
         if function.address in self._old.functions:
             offset, parents = self._old.functions[function.address]
-            copy = self._function(self._old.tree_at(offset), function, joined(spans))
+            entry = self._old.tree_at(offset)
+            # gdb looks for names in a function's namespaces only once the unit has had one.
+            self._parent(self._old, self._old.unit.parents_of_function(entry))
+            copy = self._function(entry, function, joined(spans))
             self._parent(self._old, parents).children.append(copy)
 
     def finish(self) -> Contribution:
@@ -80,7 +81,7 @@ class Companion:
             self._parent(old, old.unit.parents_of_function(call)).children.append(stub)
 
     def _variable(self, old: OldUnit, offset: int) -> NewEntry:
-        nowhere = Instance(old, [], Unreliable(), self._program.reader, ())
+        nowhere = Instance(old, [], Registers(self._program.isa, 0, []), self._program.reader, ())
         return NewEntry(dw.TAG_variable, self._carrier.attributes(old.unit.entry_at(offset), nowhere))
 
     def _some(self, old: OldUnit, entry: Entry, codes: Sequence[int]) -> list[Attribute]:
@@ -110,13 +111,13 @@ class Companion:
             generations.setdefault(stretch.generation, []).append(stretch)
 
         def instance(own: list[Stretch]) -> Instance:
-            return Instance(self._old, own, function.unreliable, self._program.reader, sites)
+            return Instance(self._old, own, function.registers, self._program.reader, sites, entry)
 
         whole, start = instance(stretches), self._entries[function.address]
         attributes = [*self._carrier.attributes(entry, whole), flag(dw.AT_GNU_all_tail_call_sites)]
         copy = NewEntry(entry.tag, attributes + self._new.extent(spans, start), self._contents(entry, whole))
         for generation, own in generations.items():
-            scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(self._old, own, function.unreliable))
+            scopes = self._inner_scopes(entry, instance(own), self._inlined_calls(self._old, own, function.registers))
             if generation:
                 extent = self._new.extent(joined((stretch.start, stretch.end) for stretch in own))
                 scopes = [NewEntry(dw.TAG_lexical_block, extent, [_COPY_LABEL, *scopes])]
@@ -158,7 +159,7 @@ class Companion:
         return [*found, *chain.from_iterable(calls.values())]
 
     def _inlined_calls(
-        self, caller: OldUnit, stretches: list[Stretch], unreliable: Unreliable
+        self, caller: OldUnit, stretches: list[Stretch], registers: Registers
     ) -> dict[int, list[NewEntry]]:
         """By the address of the call. One that was indirect, or led to a tail call, has become several callees."""
         by_site: dict[int, dict[int, list[Stretch]]] = {}
@@ -173,38 +174,44 @@ class Companion:
                 callee = part.start if part and self._program.is_known_entry(part.start) else next(reversed(callees), 0)
                 callees.setdefault(callee, []).append(inner)
         return {
-            site: [call for each in callees.items() if (call := self._inlined_call(caller, site, *each, unreliable))]
+            site: [call for each in callees.items() if (call := self._inlined_call(caller, site, *each, registers))]
             for site, callees in by_site.items()
         }
 
     def _inlined_call(
-        self, caller: OldUnit, site: int, callee: int, stretches: list[Stretch], unreliable: Unreliable
+        self, caller: OldUnit, site: int, callee: int, stretches: list[Stretch], registers: Registers
     ) -> NewEntry | None:
         old = self._unit_at(callee)
         if not old or callee not in old.functions:
             return None
         offset, parents = old.functions[callee]
         entry, row = old.tree_at(offset), caller.lines.row_at(site)
-        if offset not in self._abstract:
+        # addr2line follows only one such link.
+        if origin := self._some(old, entry, [dw.AT_abstract_origin]):
+            self._announce(old, entry)
+        elif offset not in self._abstract:
             attributes = [*self._carrier.description(entry, old), number(dw.AT_inline, 1)]
             self._abstract[offset] = NewEntry(dw.TAG_subprogram, attributes)
             self._parent(old, parents).children.append(self._abstract[offset])
             if dw.AT_specification in entry.attributes:
                 self._announce(old, entry, dw.AT_specification)
         start = next((each.start for each in stretches if callee in (each.origin, *each.absorbed)), None)
+        if (later := self._lines.postponed.get(start or 0)) and any(each.start == later for each in stretches):
+            start = later
         attributes = [
+            *origin,
             *self._new.extent(joined((stretch.start, stretch.end) for stretch in stretches), start),
             number(dw.AT_call_file, self._carrier.file(caller, row.file)),
             number(dw.AT_call_line, row.line),
             number(dw.AT_call_column, row.column),
         ]
-        unreliable = unreliable._replace(everywhere=unreliable.everywhere | _OF_A_REAL_CALL)
-        instance = Instance(old, stretches, unreliable, self._program.reader, {each.site for each in stretches})
-        calls = self._inlined_calls(old, stretches, unreliable)
+        registers = registers.of_callee()
+        instance = Instance(old, stretches, registers, self._program.reader, {each.site for each in stretches}, entry)
+        calls = self._inlined_calls(old, stretches, registers)
         children = self._contents(entry, instance) + self._inner_scopes(entry, instance, calls)
         is_foreign = old.unit is not self._old.unit
         # Its unit's private variables would be hidden by ours of the same name.
         for name in sorted(old.variable_names.keys() & self._old.variable_names.keys()) if is_foreign else ():
             if all(old.name_of(child) != name for child in entry.children):
                 children.append(self._variable(old, old.variable_names[name]))
-        return NewEntry(dw.TAG_inlined_subroutine, attributes, children, self._abstract[offset])
+        return NewEntry(dw.TAG_inlined_subroutine, attributes, children, self._abstract.get(offset))

@@ -26,6 +26,8 @@ class NewLines:
         self, own_unit: OldUnit, unit_at: Callable[[int], OldUnit | None], program: Program, carrier: Carrier
     ) -> None:
         self._own_unit, self._unit_at, self._program, self._carrier = own_unit, unit_at, program, carrier
+        self.postponed: dict[int, int] = {}
+        """From an address whose statements had to wait, to the next."""
 
     def rows(self, fragments: list[list[Stretch]]) -> Iterator[Row]:
         return (row for fragment in fragments for row in self._sequence(fragment))
@@ -53,6 +55,7 @@ class NewLines:
             rows, postponed = [*lost, *self._placed(old, rows, start - origin)], []
             if lost and following and self._runs_on(origin, kind):
                 rows, postponed = _of_one_file(rows, start)
+                self.postponed |= {start: end} if postponed else {}
             yield from rows
         yield Row(fragment[-1].end, 1, 1, 0, SEQUENCE_END)
 

@@ -21,7 +21,7 @@ from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
-from hotfold.binary.link.debug.instance import unreliable_in
+from hotfold.binary.link.debug.registers import Registers
 from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
@@ -142,7 +142,7 @@ class _Update:
         chunks = list(zip(unit.chunks, self._linker.chunk_addresses(position), strict=True))
         fragments = stretches_of(target, [(chunk, address) for chunk, address in chunks if chunk.origins])
 
-        return MovedFunction(unit.address, fragments, unreliable_in(target.isa, unit.unreliable_registers, chunks))
+        return MovedFunction(unit.address, fragments, Registers(target.isa, unit.unreliable_registers, chunks))
 
 
 def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:

@@ -12,7 +12,7 @@ from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.mir.cfg import Block, Exit, Function, Node
 from hotfold.binary.passes.regions.building import Builder, follows_guards, inflow, spread_counts
 from hotfold.binary.passes.regions.evaluation import Evaluator
-from hotfold.binary.passes.regions.graph import Activation, Copy, Departure, Key, Unfit
+from hotfold.binary.passes.regions.graph import Activation, Copy, Departure, Key, Unfit, in_order
 from hotfold.binary.passes.regions.installing import install
 from hotfold.binary.passes.regions.needs import Needs
 from hotfold.binary.passes.regions.quick_paths import (
@@ -235,13 +235,13 @@ class _Compilation:
         if self._surroundings is None:
             return [builder.entry_to(copies[0], self._entries)]
         spread_counts(copies)
-        flows = {copy: max(copy.count - inflow(copy), 0) for copy in copies}
-        return [
-            builder.entry_to(copy, flow)
-            for copy, flow in flows.items()
-            if flow > _LEAST_ENTRY_SHARE * copy.count or (copy.is_loop_header and _is_long_loop(copy))
-            if self._surroundings.may_enter(copy.block)
-        ]
+        flows = {copy: max(copy.count - inflow(copy), 0) for copy in copies if self._surroundings.may_enter(copy.block)}
+        chosen = [copy for copy, flow in flows.items() if flow > _LEAST_ENTRY_SHARE * copy.count]
+        while unreached := flows.keys() - in_order(chosen):
+            chosen.append(max(unreached, key=lambda copy: (flows[copy], copy.count, copy.number)))
+        entries = [builder.entry_to(copy, flows[copy]) for copy in chosen]
+        loops = (copy for copy in in_order(entries) if copy in flows and copy not in chosen and _is_long_loop(copy))
+        return entries + [builder.entry_to(copy, flows[copy]) for copy in loops]
 
     def _live_at(self, departure: Departure) -> int:
         if departure.activation.caller:
@@ -250,7 +250,7 @@ class _Compilation:
 
 
 def _is_long_loop(header: Copy) -> bool:
-    return any(source.count * _LONG_LOOP <= header.count for source in header.predecessors)
+    return header.is_loop_header and any(each.count * _LONG_LOOP <= header.count for each in header.predecessors)
 
 
 def _costs(result: Rewriter) -> tuple[float, float]:

@@ -3,19 +3,23 @@
 Invariant: each value that is needed is a constant, or some register supplies it. A slot's may be in the slot instead.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from hotfold.binary.arch.fixups import Snippet
+from hotfold.binary.arch.operations import NO_REGISTER
 from hotfold.binary.arch.target import Target
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.mir.pieces import Moved, Piece
-from hotfold.binary.passes.regions.graph import Place, Unfit
+from hotfold.binary.mir.pieces import Moved, Piece, View
+from hotfold.binary.passes.regions.graph import Activation, Place, Unfit
 from hotfold.binary.passes.regions.unwinding import Unwinding
 from hotfold.binary.passes.regions.values import (
     FIRST_SLOT,
+    FIRST_SYMBOL,
     IMAGE,
+    LOCATIONS,
     NOTHING,
     NUMBER,
     STACK,
@@ -24,6 +28,7 @@ from hotfold.binary.passes.regions.values import (
     Values,
     locations_in,
     offset_of,
+    slots_between,
 )
 
 
@@ -39,8 +44,8 @@ class Machine:
     """The state of the old code."""
     kept: list[tuple[int, int, Value]] = field(default_factory=list)
     """For the unwinder: registers, the locations that have their values in the old code, and those values."""
-    of_callers: list[tuple[int, Value]] = field(default_factory=list)
-    """For a debugger: what the frames around an inlined one had in their registers."""
+    frames: list[tuple[Activation, Values]] = field(default_factory=list)
+    """For a debugger: the registers of each, the outermost first."""
     built: cfi.State = cfi.ENTRY
     origin: Piece = field(init=False)
     """What added instructions stand for."""
@@ -56,7 +61,8 @@ class Machine:
     def move_to(self, place: Place, values: Values) -> None:
         self.values, self.built = values, self.unwinding.built(place)
         self.kept = [(register, each, values[each]) for register, each in self.unwinding.kept(place, values)]
-        self.of_callers = self.unwinding.of_callers(place, values)
+        activations = (each.activation for each in place.frames())
+        self.frames = list(zip(activations, [*self.unwinding.of_callers(place, values), values], strict=True))
 
     @property
     def depth(self) -> int:
@@ -79,20 +85,28 @@ class Machine:
             elif self.registers[register] != value:
                 saves.append((register, offset_of(self._slot_holding(value))))
         piece = self.origin.standing_for(b"")
-        piece.state, values = self.unwinding.state(self.built, self.depth, tuple(saves)), self.values
-        piece.stale = sum(
-            1 << each for each, value in enumerate(self.registers) if value != values[each] or value is NOTHING
-        )
-        piece.moved = tuple(self._moved(piece.stale))
-        piece.stale_in_callers = sum({1 << each for each, value in self.of_callers if self.registers[each] != value})
+        piece.state = self.unwinding.state(self.built, self.depth, tuple(saves))
+        piece.views = tuple(starmap(self._view, self.frames))
         return piece
 
-    def _moved(self, stale: int) -> Iterator[Moved]:
-        holders = {value[:2]: register for register, value in enumerate(self.registers) if value is not NOTHING}
-        for register in locations_in(stale):
-            value = self.values[register]
-            if (holder := holders.get(value[:2])) is not None and self.registers[holder].bits >= value.bits:
-                yield Moved(register, holder, 64 if self.registers[holder] == value else value.bits)
+    def _view(self, activation: Activation, old: Values) -> View:
+        registers, stale, moved = self.registers, 0, []
+        for register, (held, value) in enumerate(zip(registers, old, strict=False)):
+            if value is NOTHING or held != value:
+                stale |= 1 << register
+                if value.base == NUMBER:
+                    moved.append(Moved(register, NO_REGISTER, value.offset, 64))
+                elif value.base >= FIRST_SYMBOL and (holder := self.supplier(value)) is not None:
+                    bits = 64 if registers[holder] == value else value.bits
+                    moved.append(Moved(register, holder, value.offset - registers[holder].offset, bits))
+        return View(stale, tuple(moved), self._frame(activation) if activation.path else None)
+
+    def _frame(self, activation: Activation) -> tuple[int, int]:
+        saves, top = [each for _, each, _ in self.kept], activation.top
+        slots = locations_in(slots_between(offset_of(LOCATIONS - 1), top))
+        unstored = (each for each in slots if self.values[each] not in (NOTHING, self.memory.get(each)))
+        first = next((each for each in unstored if each not in saves), LOCATIONS)
+        return top + self.depth, top - offset_of(first - 1)
 
     def emit(self, snippet: Snippet) -> Piece:
         piece = self.place()

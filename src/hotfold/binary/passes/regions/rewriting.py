@@ -134,9 +134,7 @@ class Rewriter:
         return ()
 
     def _origin(self, copy: Copy, piece: Piece, calls: tuple[int, ...]) -> Piece:
-        return Piece(
-            piece.origin, b"", piece.state, in_function(copy, piece).handler, inlined_at=calls, is_in_region=True
-        )
+        return Piece(piece.origin, b"", piece.state, in_function(copy, piece).handler, inlined_at=calls)
 
     def _prepare(self, machine: Machine, place: Place, values: Values, demand: Demand) -> None:
         """A register that the old code has restored must be back in its place, for the unwinder."""

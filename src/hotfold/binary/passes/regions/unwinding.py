@@ -1,5 +1,6 @@
 """Where the caller's registers are, in code whose frames are not built."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -31,14 +32,14 @@ class Unwinding:
             for register, slots in self._slots(place, level)
         ]
 
-    def of_callers(self, place: Place, values: Values) -> list[tuple[int, Value]]:
-        """Registers, with what they held when each inlined call was made."""
-        frames = place.frames()
-        if len(frames) < 2:
-            return []
-        kept = (each for level in range(1, len(frames)) for each in self.kept(place, values, level))
-        stack = self._isa.STACK_POINTER, Value(STACK, frames[1].activation.top)
-        return [stack, *((register, values[location]) for register, location in kept)]
+    def of_callers(self, place: Place, values: Values) -> Iterator[Values]:
+        """What is left of the registers with which each inlined call was made."""
+        for level, (callee, _) in enumerate(place.frames()[1:], 1):
+            registers = [NOTHING] * self._isa.REGISTERS.bit_length()
+            registers[self._isa.STACK_POINTER] = Value(STACK, callee.top)
+            for register, location in self.kept(place, values, level):
+                registers[register] = values[location]
+            yield registers
 
     def built(self, place: Place) -> cfi.State:
         """The rules for what is really on the stack."""
