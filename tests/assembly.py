@@ -14,15 +14,19 @@ int main(int count, char **words) {
 FILL = ".rept 25; add eax, 3; .endr"
 
 
-def assembled(folder, flags="", **functions):
-    """`subject` is called with 0 to 999 in training, and with up to 4999 afterwards."""
+def source_of(folder, functions):
     text = "".join(
         f".p2align 4; .globl {name}; .type {name}, @function; {name}: .cfi_startproc\n{body}\n"
         f".cfi_endproc; .size {name}, .-{name}\n"
         for name, body in functions.items()
     )
     (folder / "subject.s").write_text(f'.intel_syntax noprefix\n{text}.section .note.GNU-stack, "", @progbits\n')
-    program = build_text(folder / "program", _MAIN, f"gcc -O2 {folder}/subject.s {flags}")
+    return folder / "subject.s"
+
+
+def assembled(folder, flags="", **functions):
+    """`subject` is called with 0 to 999 in training, and with up to 4999 afterwards."""
+    program = build_text(folder / "program", _MAIN, f"gcc -O2 {source_of(folder, functions)} {flags}")
     return Trained(program, (), (("unseen",),))
 
 

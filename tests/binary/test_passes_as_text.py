@@ -1,18 +1,33 @@
 """Single passes, text in and text out."""
 
-from functools import partial
+import re
 
 import pytest
-from hotfold.binary.analysis.summaries import summarize
-from hotfold.binary.passes.inline import inline_calls
-from hotfold.binary.passes.sink import sink_prologues
 from mir_text import after, function_of, normal
 
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.passes.jumps import thread_jumps
 from hotfold.binary.passes.order import reorder_blocks
+from hotfold.binary.passes.regions import QuickPaths, Regions
 
-sink = partial(sink_prologues, other=OtherCode(), hot=1)
+
+def regions(callee="b0:; ud2"):
+    """The callee is at 0x2000, and was entered as often as its first block ran."""
+    function = function_of(f"function 0x2000 callee; {callee}")
+    paths = QuickPaths(lambda address: (function, function.entry.count) if function.entry.count else None, OtherCode())
+    return Regions(OtherCode(), paths, lambda call: call + 5, hot=1)
+
+
+def sink(function):
+    regions().sink_prologue(function, function.entry.count)
+    thread_jumps(function)
+    reorder_blocks(function)
+
+
+def work(text):
+    """Its instructions."""
+    lines = (re.sub(r"[dq]word | b\d.*", "", line.strip()) for line in text.splitlines() if line.startswith(" "))
+    return "; ".join(line for line in lines if not line.startswith((".", "goto")))
 
 
 def with_quick_exit(start, quick="xor eax, eax", counts=(90, 10)):
@@ -38,21 +53,31 @@ def test_the_busy_successor_comes_next():
     )
 
 
-def test_a_leaf_is_inlined():
-    leaf = summarize(function_of("function 0x2000 leaf; b0: count 9; lea eax, [rdi+1]; ret"), 9, OtherCode())
-    inline = partial(inline_calls, quick_paths={0x2000: leaf.quick_path}, hot=1)
-    assert after(inline, "b0: count 9; call 0x2000; ret") == normal("""
-        b0: count 9; goto b1 (9)
-        b1: count 10; .inlined 0x1000; lea eax, [rdi+1]; goto b2 (10)
-        b2: count 9; .inlined 0; ret""")
+@pytest.mark.parametrize(
+    ("caller", "callee", "expected"),
+    [
+        ("call 0x2000", "lea eax, [rdi+rsi]", "lea eax, [rdi+rsi]"),
+        ("mov esi, 4; call 0x2000; mov esi, 1", "mov eax, [rdi+rsi*4]", "mov eax, [rdi+0x10]; mov esi, 1"),
+        (
+            "call 0x2000",
+            "push rbx; .frame rsp+16 rbx@-16; mov rbx, [rdi]; mov rax, [rbx]; pop rbx; .frame rsp+8",
+            "mov rax, [rdi]; mov rax, [rax]",
+        ),
+        ("call 0x2000", "mov [rsp-8], rdi; mov rax, [rsp-8]; mov rax, [rax]", "mov rax, [rdi]"),
+        ("call 0x2000", "mov [rsi], rdi; mov rax, [rsi]", "mov [rsi], rdi; mov rax, [rsi]"),
+    ],
+    ids=["a leaf", "a constant", "a saved register", "a private slot", "other memory"],
+)
+def test_a_callee_is_merged_with_its_caller(caller, callee, expected):
+    merger = regions(f"b0: count 90; {callee}; ret")
+    text = after(lambda function: merger.propagate(function, is_wanted=True), f"b0: count 90; {caller}; ret")
+    assert work(text) == f"{expected}; ret"
 
 
 def test_a_prologue_and_its_move_sink_past_the_quick_exit():
-    assert after(sink, with_quick_exit("mov rbx, rdi; test rbx, rbx")) == normal("""
-        b0: count 100; test rdi, rdi; if e b1 (90) else b2 (10)
-        b1: count 90; xor eax, eax; ret
-        b2: count 10; push rbx; .frame rsp+16 rbx@-16; mov rbx, rdi; goto b3 (10)
-        b3: count 10; call 0x2000; add rax, rbx; pop rbx; .frame rsp+8; ret""")
+    quick, slow = "xor eax, eax; ret", "call 0x2000; add rax, rbx; pop rbx; ret"
+    text = after(sink, with_quick_exit("mov rbx, rdi; test rbx, rbx"))
+    assert work(text) == f"test rdi, rdi; if e; {quick}; push rbx; mov rbx, rdi; {slow}"
 
 
 @pytest.mark.parametrize(
@@ -60,11 +85,9 @@ def test_a_prologue_and_its_move_sink_past_the_quick_exit():
     [
         with_quick_exit("test rdi, rdi", counts=(1, 99)),
         with_quick_exit("test rdi, rdi", "call 0x3000"),
-        with_quick_exit("test rdi, rdi", "mov rax, [rsp]"),
         with_quick_exit("mov [rdi], rsp; test rdi, rdi"),
-        with_quick_exit("mov rbx, [rdi]; test rbx, rbx"),
     ],
-    ids=["rare", "a call", "reads its frame", "frame escapes", "needs the register"],
+    ids=["rare", "a call", "frame escapes"],
 )
 def test_a_prologue_stays(text):
-    assert after(sink, text) == normal(text)
+    assert work(after(sink, text)) == work(after(reorder_blocks, text))

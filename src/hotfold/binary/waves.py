@@ -37,6 +37,8 @@ class Compilation:
         moved = {address for address, result in self.results.items() if result.unit}
         lost, served, callees = asked.keys() - moved, {**self.compiler.inlinings}, self.compiler.callees
         due = {address for address, result in self.results.items() if not lost.isdisjoint(result.inlined)}
+        if lost:  # Their stubs may be named in those of others, so all are asked for anew.
+            asked, due, served = {}, due | served.keys() & moved, {}
         for address in asked.keys() & moved:
             stubs = served[address].resumes.keys() if address in served else None
             if stubs is None or asked[address].resumes.keys() - stubs:

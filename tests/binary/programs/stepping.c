@@ -44,6 +44,15 @@ APART int sized_frame(int value) {
 
 int (*volatile pointer)(int) = twice;
 
+#ifdef SUBJECT
+unsigned subject(unsigned);
+// Only the traced run takes the ways that are cold.
+APART int work(void) {
+    int sum = 0;
+    for (int step = 0; step < 32; step++) sum += subject(main_frame ? step * 37 : step);
+    return sum;
+}
+#else
 APART int work(void) {
     int sum = 0;
     for (int step = 0; step < 300; step++) {
@@ -58,6 +67,7 @@ APART int work(void) {
     }
     return sum;
 }
+#endif
 
 APART int traced(void) {
     main_frame = (_Unwind_Word)__builtin_dwarf_cfa();

@@ -65,7 +65,6 @@ def _stub(function: Function, resume: Resume, target: Node, call: Block | None, 
     if resume.inner and call:
         pieces += added([function.call_to(resume.inner)], place, Kind.CALL)
         pieces[-1].state_in_call, place = call.end.state, call.end
-        target = call.successors[0]
     stub = target.lead_in(pieces, count, place)
     stub.is_resume = True
     return stub

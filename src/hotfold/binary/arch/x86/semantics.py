@@ -160,8 +160,9 @@ def _computation(instruction: Instruction, machine: Machine, bits: int) -> None:
     if mnemonic not in folding.COMPARISONS:
         result = machine.applied((mnemonic, bits, *operands, *_source_widths(instruction)), inputs)
     source = result
-    if mnemonic == Mnemonic.XOR and register_operand(instruction, 1) == instruction.op0_register:
-        result = 0
+    is_with_itself = register_operand(instruction, 1) == instruction.op0_register != Register.NONE
+    if mnemonic in (Mnemonic.XOR, Mnemonic.SUB) and (is_with_itself or inputs[:1] == inputs[1:]):
+        result, source = 0, (("zeroing", mnemonic),)
     elif mnemonic == Mnemonic.SUB and bits == 64 and len(inputs) == 2 and isinstance(inputs[1], int):
         result = terms.add(inputs[0], -inputs[1])
     elif mnemonic == Mnemonic.ADD and bits == 64:

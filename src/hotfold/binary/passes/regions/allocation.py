@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from hotfold.binary.passes.regions.graph import Unfit
 from hotfold.binary.passes.regions.needs import Demand, Wish
 from hotfold.binary.passes.regions.registers import Machine
-from hotfold.binary.passes.regions.values import FIRST_SLOT, NOTHING, Value, Values, locations_in
+from hotfold.binary.passes.regions.values import FIRST_SLOT, LOCATIONS, NOTHING, Value, Values, locations_in
 
 _IMPOSSIBLE = float("inf")
 _WORTH_A_MOVE = 0.5
@@ -89,14 +89,16 @@ class Allocator:
         if machine.pinned >> register & 1:
             raise Unfit
         self.locked, self.doomed, self.reusable = self.locked | 1 << register, self.doomed | 1 << register, 0
-        while dependents := self._dependents(register, self.users().get(register, [])):
+        for _ in range(LOCATIONS):
+            if not (dependents := self._dependents(register, self.users().get(register, []))):
+                self.locked, self.doomed, self.reusable = before
+                return register
             location = max(dependents, key=lambda each: (self._values[each].bits, each))
             if location >= FIRST_SLOT:
                 self.store(location)
             else:
                 machine.make(self.register_for(location), self._values[location])
-        self.locked, self.doomed, self.reusable = before
-        return register
+        raise Unfit
 
     def put(self, register: int, value: Value) -> None:
         if self._machine.registers[register] != value:
@@ -127,7 +129,7 @@ class Allocator:
         return [
             each
             for each, value in values
-            if each in for_unwinder
+            if (each in for_unwinder and each >= FIRST_SLOT)
             or (not value.is_constant and machine.supplier(value, self.doomed | 1 << register) is None)
         ]
 

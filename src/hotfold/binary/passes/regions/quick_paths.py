@@ -44,10 +44,11 @@ class QuickPaths:
         self._of_callee = lru_cache(maxsize=512)(self._find_in_callee)
 
     def called_by(self, block: Block, depth: int = MAX_DEPTH) -> QuickPath | None:
-        """For a block that is one call."""
-        call = block.pieces[0] if len(block.pieces) == 1 and block.exit is Exit.GOTO else None
-        is_plain = call and call.kind is Kind.CALL and call.fixup and call.fixup.offset == 1
-        return self._of_callee(call.fixup.target, depth - 1) if call and call.fixup and is_plain and depth else None
+        """For a block that is one call, and not a late one."""
+        call = block.pieces[0] if len(block.pieces) == 1 and block.exit is Exit.GOTO and depth else None
+        if call and call.kind is Kind.CALL and call.fixup and call.fixup.offset == 1 and not call.state_in_call:
+            return self._of_callee(call.fixup.target, depth - 1)
+        return None
 
     def _find_in_callee(self, address: int, depth: int) -> QuickPath | None:
         found = self._callee_at(address)

@@ -160,13 +160,16 @@ class Machine:
             spare = self._spare([*pending.values(), *awkward.values()])
             self.make(spare, value)
             self.store(slot, awkward.pop(slot), spare)
-        while waiting := [register for register, value in pending.items() if self.registers[register] != value]:
+        for _ in range(LOCATIONS):
+            if not (waiting := [register for register, value in pending.items() if self.registers[register] != value]):
+                return
             wanted = [pending[register] for register in waiting]
             ready = next((each for each in waiting if self._may_overwrite(each, pending[each], wanted)), None)
             if ready is None:
                 self._break_cycle(waiting, pending)
             else:
                 self.make(ready, pending[ready])
+        raise Unfit
 
     def _may_overwrite(self, register: int, value: Value, wanted: list[Value]) -> bool:
         held = self.registers[register]

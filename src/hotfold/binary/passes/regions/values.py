@@ -48,7 +48,7 @@ class Value(NamedTuple):
         """Whether one instruction makes `other` from this."""
         if self.base != other.base or self.base < FIRST_SYMBOL or self.bits < other.bits:
             return self == other
-        return self.offset == other.offset or self.bits == 64
+        return self.offset == other.offset or (self.bits == 64 and other.bits >= 32)
 
     def reads_as(self, other: "Value", bits: int) -> bool:
         return self[:2] == other[:2] and min(self.bits, bits) == min(other.bits, bits)
