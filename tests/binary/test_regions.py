@@ -120,6 +120,12 @@ def test_random_assembly_unwinds_after_every_instruction(seed, tmp_path):
     assert trained.optimize()[1].changes["regions_rewritten"]
 
 
+def spoil(monkeypatch, name, damage):
+    """In the place of the pass that follows the regions."""
+    monkeypatch.delenv("HOTFOLD_VALIDATE")
+    monkeypatch.setattr(pipeline, "bypass_plt", lambda function, **_: function.name == name and damage(function))
+
+
 def added(function, text):
     isa = function.target.isa
     return next(
@@ -161,13 +167,8 @@ def claim_too_little(function):
     "damage", [drop("mov ebx"), drop("push r12"), swap_pushes, forget_saves, claim_too_much, claim_too_little]
 )
 def test_a_faulty_region_is_declined(damage, tmp_path, monkeypatch):
-    def faulty(function, **given):
-        if function.name == "subject":
-            damage(function)
-
     trained = assembled(tmp_path, subject=with_quick_exit(STARTS["a move"]))
-    monkeypatch.delenv("HOTFOLD_VALIDATE")
-    monkeypatch.setattr(pipeline, "mark_stale_registers", faulty)
+    spoil(monkeypatch, "subject", damage)
     result = hotfold.optimize(
         trained.program, tmp_path / "out", profiles=[trained.profile], settings=hotfold.Settings(inline=False)
     )
@@ -176,12 +177,10 @@ def test_a_faulty_region_is_declined(damage, tmp_path, monkeypatch):
 
 
 def test_callers_do_without_a_callee_whose_copy_fails(nested, tmp_path, monkeypatch):
-    def faulty(function, **given):
-        if function.name == "inner":
-            function.entry.pieces.insert(0, function.entry.start.standing_for(bytes.fromhex("31ff")))  # xor edi, edi
+    def clear_argument(function):
+        function.entry.pieces.insert(0, function.entry.start.standing_for(bytes.fromhex("31ff")))
 
-    monkeypatch.delenv("HOTFOLD_VALIDATE")
-    monkeypatch.setattr(pipeline, "mark_stale_registers", faulty)
+    spoil(monkeypatch, "inner", clear_argument)
     result = hotfold.optimize(nested.program, tmp_path / "out", profiles=[nested.profile])
     assert [each.name for each in result.declined if "failed the check" in each.reason] == ["inner"]
     assert result.functions_rewritten >= 3

@@ -23,7 +23,7 @@ def lower_tables(function: Function, other: OtherCode, is_fixed: bool, hot: int 
         if block.access:
             sites[block.successors[0]].append(block)
     # All are planned first: liveness must not be asked of a graph that is half changed.
-    lowerings = {table: _Lowering(function, table, other, is_fixed) for table in function.tables}
+    lowerings = {table: _Lowering(function, table, sites[table], other, is_fixed) for table in function.tables}
     following: dict[Block, list[Block]] = {}
     for number, (table, lowering) in enumerate(lowerings.items()):
         table.number, table.new_anchor = number, lowering.new_anchor
@@ -36,12 +36,19 @@ def lower_tables(function: Function, other: OtherCode, is_fixed: bool, hot: int 
 
 
 class _Lowering:
-    def __init__(self, function: Function, table: Table, other: OtherCode, is_fixed: bool) -> None:
+    def __init__(self, function: Function, table: Table, sites: list[Block], other: OtherCode, is_fixed: bool) -> None:
         self._function, self._table, self._access = function, table, table.access
         self._isa, self._snippets = function.target.isa, function.target.snippets
-        # Whole addresses would need relocating, so there the copy holds distances from the first old entry.
+        # Whole addresses would need relocating, so there the copy holds distances: from the address that each site has
+        # in its base register, or else from the first old entry, which takes a load.
         self._is_converted = table.anchor is None and not is_fixed
-        self.new_anchor = table.targets[0] if self._is_converted else table.anchor
+        self._adds_base = all(
+            each.base not in (NO_REGISTER, each.selector, each.loaded) and each.base_value == table.access.base_value
+            for site in sites
+            if (each := site.access)
+        )
+        origin = table.access.base_value if self._adds_base else table.targets[0]
+        self.new_anchor = origin if self._is_converted else table.anchor
         self.borrowed = 1 << self._access.selector if self._is_converted and self._access.loaded == NO_REGISTER else 0
         """The register that carries the entry, where the old jump needed none."""
         changed = self.borrowed
@@ -106,7 +113,9 @@ class _Lowering:
         code = [
             self._snippets.table_load(register, access.base, access.selector, width, table.number, access.base_value)
         ]
-        if self._is_converted:
+        if self._is_converted and self._adds_base:
+            code.append(self._snippets.add(register, access.base))
+        elif self._is_converted:
             code.append(self._snippets.add_word(register, table.origin))
         if access.loaded == NO_REGISTER:
             code[-1:] = [code[-1], self._snippets.jump_to(register)] if self._is_converted else code[-1:]

@@ -55,6 +55,7 @@ def pipeline(
         hot,
         settings.inline,
         settings.superblocks,
+        program.has_debug_data,
     )
     table: list[tuple[str, bool, Pass]] = [
         ("open-late-entries", settings.inline, partial(open_resumes, inlinings=inlinings)),
@@ -71,7 +72,7 @@ def pipeline(
         ("copy-dispatch", settings.copy_dispatch, partial(copy_dispatch, hot=hot)),
         ("sink-prologues", settings.sink_prologues, sink_prologue),
         ("propagate", settings.propagate or settings.inline, partial(regions.propagate, is_wanted=settings.propagate)),
-        ("mark-stale-registers", True, partial(mark_stale_registers, other=other)),
+        ("mark-stale-registers", program.has_debug_data, partial(mark_stale_registers, other=other)),
         ("bypass-plt", settings.bypass_plt, partial(bypass_plt, slot_of=program.import_slot)),
         ("thread-jumps-again", settings.thread_jumps, thread_jumps),
         ("reorder-blocks", settings.reorder_blocks, reorder_blocks),

@@ -96,6 +96,10 @@ class CodeIndex:
     def has_symbols(self) -> bool:
         return self.debug_file.section(".symtab") is not None
 
+    @property
+    def has_debug_data(self) -> bool:
+        return any(map(self.debug_file.section, (".debug_info", ".zdebug_info")))
+
     def name_of(self, address: int) -> str:
         return self.names.get(address) or f"func_{address:x}"
 

@@ -37,7 +37,7 @@ _DAMAGE = (DwarfError, UnwindError, struct.error, LookupError, OverflowError, Re
 def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
     """Returns notes on what was lost."""
     debug_file = program.debug_file
-    if not debug_file.section(INFO) and not debug_file.section(".zdebug_info"):
+    if not program.has_debug_data:
         link = debug_file.section(".gnu_debuglink")
         return (
             ["The link to its debug file was dropped; pass that file with --debug-file to keep lines and variables."]

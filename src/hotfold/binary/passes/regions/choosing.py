@@ -51,6 +51,7 @@ class Regions:
     hot: int
     inlines: bool = True
     threads: bool = True
+    has_debug_data: bool = False
 
     def sink_prologue(self, function: Function, entries: int) -> None:
         """Run the paths that often return without a call without building the frame."""
@@ -173,7 +174,7 @@ class _Compilation:
     ) -> None:
         self._regions, self._own, self._liveness, self._unfit = regions, own, liveness, unfit
         self._entries, self._surroundings = entries, surroundings
-        self._unwinding = Unwinding(own.function.target.isa)
+        self._unwinding = Unwinding(own.function.target.isa, regions.has_debug_data)
         self.is_installed = False
 
     def run(self, blocks: list[Block], callees: dict[Node, QuickPath]) -> set[Block] | None:

@@ -31,6 +31,8 @@ from hotfold.binary.passes.regions.values import (
     slots_between,
 )
 
+_UNDESCRIBED = (View(stale=-1),)
+
 
 @dataclass
 class Machine:
@@ -61,8 +63,7 @@ class Machine:
     def move_to(self, place: Place, values: Values) -> None:
         self.values, self.built = values, self.unwinding.built(place)
         self.kept = [(register, each, values[each]) for register, each in self.unwinding.kept(place, values)]
-        activations = (each.activation for each in place.frames())
-        self.frames = list(zip(activations, [*self.unwinding.of_callers(place, values), values], strict=True))
+        self.frames = self.unwinding.for_debugger(place, values)
 
     @property
     def depth(self) -> int:
@@ -86,7 +87,7 @@ class Machine:
                 saves.append((register, offset_of(self._slot_holding(value))))
         piece = self.origin.standing_for(b"")
         piece.state = self.unwinding.state(self.built, self.depth, tuple(saves))
-        piece.views = tuple(starmap(self._view, self.frames))
+        piece.views = tuple(starmap(self._view, self.frames)) or _UNDESCRIBED
         return piece
 
     def _view(self, activation: Activation, old: Values) -> View:

@@ -1,12 +1,11 @@
 """Where the caller's registers are, in code whose frames are not built."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.passes.regions.graph import Place
+from hotfold.binary.passes.regions.graph import Activation, Place
 from hotfold.binary.passes.regions.values import NOTHING, SLOTS, STACK, WORD_BYTES, Value, Values, locations_in, slot_at
 
 
@@ -19,8 +18,8 @@ class Kept(NamedTuple):
 
 
 class Unwinding:
-    def __init__(self, isa: InstructionSet) -> None:
-        self._isa = isa
+    def __init__(self, isa: InstructionSet, has_debug_data: bool) -> None:
+        self._isa, self._has_debug_data = isa, has_debug_data
         self._registers = {number: register for register, number in enumerate(isa.DWARF_NUMBERS)}
         self._slots = cache(self._slots_by_register)
         self.state = cache(self._state)
@@ -32,14 +31,18 @@ class Unwinding:
             for register, slots in self._slots(place, level)
         ]
 
-    def of_callers(self, place: Place, values: Values) -> Iterator[Values]:
-        """What is left of the registers with which each inlined call was made."""
+    def for_debugger(self, place: Place, values: Values) -> list[tuple[Activation, Values]]:
+        """Each frame with its registers. A caller has those that its callee keeps."""
+        if not self._has_debug_data:
+            return []
+        frames = []
         for level, (callee, _) in enumerate(place.frames()[1:], 1):
             registers = [NOTHING] * self._isa.REGISTERS.bit_length()
             registers[self._isa.STACK_POINTER] = Value(STACK, callee.top)
             for register, location in self.kept(place, values, level):
                 registers[register] = values[location]
-            yield registers
+            frames.append((callee.caller or callee, registers))
+        return [*frames, (place.activation, values)]
 
     def built(self, place: Place) -> cfi.State:
         """The rules for what is really on the stack."""
