@@ -7,12 +7,14 @@ import pytest
 from rewriting import behaviour, entries, symbols
 
 import hotfold
+from hotfold.binary.formats.address_map import read_map
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.profile.storage import read_profile
 
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "samples").iterdir()), ids=lambda folder: folder.name)
+@pytest.fixture
 def samples(request, tmp_path):
-    for packed in request.param.glob("*.gz"):
+    for packed in (Path(__file__).parent / "samples" / f"version-{getattr(request, 'param', 1)}").glob("*.gz"):
         (tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
         (tmp_path / packed.stem).chmod(0o755)
     return tmp_path
@@ -34,7 +36,10 @@ def test_a_new_counting_copy_adds_to_an_old_profile(samples):
     assert entries(samples / "live.profile", samples / "program")["tick"] == 1800
 
 
-def test_address_maps(samples):
+@pytest.mark.parametrize(("samples", "version", "sunk_bytes"), [(1, 1, 0), (2, 2, 5)], indirect=["samples"])
+def test_address_maps(samples, version, sunk_bytes):
+    address_map = read_map(ElfFile.open(samples / "optimized"))
+    assert address_map.version == version and bool(address_map.claims) == (version > 1)
     (found,) = hotfold.original_addresses(samples / "optimized", [symbols(samples / "optimized")["tick"][0]])
-    assert (found.original, found.moved) == (symbols(samples / "program")["tick"][0], True)
+    assert (found.original, found.moved) == (symbols(samples / "program")["tick"][0] + sunk_bytes, True)
     assert hotfold.verify(samples / "program", samples / "optimized").functions_verified == 2

@@ -74,6 +74,15 @@ def test_a_callee_is_merged_with_its_caller(caller, callee, expected):
     assert work(text) == f"{expected}; ret"
 
 
+@pytest.mark.parametrize(("pad", "first"), [("0x1100", "mov rbx, rdi"), ("0", "imul eax, edi, 3")])
+def test_a_landing_pad_finds_its_registers_all_through_an_inlined_call(pad, first):
+    """A thread may be cancelled at any instruction."""
+    caller = f"""pad 0x1100 b1; b0: count 90; .frame rsp+16 rbx@-16; mov rbx, rdi; .handler {pad} 0; call 0x2000
+        .handler 0 0; mov [rbx], eax; pop rbx; .frame rsp+8; ret; b1:; .frame rsp+16 rbx@-16; call 0x3000; ret"""
+    merger = regions("b0: count 90; imul eax, edi, 3; ret")
+    assert work(after(lambda function: merger.propagate(function, is_wanted=True), caller)).startswith(first)
+
+
 def test_a_prologue_and_its_move_sink_past_the_quick_exit():
     quick, slow = "xor eax, eax; ret", "call 0x2000; add rax, rbx; pop rbx; ret"
     text = after(sink, with_quick_exit("mov rbx, rdi; test rbx, rbx"))

@@ -136,6 +136,9 @@ _SHIFTS = frozenset(
 )
 
 
+_THROUGH_CARRY = (Mnemonic.RCL, Mnemonic.RCR)
+
+
 def flag_effects(instruction: Instruction) -> tuple[int, int]:
     """The flags that are read, and those that are certainly overwritten. Much quicker than `effects`."""
     kills = instruction.rflags_modified << _FLAGS_SHIFT & FLAGS
@@ -144,6 +147,8 @@ def flag_effects(instruction: Instruction) -> tuple[int, int]:
         instruction.is_string_instruction or (instruction.mnemonic in _SHIFTS and _counts_by_cl(instruction))
     ):
         kills = 0
+    if not instruction.rflags_modified and instruction.mnemonic in _THROUGH_CARRY:
+        return FLAGS, 0  # After a full circle, AMD's CPUs set the overflow flag.
     return instruction.rflags_read << _FLAGS_SHIFT & FLAGS, kills
 
 
@@ -187,8 +192,8 @@ def effects(instruction: Instruction) -> Effects:
         return Effects(reads | writes & REGISTERS, writes, kills & FLAGS)
     if instruction.mnemonic == Mnemonic.PAUSE:  # With a REX prefix, AMD's CPUs run it as `xchg`.
         return Effects(1 << RAX | 1 << R8, 1 << RAX | 1 << R8, 0)
-    if instruction.mnemonic in (Mnemonic.RCL, Mnemonic.RCR) and not writes & FLAGS:
-        return Effects(reads | FLAGS, writes | FLAGS, kills)  # After a full circle, AMD's CPUs set the overflow flag.
+    if instruction.mnemonic in _THROUGH_CARRY and not writes & FLAGS:
+        return Effects(reads | FLAGS, writes | FLAGS, kills)
     return Effects(reads, writes, kills)
 
 

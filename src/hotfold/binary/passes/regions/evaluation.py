@@ -174,14 +174,9 @@ class Evaluator:
         written = step.operation.writes & self._isa.CALLEE_SAVED & ~(1 << self._isa.STACK_POINTER)
         activation = copy.activation
         if written:
-            kept = self._unwinding.kept(
-                Place(activation, step.piece.state), step.before, -1 if activation.path else None
-            )
-            if any(
-                register == location and step.before[register] != step.after[register] for register, location in kept
-            ):
-                raise Unfit
-            if activation.caller and has_pad(copy, step.piece):
+            place = Place(activation, step.piece.state)
+            kept = self._unwinding.kept(place, step.before, -1 if activation.path else None)
+            if place.has_pad or any(each == at and step.before[each] != step.after[each] for each, at in kept):
                 raise Unfit
 
     def _transfer(self, copy: Copy, piece: Piece, operation: Operation, values: Values) -> Step:

@@ -43,6 +43,12 @@ class Place(NamedTuple):
     activation: Activation
     state: cfi.State
 
+    @property
+    def has_pad(self) -> bool:
+        """Whether it is in a call that has one. A thread may be cancelled at any instruction there."""
+        handler = self.activation.caller and self.frames()[1].activation.call.handler
+        return bool(handler and handler.pad)
+
     def frames(self) -> list["Place"]:
         """The outermost first."""
         caller = self.activation.caller

@@ -112,7 +112,11 @@ class Rewriter:
             else:
                 machine.pieces[first].absorbed, dropped = dropped, ()
         self._dropped[copy] = self._left_over(copy, machine.pieces, dropped)
+        last = machine.origin
+        if copy.end_place.has_pad and not copy.start_place.has_pad:
+            machine.origin = replace(last, handler=None)  # These moves come before the call, so its pad is not theirs.
         self._prepare(machine, copy.end_place, copy.end, demands[-1])
+        machine.origin = last
         if copy.is_branch and last_test != len(copy.steps) - 1:
             catch_up(machine, demands[-1], self._resolve)
         block = Block(copy.block.origin, [], [], round(copy.count), machine.pieces, machine.place())

@@ -68,7 +68,8 @@ class Unwinding:
     def _slots_by_register(self, place: Place, level: int | None) -> list[tuple[int, list[int]]]:
         isa = self._isa
         built = self.built(place) if level is None else cfi.ENTRY
-        registers = cfi.registers_read(built, isa.DWARF_NUMBERS, isa.CALLEE_SAVED) & ~(1 << isa.STACK_POINTER)
+        registers = cfi.registers_read(built, isa.DWARF_NUMBERS, isa.CALLEE_SAVED) | isa.CALLEE_SAVED * place.has_pad
+        registers &= ~(1 << isa.STACK_POINTER)
         frames = [(each.top, cfi.saves_of(state)) for each, state in place.frames()[level:] if each.path]
         numbers = {register: isa.DWARF_NUMBERS[register] for register in locations_in(registers)}
         return [
