@@ -1,6 +1,5 @@
 """From a program and its profile to the optimized file: compile each function that ran, order them, link and verify."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -82,11 +81,7 @@ def rewrite(
             keeps_symbols = program.file.section(".symtab") is not None
             data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, keeps_symbols)
             rewritten = replace(rewritten, data=data, debug_file=debug_file)
-        failures = (
-            []
-            if os.environ.get("X_TRUST")
-            else Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
-        )
+        failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
             return rewritten
         if not all(failure.function for failure in failures):

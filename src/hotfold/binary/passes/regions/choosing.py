@@ -1,6 +1,5 @@
 """Find a function's regions, compile each, and keep those that save work."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,17 +24,16 @@ from hotfold.binary.passes.regions.quick_paths import (
 )
 from hotfold.binary.passes.regions.rewriting import Rewriter
 from hotfold.binary.passes.regions.threading import thread_joins
-from hotfold.binary.passes.regions.tuning import T
 from hotfold.binary.passes.regions.unwinding import Unwinding
 
 _MAX_ATTEMPTS = 8
 _MAX_INSTRUCTIONS = 1500
-_WARM = T("WARM", 1 / 8)
+_WARM = 1 / 8
 """Like the next two, a multiple of the hot count: how often a block must run to be part of a region."""
-_SAVED_PER_BYTE = T("PER_BYTE", 1 / 4)
+_SAVED_PER_BYTE = 1 / 4
 """The instructions that an inlined call must save, for each byte."""
-_LEAST_GAIN = T("GAIN", 1.0)
-_LEAST_SHARE_GAINED = T("SHARE_GAINED", 0.01)
+_LEAST_GAIN = 1.0
+_LEAST_SHARE_GAINED = 0.01
 _LEAST_ENTRY_SHARE = 0.01
 _LONG_LOOP = 8
 _TRANSFER_COST = 2
@@ -184,17 +182,6 @@ class _Compilation:
                 self._attempt(blocks, callees)
                 break
             except Unfit as unfit:
-                if os.environ.get("X_WHY"):
-                    import traceback
-
-                    frames = traceback.extract_tb((unfit.__context__ or unfit).__traceback__)
-                    print(
-                        "UNFIT",
-                        self._own.function.name,
-                        [(hex(b.origin), b.count) for _, b in unfit.keys],
-                        [f"{f.name}:{f.lineno}" for f in frames[-3:]],
-                        flush=True,
-                    )
                 self._unfit.update(unfit.keys)
                 if left_out := {block for route, block in unfit.keys if not route and block in blocks}:
                     return left_out
@@ -215,17 +202,6 @@ class _Compilation:
         if any(result.reloaded.values()):
             (result := rewriter(result.reloaded)).rewrite(order)
         before, after = _costs(result)
-        if os.environ.get("X_WHY"):
-            print(
-                "COST",
-                function.name,
-                hex(blocks[0].origin),
-                bool(self._own.path),
-                len(order),
-                int(before),
-                int(before - after),
-                flush=True,
-            )
         if before - after >= max(regions.hot * _LEAST_GAIN, before * _LEAST_SHARE_GAINED):
             install(function, result)
             function.stats.update(+(stats + _changes(order, needs)))

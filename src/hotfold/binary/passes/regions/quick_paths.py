@@ -9,15 +9,14 @@ from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node
 from hotfold.binary.mir.pieces import Piece
-from hotfold.binary.passes.regions.tuning import T
 
-MAX_DEPTH = T("DEPTH", 3)
+MAX_DEPTH = 3
 _MAX_BLOCKS = 96
 _MAX_BLOCK_BYTES = 1024
-_LEAST_BLOCK_SHARE = T("BLOCK_SHARE", 0.01)
-_LEAST_CHANCE = T("CHANCE", 0.25)
+_LEAST_BLOCK_SHARE = 0.01
+_LEAST_CHANCE = 0.25
 """Of returning, from a block on."""
-_LEAST_INLINED_SHARE = T("INLINED_SHARE", 0.5)
+_LEAST_INLINED_SHARE = 0.5
 _SWEEPS = 6
 _CALL_COST = 6
 """In instructions: the call, the return, and a guess at the moves for arguments."""

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from hotfold.binary.passes.regions.evaluation import Evaluator, Knowledge
 from hotfold.binary.passes.regions.graph import Copy, Unfit
-from hotfold.binary.passes.regions.tuning import T
 
 _MAX_COPIES = 5
-_MAX_STEPS = T("THREAD_STEPS", 12)
-_RUNS_PER_STEP = T("THREAD_RUNS", 1 / 8)
+_MAX_STEPS = 12
+_RUNS_PER_STEP = 1 / 8
 """Each instruction that is copied must run this many times the hot count."""
 
 
