@@ -16,13 +16,19 @@ app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Mask, explain and simulate divergent GPU branches."
 )
 
-Source = Annotated[Path, typer.Argument(metavar="IN", help="OpenCL C (.cl) or AMDGPU IR (.ll or .bc).")]
+Source = Annotated[
+    Path, typer.Argument(metavar="IN", help="HIP (.hip), CUDA (.cu), OpenCL C (.cl), or AMDGPU IR (.ll, .llir, .bc).")
+]
 Mcpu = Annotated[
-    str | None, typer.Option(metavar="GPU", help="The GPU. By default the one that the IR names, or else gfx900.")
+    str | None,
+    typer.Option(
+        metavar="GPU", help="The GPU. By default the one that the IR names; gfx1100 for CUDA; or else gfx900."
+    ),
 ]
 Includes = Annotated[list[Path] | None, typer.Option("-I", metavar="DIR", help="Search DIR for includes. Repeatable.")]
 Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro. Repeatable.")]
 Standard = Annotated[str, typer.Option(metavar="VERSION", help="The version of OpenCL C.")]
+Libraries = Annotated[bool, typer.Option("--libraries", help="Also list the branches inside library functions.")]
 
 
 def _options(mcpu: str | None, includes: list[Path] | None, defines: list[str] | None, std: str) -> "CompileOptions":
@@ -43,21 +49,27 @@ def annotate(
 ) -> None:
     """Compile and structurize IN, and turn its divergent branches into mask operations."""
     from hotfold.gpu import annotate_file
+    from hotfold.gpu.frontend import model_notes
 
-    remarks = annotate_file(source, output, _options(mcpu, includes, defines, cl_std))
+    options = _options(mcpu, includes, defines, cl_std)
+    remarks, notes = annotate_file(source, output, options), model_notes(source, options)
     if as_json:
-        print_json({"remarks": [remark.as_json() for remark in remarks]})
+        print_json({"remarks": [remark.as_json() for remark in remarks], "notes": notes})
         return
     counts = Counter(remark.name for remark in remarks)
     print(f"Wrote {output}. Masked: {counts['MaskedIf']} if, {counts['MaskedElse']} else, {counts['MaskedLoop']} loop.")
     for remark in remarks:
         if not remark.name.startswith("Masked"):
             print(remark)
+    for note in notes:
+        print(note)
 
 
 @app.command()
 def explain(
     source: Source,
+    kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Only this kernel and what it calls.")] = None,
+    libraries: Libraries = False,
     mcpu: Mcpu = None,
     includes: Includes = None,
     defines: Defines = None,
@@ -66,13 +78,15 @@ def explain(
 ) -> None:
     """List each branch as uniform or "may diverge", and say why."""
     from hotfold.gpu import explain_branches
+    from hotfold.gpu.frontend import model_notes
     from hotfold.report.gpu_text import explanation_json, explanation_text
 
-    branches = explain_branches(source, _options(mcpu, includes, defines, cl_std))
+    options = _options(mcpu, includes, defines, cl_std)
+    branches, notes = explain_branches(source, options, kernel=kernel), model_notes(source, options)
     if as_json:
-        print_json(explanation_json(branches))
+        print_json(explanation_json(branches, notes, libraries=libraries))
     else:
-        print(explanation_text(branches))
+        print(explanation_text(branches, notes, libraries=libraries))
 
 
 def _sizes(text: str, option: str) -> list[int]:
@@ -85,13 +99,26 @@ def _sizes(text: str, option: str) -> list[int]:
 @app.command()
 def simulate(
     source: Source,
-    kernel: Annotated[str, typer.Option(metavar="NAME", help="The kernel to run.")],
+    kernel: Annotated[str, typer.Option(metavar="NAME", help="The kernel to run, as the source names it.")],
     global_size: Annotated[str, typer.Option("--global", metavar="N[,N,N]", help="The work-items in all.")],
     local_size: Annotated[str, typer.Option("--local", metavar="N[,N,N]", help="The work-items in a group.")],
     arg: Annotated[
         list[str] | None,
-        typer.Option(metavar="NUMBER|FILE.npy|local:BYTES", help="One per parameter, in order. A vector is 1,2,3,4."),
+        typer.Option(
+            metavar="NUMBER|FILE.npy|local:BYTES",
+            help="One per parameter, in order. A vector or a struct is a list: 4,a.npy.",
+        ),
     ] = None,
+    shared: Annotated[
+        int | None, typer.Option(metavar="BYTES", min=0, help="The shared memory sized at launch.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=NUMBER|FILE.npy", help="Set a __constant__ or __device__ variable. Repeatable."
+        ),
+    ] = None,
+    libraries: Libraries = False,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each buffer under its file's name.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the source, coloured by idle lanes.")] = None,
     budget: Annotated[
@@ -112,9 +139,9 @@ def simulate(
 
     sizes = _sizes(global_size, "--global"), _sizes(local_size, "--local")
     try:
-        files = ArgumentFiles(arg or ())
+        files = ArgumentFiles(arg or (), settings or ())
     except ArgumentSyntaxError as error:
-        raise typer.BadParameter(str(error), param_hint="--arg") from None
+        raise typer.BadParameter(str(error), param_hint=error.option) from None
     if save:
         files.check_folder(save)
     if html:
@@ -122,13 +149,21 @@ def simulate(
     options = _options(mcpu, includes, defines, cl_std)
     with terminal_progress() as progress:
         simulation = simulate_kernel(
-            source, kernel, *sizes, files.arguments, options=options, budget=budget, progress=progress
+            source,
+            kernel,
+            *sizes,
+            files.arguments,
+            shared_bytes=shared,
+            variables=files.variables,
+            options=options,
+            budget=budget,
+            progress=progress,
         )
     if save:
         files.save(simulation, save)
     if html:
-        write_output(html, simulation_page(simulation))
+        write_output(html, simulation_page(simulation, libraries=libraries))
     if as_json:
-        print_json(simulation_json(simulation))
+        print_json(simulation_json(simulation, libraries=libraries))
     else:
-        print(simulation_text(simulation))
+        print(simulation_text(simulation, libraries=libraries))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hotfold.gpu.explain import explain_branches
-    from hotfold.gpu.frontend import CompileOptions
     from hotfold.gpu.lower import annotate_file
+    from hotfold.gpu.options import CompileOptions
     from hotfold.gpu.results import Branch, BranchActivity, LineActivity, Simulation
     from hotfold.gpu.simulator.arguments import LocalMemory
     from hotfold.gpu.simulator.launch import simulate_kernel
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 _MODULE_OF = {
-    "CompileOptions": "frontend",
+    "CompileOptions": "options",
     "LocalMemory": "simulator.arguments",
     "annotate_file": "lower",
     "explain_branches": "explain",

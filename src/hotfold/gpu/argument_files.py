@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hotfold.gpu.results import Simulation
+from hotfold.gpu.results import BufferKey, Simulation
 from hotfold.gpu.simulator.arguments import Argument, LocalMemory
 from hotfold.gpu.simulator.datatypes import Array
 from hotfold.support.errors import HotfoldError
@@ -18,17 +18,41 @@ MAX_ARRAY_BYTES = 4 << 30
 
 
 class ArgumentFiles:
-    """Each text is a number, numbers with commas between them, `local:BYTES`, or the path of a `.npy` file."""
+    """Each text is a number, the path of a `.npy` file, several of those with commas between them, or `local:BYTES`."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.paths = {number: Path(text) for number, text in enumerate(texts) if text.lower().endswith(".npy")}
-        # A file that is named twice is one buffer.
-        distinct = {os.path.realpath(path): path for path in self.paths.values()}
-        arrays = {real: _read_array(path) for real, path in distinct.items()}
-        self.arguments = [
-            arrays[os.path.realpath(text)] if number in self.paths else _parse(text)
-            for number, text in enumerate(texts)
-        ]
+    def __init__(self, texts: Sequence[str], settings: Sequence[str] = ()) -> None:
+        self.paths: dict[int, Path] = {}  # By the identity of the array.
+        self._arrays: dict[str, Array] = {}  # By real path: a file that is named twice is one buffer.
+        self.arguments = [self._parse(text, "--arg") for text in texts]
+        self.variables: dict[str, Argument] = {}
+        for setting in settings:
+            name, _, text = (part.strip() for part in setting.partition("="))
+            if not name or not text or name in self.variables:
+                raise ArgumentSyntaxError(f"{setting!r} is not NAME=VALUE, with a name of its own.", "--set")
+            self.variables[name] = self._parse(text, "--set")
+
+    def _parse(self, text: str, option: str) -> Argument:
+        if local := re.fullmatch(r"\s*local:\s*(\d{1,20})\s*", text, re.IGNORECASE):
+            return LocalMemory(int(local[1]))
+        parts = [text] if _is_file_name(text) and os.path.exists(text) else [part.strip() for part in text.split(",")]
+        try:
+            items = [self._array(Path(part)) if _is_file_name(part) else _number(part) for part in parts]
+        except ValueError:
+            problem = f"{text!r} is not a number, FILE.npy, a list of those with commas, or local:BYTES."
+            raise ArgumentSyntaxError(problem, option) from None
+        return items if len(items) > 1 else items[0]
+
+    def _array(self, path: Path) -> Array:
+        real = os.path.realpath(path)
+        if real not in self._arrays:
+            self._arrays[real] = _read_array(path)
+            self.paths[id(self._arrays[real])] = path
+        return self._arrays[real]
+
+    def _path_of(self, key: BufferKey) -> Path:
+        owner, place = key if isinstance(key, tuple) else (key, 0)
+        given = self.variables[owner] if isinstance(owner, str) else self.arguments[owner]
+        return self.paths[id(given[place] if isinstance(given, list) else given)]
 
     def check_folder(self, folder: Path) -> None:
         """Refuse, before the launch, a folder that the buffers could not be saved in."""
@@ -48,10 +72,10 @@ class ArgumentFiles:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise HotfoldError(f"Cannot create the folder {folder}: {error.strerror}.") from error
-        for number, buffer in simulation.buffers.items():
+        for key, buffer in simulation.buffers.items():
             stream = io.BytesIO()
             np.save(stream, buffer)
-            write_output(folder / self.paths[number].name, stream.getvalue())
+            write_output(folder / self._path_of(key).name, stream.getvalue())
 
 
 def _read_array(path: Path) -> Array:
@@ -64,17 +88,13 @@ def _read_array(path: Path) -> Array:
     return array
 
 
-def _parse(text: str) -> Argument:
-    if local := re.fullmatch(r"\s*local:\s*(\d{1,20})\s*", text, re.IGNORECASE):
-        return LocalMemory(int(local[1]))
-    try:
-        numbers = [_number(part.strip()) for part in text.split(",")]
-    except ValueError:
-        raise ArgumentSyntaxError(f"{text!r} is not a number, numbers with commas, FILE.npy or local:BYTES.") from None
-    return numbers if len(numbers) > 1 else numbers[0]
+def _is_file_name(text: str) -> bool:
+    return text.lower().endswith(".npy")
 
 
 def _number(text: str) -> int | float:
+    if text in ("true", "false"):
+        return int(text == "true")
     if re.match(r"[-+]?0[xX]", text):
         return int(text, 16)
     return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(re.sub(r"(?<=[\d.])[fF]$", "", text))
@@ -82,3 +102,7 @@ def _number(text: str) -> int | float:
 
 class ArgumentSyntaxError(HotfoldError):
     """Wrong usage, as opposed to a file that is refused."""
+
+    def __init__(self, message: str, option: str) -> None:
+        super().__init__(message)
+        self.option = option

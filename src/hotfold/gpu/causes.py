@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from hotfold.gpu import masks
 from hotfold.gpu.debuginfo import Position, SourceMap, Variable
-from hotfold.gpu.sources import WORK_ITEM_IDS, callee_name
+from hotfold.gpu.dialects import Dialect, index_spellings
+from hotfold.gpu.names import function_name
+from hotfold.gpu.sources import ATOMIC_STAND_IN, WORK_ITEM_IDS, callee_name, lane_index
 from hotfold.gpu.uniformity import Cause, Reason
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import Value
@@ -22,12 +24,6 @@ _CONTROL_CLAUSES = {
 }
 
 
-def plain_name(symbol: str) -> str:
-    """The function name in a mangled symbol, without its parameter types."""
-    mangled = re.match(r"_Z(\d+)", symbol)
-    return symbol[mangled.end() : mangled.end() + int(mangled[1])] if mangled else symbol
-
-
 def branch_position(source: SourceMap, branch: Value) -> Position:
     """The optimizer drops some positions, so fall back on the condition, the code before, and the code after."""
     position = source.position(branch) or source.position(masks.tested_value(branch))
@@ -39,7 +35,8 @@ def branch_position(source: SourceMap, branch: Value) -> Position:
 
 
 class Narrator:
-    def __init__(self, source: SourceMap, function: Value, causes: dict[Value, Cause]) -> None:
+    def __init__(self, source: SourceMap, dialect: Dialect, function: Value, causes: dict[Value, Cause]) -> None:
+        self._dialect = dialect
         self._source = source
         self._function = function
         self._causes = causes
@@ -57,7 +54,7 @@ class Narrator:
         subject, subject_variable, link = "the condition", None, "depends on"
         chain = self._chain(branch)
         outward = [value for value, _ in reversed(chain)]
-        inside_global_id = _inside_global_id(outward)
+        inside_global_id = _inside_global_id(outward) if self._dialect is not Dialect.HIP else []
         for value, cause in chain:
             position = self._source.position(value)
             variable = self._variable(value, nearest_branch, reader) or self._variable(
@@ -66,15 +63,14 @@ class Narrator:
             if variable and variable.name != subject and value not in inside_global_id:
                 if subject_variable or link != "depends on":
                     # One read of the id serves every call, so its position is that of the first.
-                    is_shared = value in outward[:2] and callee_name(outward[0]) in WORK_ITEM_IDS
+                    is_shared = value in outward[:2] and lane_index(outward[0])
                     computed = variable.declared if is_shared or not position else position
                     yield f"{subject} {link} {variable.name}{_place(computed, branch_at, ', ')}"
                 subject, subject_variable, link = variable.name, variable, "depends on"
             reader = position or reader
-            if cause.reason is Reason.SOURCE and callee_name(value) in WORK_ITEM_IDS:
-                name = "get_global_id" if inside_global_id else "get_local_id"
-                call = f"{name}({WORK_ITEM_IDS[callee_name(value)]})"
-                called_at = self._find_call(call, outward, subject_variable)
+            if cause.reason is Reason.SOURCE and (index := lane_index(value)):
+                spellings = index_spellings(self._dialect, index[0], is_global=index[1] or bool(inside_global_id))
+                call, called_at = self._find_call(spellings, outward, subject_variable)
                 yield f"{subject} {link} {call}{_place(called_at, branch_at, ', ')}"
             elif cause.reason is Reason.SOURCE:
                 yield self._root_clause(subject, link, value, branch_at)
@@ -104,23 +100,26 @@ class Narrator:
 
     def _root_clause(self, subject: str, link: str, root: Value, branch_at: Position) -> str:
         if not llvm.IsAInstruction(root):
-            owner = f"a parameter of {plain_name(values.name_of(self._function))}()"
+            owner = f"a parameter of {function_name(self._function)}()"
             verb = "is" if root in self._variables else link
             return f"{subject} {verb} {owner}, and callers may pass another value in each lane"
         position = self._source.position(root)
-        callee = callee_name(root)
         opcode = llvm.GetInstructionOpcode(root)
         if opcode == Opcode.LOAD:
             what = "memory of which each lane may have its own copy (private or generic)"
-        elif opcode in (Opcode.ATOMICRMW, Opcode.CMPXCHG):
+        elif position.library:
+            what = f"the result of {position.library}" if position.library.endswith(")") else position.library
+        elif opcode in (Opcode.ATOMICRMW, Opcode.CMPXCHG) or callee_name(root).startswith(ATOMIC_STAND_IN):
             what = "the result of an atomic operation"
+        elif callee := values.direct_callee(root):
+            what = f"the result of {function_name(callee)}()"
         else:
-            what = f"the result of {plain_name(callee)}()" if callee else "an indirect call or inline assembly"
+            what = "an indirect call or inline assembly"
         return f"{subject} {link} {what}{_place(position, branch_at, ', ')}"
 
-    def _find_call(self, call: str, outward: list[Value], holder: Variable | None) -> Position:
-        """Where the source makes a call that the optimizer merged with others: the nearest line that shows it."""
-        pattern = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|.", call))).encode())
+    def _find_call(self, spellings: list[str], outward: list[Value], holder: Variable | None) -> tuple[str, Position]:
+        """How and where the source reads an id, whose reads the optimizer merged: the nearest line that shows it."""
+        patterns = {each: r"\s*".join(map(re.escape, re.findall(r"\w+|.", each))).encode() for each in spellings}
         positions = list(dict.fromkeys(filter(None, map(self._source.position, outward))))
         # The first position may be that of another call; the next lies at this one, or after it.
         for position in [*([holder.declared] if holder else []), *positions[1:2], *positions[:1]]:
@@ -128,9 +127,10 @@ class Narrator:
             is_exact = holder is not None and position is holder.declared
             first = position.line if is_exact else positions[0].line
             for line in range(len(lines), max(first, 1) - 1, -1):
-                if pattern.search(lines[line - 1]):
-                    return Position(position.file, line)
-        return positions[0] if positions else Position()
+                for spelling, pattern in patterns.items():
+                    if re.search(pattern, lines[line - 1]):
+                        return spelling, Position(position.file, line)
+        return spellings[0], positions[0] if positions else Position()
 
 
 def _inside_global_id(outward: list[Value]) -> list[Value]:

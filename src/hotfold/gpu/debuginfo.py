@@ -3,9 +3,13 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
-from hotfold.gpu.frontend import MAX_SOURCE_BYTES
+from hotfold.gpu.libraries import is_built_in, is_library_file, is_library_symbol
+from hotfold.gpu.names import plain_name
+from hotfold.gpu.options import MAX_SOURCE_BYTES
+from hotfold.gpu.target import is_kernel
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import CApi, Handle, Metadata, Pointer, Unsigned, Value, sized_text
 from hotfold.llvm.ir.core import llvm
@@ -45,6 +49,7 @@ class Position:
     column: int = 0
     function: str = ""  # The source function, which may have been inlined.
     caller: "Position | None" = None  # Where it was inlined.
+    library: str = ""  # What is called here, if the code is really a library's: "atomicAdd()".
 
     def __bool__(self) -> bool:
         return self.line != 0
@@ -67,8 +72,12 @@ class SourceMap:
         self._scopes: dict[Metadata, tuple[str, str]] = {}
         self._is_plain: dict[Metadata, bool] = {}
         self._lines: dict[str, list[bytes]] = {}
+        # A kernel is what the user asks about, wherever its file lies.
+        own = {self.source_file(function) for function in module.definitions() if is_kernel(function)}
+        self._is_library = cache(lambda file: file not in own and is_library_file(file))
 
     def position(self, value: Value) -> Position:
+        """Code that was inlined from a library lies at the user's call."""
         return self._position(llvm.InstructionGetDebugLoc(value)) if llvm.IsAInstruction(value) else Position()
 
     def _position(self, location: Metadata) -> Position:
@@ -76,10 +85,15 @@ class SourceMap:
             file, function = self._scope(_api.DILocationGetScope(location))
             outer = _api.DILocationGetInlinedAt(location)
             caller = self._position(outer) if outer else None
-            if caller is not None and caller.function == function:
-                caller = caller.caller  # clang compiles a kernel as a wrapper around a function of the same name.
             line, column = _api.DILocationGetLine(location), _api.DILocationGetColumn(location)
-            self._positions[location] = Position(file, line, column, function, caller)
+            if caller is not None and self._is_library(file):
+                # Triton does not name the functions that it inlines.
+                called = os.path.basename(file) if caller.function == function else f"{_called_name(function)}()"
+                self._positions[location] = replace(caller, library=caller.library or called)
+            else:
+                if caller is not None and caller.function == function and not caller.library:
+                    caller = caller.caller  # clang compiles a kernel as a wrapper around a function of the same name.
+                self._positions[location] = Position(file, line, column, function, caller)
         return self._positions[location]
 
     def _scope(self, scope: Metadata) -> tuple[str, str]:
@@ -96,6 +110,20 @@ class SourceMap:
         """The name that the source gives a function; empty without debug information."""
         subprogram = llvm.GetSubprogram(function)
         return self._scope(subprogram)[1] if subprogram else ""
+
+    def source_file(self, function: Value) -> str:
+        subprogram = llvm.GetSubprogram(function)
+        return self._scope(subprogram)[0] if subprogram else ""
+
+    def is_library_function(self, function: Value) -> bool:
+        """libclc and ROCm's libraries have no debug information, so their functions stand out where kernels have."""
+        if is_kernel(function):
+            return False
+        if file := self.source_file(function):
+            return self._is_library(file)
+        symbol = values.name_of(function)
+        has_lines = any(map(llvm.GetSubprogram, self._module.definitions()))
+        return is_library_symbol(symbol) or (has_lines and (not symbol or is_built_in(plain_name(symbol))))
 
     def parameter_names(self, function: Value) -> dict[int, str]:
         variables = self.variables(function)
@@ -149,6 +177,10 @@ class SourceMap:
         line = lines[position.line - 1] if 0 < position.line <= len(lines) else b""
         start = max(position.column - 1, 0)
         return decode_source(line[:start]), decode_source(line[start:])
+
+
+def _called_name(function: str) -> str:
+    return "assert" if function == "__assert_fail" else re.sub(r"(?<=\w)<.*", "", function)
 
 
 def decode_source(text: bytes) -> str:

@@ -8,19 +8,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from hotfold.gpu import frontend, masks
-from hotfold.gpu.causes import Narrator, branch_position, plain_name
+from hotfold.gpu.causes import Narrator, branch_position
 from hotfold.gpu.debuginfo import Position, SourceMap
-from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.dialects import Dialect, dialect_of
+from hotfold.gpu.kernels import TEMPLATE_ADVICE, load_kernel
+from hotfold.gpu.libraries import is_built_in
 from hotfold.gpu.masks import MaskOp
+from hotfold.gpu.names import function_name
+from hotfold.gpu.options import CompileOptions, is_hip_or_cuda
 from hotfold.gpu.results import Branch, BranchKind
 from hotfold.gpu.target import is_kernel, wave_shape
 from hotfold.gpu.uniformity import find_divergence
+from hotfold.gpu.whole_atomics import keep_atomics_whole
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.cfg import ControlFlowGraph
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import Opcode
 from hotfold.llvm.ir.module import Module
+from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 
 # These add branches of their own to an atomic operation.
@@ -38,10 +44,15 @@ class Site:
     terminators: list[Value] = field(default_factory=list)
 
 
-def explain_branches(path: StrPath, options: CompileOptions | None = None) -> list[Branch]:
-    """The branches of a `.cl`, `.ll` or `.bc` file that survive optimization, by function and then by line."""
+def explain_branches(
+    path: StrPath, options: CompileOptions | None = None, *, kernel: str | None = None
+) -> list[Branch]:
+    """The branches of a file, or of one kernel, that survive optimization, by function and then by line."""
     options = options or CompileOptions()
-    with to_source_branches(frontend.load(path, options, debug_info=True), options) as module:
+    loaded = load_kernel(path, kernel, options)[0] if kernel else frontend.load(path, options, debug_info=True)
+    with to_source_branches(loaded, options) as module:
+        if is_hip_or_cuda(path) and not any(map(is_kernel, module.definitions())):
+            raise HotfoldError(f"{path} has no kernel to explain; {TEMPLATE_ADVICE}.")
         return [site.branch for site in find_sites(module, _functions_in_use(module))]
 
 
@@ -50,6 +61,7 @@ def to_source_branches(module: Module, options: CompileOptions, flags: Sequence[
     if masks.annotated_functions(module):
         return module
     with module:
+        keep_atomics_whole(module)
         return frontend.run_llc(module, options, stop=frontend.SOURCE_BRANCHES, flags=[*SOURCE_FLAGS, *flags])
 
 
@@ -71,18 +83,22 @@ def _functions_in_use(module: Module) -> list[Value]:
 
 
 def find_sites(module: Module, functions: Iterable[Value]) -> list[Site]:
-    source = SourceMap(module)
-    return [site for function in functions for site in _function_sites(module, source, function)]
+    source, dialect = SourceMap(module), dialect_of(module)
+    return [site for function in functions for site in _function_sites(module, source, dialect, function)]
 
 
-def _function_sites(module: Module, source: SourceMap, function: Value) -> list[Site]:
+def _function_sites(module: Module, source: SourceMap, dialect: Dialect, function: Value) -> list[Site]:
     cfg = ControlFlowGraph(function)
-    causes = find_divergence(function, cfg, wave_shape(module, function), through_masks=True)
-    narrator = Narrator(source, function, causes)
-    name = source.source_name(function) or plain_name(values.name_of(function))
+    causes = find_divergence(function, cfg, wave_shape(module, function), as_written=True)
+    narrator = Narrator(source, dialect, function, causes)
+    # The symbol also tells the namespace, but an OpenCL kernel's body has a symbol of clang's making.
+    name = (dialect is not Dialect.HIP and source.source_name(function)) or function_name(function)
+    is_library = source.is_library_function(function)
     sites: dict[object, Site] = {}
     for block, terminator in _choices(cfg):
-        position = branch_position(source, terminator)
+        own = source.position(terminator)  # Not a position borrowed from a neighbour.
+        position = replace(branch_position(source, terminator), library=own.library)
+        called = own.library or _called_at(source, own)
         kind = _kind(cfg, block, terminator, source.text_around(position)[1])
         may_diverge = terminator in causes
         key = (position, kind, may_diverge) if position else terminator
@@ -95,8 +111,9 @@ def _function_sites(module: Module, source: SourceMap, function: Value) -> list[
                 kind=kind,
                 may_diverge=may_diverge,
                 because=_CONSEQUENCES.get(kind, "") + narrator.why(terminator) if may_diverge else "",
-                context=_context(source, terminator, position) if position else _block_context(cfg, block),
+                context=_context(called, position) if position else _block_context(cfg, block),
                 copies=0,
+                in_library=is_library or bool(own.library) or _is_built_in(source, dialect, own, called),
             )
             sites[key] = Site(branch)
         sites[key].terminators.append(terminator)
@@ -127,13 +144,24 @@ def _kind(cfg: ControlFlowGraph, block: int, terminator: Value, text: str) -> Br
     return "loop entry" if re.match(r"(for|while)\b", text) else "if"
 
 
-def _context(source: SourceMap, terminator: Value, position: Position) -> str:
-    parts = []
-    before, after = source.text_around(source.position(terminator))  # Not a position borrowed from a neighbour.
-    # Built-in functions and macros have no lines of their own, so their branches lie at the call.
+def _called_at(source: SourceMap, position: Position) -> str:
+    """Built-in functions and macros have no lines of their own, so their branches lie at the call."""
+    before, after = source.text_around(position)
     call = re.match(r"(\w+)\s*\(", after)
     if call and call[1] not in _KEYWORDS and not re.search(r"(\bif\s*\(|&&|\|\|)[\s(!]*$", before):
-        parts.append(f"inside {call[1]}()")
+        return f"{call[1]}()"
+    return ""
+
+
+def _is_built_in(source: SourceMap, dialect: Dialect, position: Position, called: str) -> bool:
+    name = called.removesuffix("()")
+    if not (is_built_in(name) if dialect is Dialect.OPENCL else name == "printf"):
+        return False
+    return not any(re.match(rb"\s*#\s*define\s+%b\b" % name.encode(), line) for line in source.lines(position.file))
+
+
+def _context(called: str, position: Position) -> str:
+    parts = [f"inside {called}"] if called else []
     while position.caller is not None:
         parts.append(f"in {position.function}(), called on line {position.caller.line}")
         position = position.caller

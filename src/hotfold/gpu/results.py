@@ -7,6 +7,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 BranchKind = Literal["if", "switch", "loop", "loop entry"]
+BufferKey = int | str | tuple[int | str, int]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +30,8 @@ class Branch:
     """The inlined function, built-in function or macro that it comes from; empty if it is the function's own."""
     copies: int
     """How many branch instructions it became."""
+    in_library: bool = False
+    """Whether it lies inside a library or built-in function. Its line is then that of the call, if it was inlined."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,10 +72,15 @@ class Simulation:
     """Those whose lane was still off when its wave ended. Anything but 0 means that the annotation is wrong."""
     branches: tuple[BranchActivity, ...]
     lines: tuple[LineActivity, ...]
-    buffers: Mapping[int, NDArray[Any]]
-    """The final contents of each array argument, by its position."""
+    buffers: Mapping[BufferKey, NDArray[Any]]
+    """The final contents of each array: by its argument's position or its variable's name, paired with its place in
+    the list if it was given in one."""
     sources: Mapping[str, tuple[str, ...]]
     """The text of the files that `lines` refers to, where it could be read."""
+    printed: str = ""
+    """What the kernel wrote with `printf`."""
+    notes: tuple[str, ...] = ()
+    """Where a GPU could give another result, and why."""
 
     @property
     def wave_fill(self) -> float:

@@ -10,8 +10,8 @@ from hotfold.gpu.target import AddressSpace, WaveShape, is_kernel
 from hotfold.llvm.ir import attributes
 from hotfold.llvm.ir.capi import CApi, Handle, Pointer, Unsigned, Value, sized_text
 from hotfold.llvm.ir.core import llvm
-from hotfold.llvm.ir.enums import Opcode
-from hotfold.llvm.ir.values import direct_callee, name_of, operands, text_of
+from hotfold.llvm.ir.enums import Opcode, TypeKind
+from hotfold.llvm.ir.values import call_arguments, direct_callee, name_of, operands, text_of
 
 
 class _Sources(CApi):
@@ -31,14 +31,28 @@ class Variance(Enum):
 
 WORK_ITEM_IDS = {f"llvm.amdgcn.workitem.id.{axis}": dimension for dimension, axis in enumerate("xyz")}
 
+ATOMIC_STAND_IN = "hotfold.atomic."  # See `whole_atomics`.
+_LIBRARY_IDS = {"__ockl_get_local_id": False, "__ockl_get_global_id": True}
+
+# LLVM's verdicts, which llc acts on before and after the annotation. A test compares them on every intrinsic.
 _UNIFORM_INTRINSICS = re.compile(
-    r"llvm\.amdgcn\.(readfirstlane|readlane|ballot|icmp|fcmp|if\.break|s\.(getpc|getreg|memtime|memrealtime))(\.|$)"
+    r"llvm\.amdgcn\.(readfirstlane|readlane|ballot|icmp|fcmp|if\.break|s\.(getpc|getreg|memtime|memrealtime)"
+    r"|(cluster\.)?workgroup)(\.|$)"
 )
 _PER_LANE_INTRINSICS = re.compile(
-    r"llvm\.amdgcn\.(if|else|loop|mbcnt|interp|writelane|inverse\.ballot|set\.inactive|ps\.live|live\.mask|dead"
-    r"|(init|call)\.whole\.wave|(mov|update)\.dpp8?|permlane\w*|mfma|smfmac|wmma|swmmac|lds\.(direct|param)\.load"
-    r"|ds\.(swizzle|ordered|bvh\.stack|(add|sub)\.gs\.reg)|(global|ds)\.(load|read)\.tr\d*"
-    r"|(?!.*atomic\.buffer\.load).*\batomic)(\.|$)"
+    r"llvm\.amdgcn\.(if|else|loop|workitem|mbcnt|interp\.(mov|p[12](?!\.rtz))|writelane|inverse\.ballot|ps\.live"
+    r"|live\.mask|dead|(init|call)\.whole\.wave|(mov|update)\.dpp8?|permlane(?!64)\w*|mfma|smfmac|wmma|swmmac"
+    r"|lds\.(direct|param)\.load|ds\.(swizzle|ordered)|(global|ds)\.(load|read)\.tr\d*"
+    r"|(?!cooperative|ds\.|.*atomic\.(buffer\.load|sub\.clamp)).*\batomic)(\.|$)"
+)
+# Where we know better. LLVM takes these to follow their operands, and every other function to differ by lane.
+_REALLY_PER_LANE = re.compile(
+    r"llvm\.amdgcn\.(ds\.(permute|atomic\.barrier|bvh|(add|sub)\.gs)|cooperative|.*atomic\.sub\.clamp)(\.|$)"
+)
+_UNIFORM_FUNCTIONS = re.compile(r"__ockl_(wf(any|all|same|red)|wgred)_")
+_PURE_FUNCTIONS = re.compile(
+    r"__ocml_|__ockl_(get_(group_id|(enqueued_)?local_size|num_groups|global_(size|offset)|work_dim)$"
+    r"|(mul24|mul_hi|clz|ctz|popcount|sadd|add_sat|sub_sat)_|[fsu]dot\d)"
 )
 _MASK_PAIRS = re.compile(r"llvm\.amdgcn\.(if|else)\.i\d")
 _OWN_MEMORY = (AddressSpace.PRIVATE, AddressSpace.FLAT)  # One address can mean another place in each lane.
@@ -57,6 +71,28 @@ def callee_name(instruction: Value) -> str:
 def aggregate_indices(instruction: Value) -> list[int]:
     """The path of an `extractvalue` or `insertvalue`."""
     return list((ctypes.c_uint * _api.GetNumIndices(instruction)).from_address(_api.GetIndices(instruction)))
+
+
+def lane_index(call: Value) -> tuple[int, bool] | None:
+    """If the call gives a work-item's id: the dimension, and whether it counts through the whole grid."""
+    name = callee_name(call)
+    if name in _LIBRARY_IDS and llvm.GetNumArgOperands(call) and llvm.IsAConstantInt(llvm.GetOperand(call, 0)):
+        return min(llvm.ConstIntGetZExtValue(llvm.GetOperand(call, 0)), 2), _LIBRARY_IDS[name]
+    return (WORK_ITEM_IDS[name], False) if name in WORK_ITEM_IDS else None
+
+
+def known_variance(call: Value) -> Variance | None:
+    """What we know of a call beyond LLVM's verdict. It explains branches, but must not decide which are masked."""
+    if llvm.IsAInlineAsm(llvm.GetCalledValue(call)):  # In CUDA, "r" is any register.
+        constraints = sized_text(_api.GetInlineAsmConstraintString, llvm.GetCalledValue(call))
+        return Variance.PER_LANE if re.search(r"=&?r", constraints) else None
+    name = callee_name(call)
+    if _REALLY_PER_LANE.match(name):
+        return Variance.PER_LANE
+    if _UNIFORM_FUNCTIONS.match(name):
+        return Variance.UNIFORM
+    takes_pointer = any(llvm.GetTypeKind(llvm.TypeOf(each)) == TypeKind.POINTER for each in call_arguments(call))
+    return Variance.AS_OPERANDS if _PURE_FUNCTIONS.match(name) and not takes_pointer else None
 
 
 def is_per_lane_parameter(function: Value, number: int) -> bool:
@@ -88,11 +124,11 @@ def _call_variance(call: Value, shape: WaveShape) -> Variance:
     if name.startswith("llvm.read_register."):
         is_vector_register = re.search(r'!"[va](?!cc)', text_of(llvm.GetOperand(call, 0)))
         return Variance.PER_LANE if is_vector_register or name.endswith(".i1") else Variance.UNIFORM
-    return _callee_variance(name)
+    return callee_variance(name)
 
 
 @cache
-def _callee_variance(name: str) -> Variance:
+def callee_variance(name: str) -> Variance:
     if _UNIFORM_INTRINSICS.match(name):
         return Variance.UNIFORM
     if _PER_LANE_INTRINSICS.match(name) or not name.startswith("llvm."):

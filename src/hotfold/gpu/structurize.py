@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hotfold.gpu import frontend
-from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.options import CompileOptions
 from hotfold.llvm.ir import edit, values
 from hotfold.llvm.ir.capi import CApi, Handle, Text, Value
 from hotfold.llvm.ir.core import llvm

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
 from hotfold.llvm.ir.attributes import string_attribute
 from hotfold.llvm.ir.capi import CApi, Handle, Int, Text, Value, to_bytes
@@ -25,7 +26,6 @@ class _Targets(CApi):
     CreateTargetDataLayout: Callable[[Handle], Handle]
     SetModuleDataLayout: Callable[[Handle, Handle], None]
     DisposeTargetData: Callable[[Handle], None]
-    DisposeTargetMachine: Callable[[Handle], None]
 
 
 _api = _Targets()
@@ -37,6 +37,7 @@ class AddressSpace(IntEnum):
     LOCAL = 3
     CONSTANT = 4
     PRIVATE = 5
+    RESOURCE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,14 +78,17 @@ def complete_data_layout(module: Module) -> None:
     """Hand-written IR often names no layout. LLVM's tools then take the target's, which has 32-bit local pointers."""
     if _api.GetDataLayoutStr(module.handle):
         return
+    layout = _api.CreateTargetDataLayout(target_machine(module.triple))
+    _api.SetModuleDataLayout(module.handle, layout)
+    _api.DisposeTargetData(layout)
+
+
+@cache
+def target_machine(triple: str) -> Handle:
     _api.InitializeAMDGPUTargetInfo()
     _api.InitializeAMDGPUTarget()
     _api.InitializeAMDGPUTargetMC()
-    machine = _api.CreateTargetMachine(_api.GetTargetFromName(b"amdgcn"), to_bytes(module.triple), b"", b"", 0, 0, 0)
-    layout = _api.CreateTargetDataLayout(machine)
-    _api.SetModuleDataLayout(module.handle, layout)
-    _api.DisposeTargetData(layout)
-    _api.DisposeTargetMachine(machine)
+    return _api.CreateTargetMachine(_api.GetTargetFromName(b"amdgcn"), to_bytes(triple), b"", b"", 0, 0, 0)
 
 
 def is_kernel(function: Value) -> bool:
@@ -101,5 +105,18 @@ def wave_shape(module: Module, function: Value) -> WaveShape:
 def _lanes(function: Value) -> int:
     if chosen := re.findall(r"\+wavefrontsize(32|64)", string_attribute(function, "target-features") or ""):
         return int(chosen[-1])
-    is_gfx10_or_later = re.fullmatch(r"gfx\d\d(\w\w|-.*)", string_attribute(function, "target-cpu") or "")
-    return 32 if is_gfx10_or_later else 64
+    return default_lanes(gpu_of(function))
+
+
+def gpu_of(function: Value) -> str:
+    return string_attribute(function, "target-cpu") or ""
+
+
+def generation(gpu: str) -> int:
+    """11 for gfx1100. The old GPUs that go by other names count as 8."""
+    numbered = re.fullmatch(r"gfx(\d\d?)(\w\w|-.*)(:.*)?", gpu)
+    return int(numbered[1]) if numbered else 8
+
+
+def default_lanes(gpu: str) -> int:
+    return 32 if generation(gpu) >= 10 else 64

@@ -40,18 +40,19 @@ class Cause:
 
 
 def find_divergence(
-    function: Value, cfg: ControlFlowGraph, shape: WaveShape, *, through_masks: bool = False
+    function: Value, cfg: ControlFlowGraph, shape: WaveShape, *, as_written: bool = False
 ) -> dict[Value, Cause]:
     """Every argument, instruction and branch of a function that may diverge. All others are uniform.
 
-    With `through_masks`, an annotated branch is judged by the condition that it had before.
+    The verdicts are LLVM's. With `as_written`, they are for people instead: an annotated branch is judged by the
+    condition that it had before, and calls by all that we know of them.
     """
-    return {} if shape.single_lane else _Propagation(cfg, shape, through_masks).run(function)
+    return {} if shape.single_lane else _Propagation(cfg, shape, as_written).run(function)
 
 
 class _Propagation:
-    def __init__(self, cfg: ControlFlowGraph, shape: WaveShape, through_masks: bool) -> None:
-        self.through_masks = through_masks
+    def __init__(self, cfg: ControlFlowGraph, shape: WaveShape, as_written: bool) -> None:
+        self.as_written = as_written
         self.cfg = cfg
         self.shape = shape
         self.joins = JoinFinder(cfg)
@@ -82,8 +83,14 @@ class _Propagation:
         return self.causes
 
     def variance(self, instruction: Value) -> Variance:
-        if self.through_masks and masks.carries_mask(instruction):
+        if self.as_written and masks.carries_mask(instruction):
             return Variance.AS_OPERANDS
+        if (
+            self.as_written
+            and self.opcodes[instruction] == Opcode.CALL
+            and (known := sources.known_variance(instruction))
+        ):
+            return known
         return sources.variance(instruction, self.opcodes[instruction], self.shape)
 
     def mark(self, instruction: Value, cause: Cause) -> None:

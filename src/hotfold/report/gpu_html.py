@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from hotfold.gpu.results import BranchActivity, LineActivity, Simulation
-from hotfold.report.gpu_text import idle_share, kind_label, seen_label, source_text, summary, verdict_label
+from hotfold.report.gpu_text import (
+    idle_share,
+    kind_label,
+    seen_label,
+    shown_branches,
+    source_text,
+    summary,
+    verdict_label,
+)
 
 _CONTEXT_LINES = 4
 _WORST_SHOWN = 5
@@ -28,20 +36,21 @@ tr:target { outline: 2px solid Highlight; }
 """
 
 
-def simulation_page(simulation: Simulation) -> bytes:
+def simulation_page(simulation: Simulation, *, libraries: bool = False) -> bytes:
+    branches = shown_branches(simulation, libraries)
     files = list(dict.fromkeys(line.file for line in simulation.lines))
     title = f"Idle lanes in {escape(simulation.kernel)}"
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         f'<link rel="icon" href="data:,"><title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>',
-        *(f"<p>{escape(sentence)}</p>" for sentence in summary(simulation)),
+        *(f"<p>{escape(sentence)}</p>" for sentence in summary(simulation, libraries)),
         '<p>All lanes on <span class="scale"></span> all idle. <span class="tag">may diverge</span> is what the '
         'analysis cannot rule out; <span class="tag seen">split</span> is what this run saw, counted per wave.</p>',
         *_worst_lines(simulation, files),
     ]
     for number, file in enumerate(files):
-        parts += _listing(simulation, number, file)
-    if unplaced := [each for each in simulation.branches if not each.branch.line or each.branch.file not in files]:
+        parts += _listing(simulation, branches, number, file)
+    if unplaced := [each for each in branches if not each.branch.line or each.branch.file not in files]:
         parts += ["<h2>Branches without a source line</h2>", *(f"<p>{_note(each)}</p>" for each in unplaced)]
     return "\n".join(parts).encode(errors="replace")
 
@@ -59,11 +68,11 @@ def _worst_lines(simulation: Simulation, files: Sequence[str]) -> Iterator[str]:
         yield "</ol>"
 
 
-def _listing(simulation: Simulation, file_number: int, file: str) -> Iterator[str]:
+def _listing(simulation: Simulation, branches: Sequence[BranchActivity], file_number: int, file: str) -> Iterator[str]:
     text = simulation.sources.get(file, ())
     activity = {line.line: line for line in simulation.lines if line.file == file}
     notes = defaultdict(list)
-    for each in simulation.branches:
+    for each in branches:
         if each.branch.file == file and each.branch.line:
             notes[each.branch.line].append(each)
     marked = {*activity, *notes}

@@ -40,7 +40,15 @@ def source_text(simulation: Simulation, line: LineActivity) -> str:
     return lines[line.line - 1] if line.line <= len(lines) else ""
 
 
-def summary(simulation: Simulation) -> list[str]:
+def shown_branches(simulation: Simulation, libraries: bool) -> list[BranchActivity]:
+    return [each for each in simulation.branches if libraries or not each.branch.in_library]
+
+
+def _hidden(count: int) -> list[str]:
+    return [f"Branches inside libraries: {count} more, which --libraries lists."] if count else []
+
+
+def summary(simulation: Simulation, libraries: bool) -> list[str]:
     sentences = [
         f"{simulation.work_items:,} work-items in {simulation.waves:,} wave{'s' * (simulation.waves != 1)} "
         f"of {simulation.wave_size} lanes ran {simulation.wave_instructions:,} IR instructions, counted per wave.",
@@ -56,19 +64,22 @@ def summary(simulation: Simulation) -> list[str]:
             f"Warning: {simulation.unfinished_work_items:,} work-items were switched off and never on again, "
             "so the annotation is wrong and so are the results."
         )
-    return sentences
+    hidden = len(simulation.branches) - len(shown_branches(simulation, libraries))
+    return [*sentences, *_hidden(hidden), *simulation.notes]
 
 
-def explanation_text(branches: Sequence[Branch]) -> str:
+def explanation_text(every_branch: Sequence[Branch], notes: Sequence[str], *, libraries: bool) -> str:
+    branches = [branch for branch in every_branch if libraries or not branch.in_library]
     lines = []
     for (function, file), group in groupby(branches, lambda branch: (branch.function, branch.file)):
         lines.append(f"{function} ({file})" if file else function)
         lines += [f"  {verdict_label(each):11}  {kind_label(each):11}  {_sentence(each)}" for each in group]
     divergent = sum(branch.may_diverge for branch in branches)
     lines.append(f"Branches: {divergent} may diverge, {len(branches) - divergent} uniform.")
+    lines += _hidden(len(every_branch) - len(branches))
     if any(not branch.line for branch in branches):
         lines.append("Branches with no line are in built-in functions, or in IR that was compiled without -g.")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, [*lines, *notes]))
 
 
 def _sentence(branch: Branch) -> str:
@@ -78,14 +89,16 @@ def _sentence(branch: Branch) -> str:
     )
 
 
-def simulation_text(simulation: Simulation) -> str:
-    return "\n".join(map(printable, [*_branch_table(simulation), *_line_table(simulation), *summary(simulation)]))
+def simulation_text(simulation: Simulation, *, libraries: bool) -> str:
+    printed = [*simulation.printed.expandtabs().removesuffix("\n").split("\n"), ""] if simulation.printed else []
+    tables = [*_branch_table(shown_branches(simulation, libraries)), *_line_table(simulation)]
+    return "\n".join(map(printable, [*printed, *tables, *summary(simulation, libraries)]))
 
 
-def _branch_table(simulation: Simulation) -> Iterator[str]:
+def _branch_table(branches: Sequence[BranchActivity]) -> Iterator[str]:
     rows = [
         (_place(branch.file, branch.line), kind_label(branch), verdict_label(branch), seen_label(each), branch.context)
-        for each in simulation.branches
+        for each in branches
         for branch in [each.branch]
     ]
     return _table(("branch", "kind", "analysis", "seen, per wave", ""), rows)
@@ -122,17 +135,17 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str
     yield ""
 
 
-def explanation_json(branches: Sequence[Branch]) -> dict[str, object]:
-    return {"branches": [asdict(branch) for branch in branches]}
+def explanation_json(branches: Sequence[Branch], notes: Sequence[str], *, libraries: bool) -> dict[str, object]:
+    return {"branches": [asdict(each) for each in branches if libraries or not each.in_library], "notes": notes}
 
 
-def simulation_json(simulation: Simulation) -> dict[str, object]:
+def simulation_json(simulation: Simulation, *, libraries: bool) -> dict[str, object]:
     totals = ("kernel", "work_items", "wave_size", "waves", "wave_instructions", "lane_utilisation", "wave_fill")
     return {
-        **{key: getattr(simulation, key) for key in (*totals, "unfinished_work_items")},
+        **{key: getattr(simulation, key) for key in (*totals, "unfinished_work_items", "printed", "notes")},
         "branches": [
             {**asdict(each.branch), "executions": each.executions, "divergent_executions": each.divergent_executions}
-            for each in simulation.branches
+            for each in shown_branches(simulation, libraries)
         ],
         "lines": [asdict(line) for line in simulation.lines],
     }

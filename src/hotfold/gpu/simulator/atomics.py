@@ -5,16 +5,26 @@ from collections.abc import Callable
 import numpy as np
 
 from hotfold.gpu.simulator.arithmetic import on_signed
-from hotfold.gpu.simulator.datatypes import Array, DataType, Operation
+from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, stack, through_floats
 from hotfold.gpu.simulator.memory import Memory
 from hotfold.gpu.simulator.waves import Running
 from hotfold.llvm.ir.enums import AtomicOp
 
 # (cells, offsets, operands...) -> what each lane read. Offsets are sorted, and lanes that share one are in order.
 _Update = Callable[..., Array]
+_ON_BFLOATS: dict[int, Operation] = {
+    AtomicOp.FADD: np.add,
+    AtomicOp.FSUB: np.subtract,
+    AtomicOp.FMAX: np.fmax,
+    AtomicOp.FMIN: np.fmin,
+    AtomicOp.FMAXIMUM: np.maximum,
+    AtomicOp.FMINIMUM: np.minimum,
+}
 
 
 def _update_rule(operation: int, kind: DataType) -> _Update:
+    if kind.is_bfloat and operation in _ON_BFLOATS:
+        return _in_turns(through_floats(_ON_BFLOATS[operation], [kind, kind], kind))
     rules: dict[int, _Update] = {
         AtomicOp.XCHG: _scan(lambda old, new: new),
         AtomicOp.ADD: _scan(np.add),
@@ -27,7 +37,7 @@ def _update_rule(operation: int, kind: DataType) -> _Update:
         AtomicOp.MIN: _scan(on_signed(np.minimum, kind)),
         AtomicOp.UMAX: _scan(np.maximum),
         AtomicOp.UMIN: _scan(np.minimum),
-        AtomicOp.FADD: _in_turns(np.add),  # Floats round differently when regrouped.
+        AtomicOp.FADD: _add_in_order,  # Floats round differently when regrouped.
         AtomicOp.FSUB: _in_turns(np.subtract),
         AtomicOp.FMAX: _scan(np.fmax),
         AtomicOp.FMIN: _scan(np.fmin),
@@ -42,8 +52,15 @@ def _update_rule(operation: int, kind: DataType) -> _Update:
 
 
 def read_modify_write(memory: Memory, operation: int, kind: DataType) -> Operation:
-    update = _update_rule(operation, kind)
-    return lambda running, address, operand: _apply(memory, running, update, address, operand)
+    update = _update_rule(operation, kind.element)
+
+    def run(running: Running, address: Array, operand: Array) -> Array:
+        if not kind.length:
+            return _apply(memory, running, update, address, operand)
+        starts = range(0, kind.total_bits // 8, kind.bits // 8)
+        return stack([_apply(memory, running, update, address + at, x) for at, x in zip(starts, operand, strict=True)])
+
+    return run
 
 
 def compare_exchange(memory: Memory) -> Operation:
@@ -59,6 +76,8 @@ def _apply(memory: Memory, running: Running, update: _Update, address: Array, *o
     picked = [running.pick(operand) for operand in operands]
     read = np.empty(running.active_count, dtype)
     for access in memory.locate(running, address, dtype.itemsize, writes=True):
+        access.check_written(running)
+        access.mark_written(dtype.itemsize)
         order = np.argsort(access.offsets, kind="stable")
         lanes = np.arange(len(read))[access.lanes][order]
         read[lanes] = update(access.target.view(dtype), access.offsets[order], *[each[lanes] for each in picked])
@@ -102,6 +121,19 @@ def _in_turns(combine: Operation) -> _Update:
         return read
 
     return update
+
+
+def _add_in_order(cells: Array, offsets: Array, operands: Array) -> Array:
+    """Cell by cell where they are few, as in a reduction, and turn by turn otherwise."""
+    starts = np.flatnonzero(_is_first(offsets))
+    if len(starts) ** 2 > len(offsets):
+        return _in_turns(np.add)(cells, offsets, operands)
+    read = []
+    for offset, addends in zip(offsets[starts], np.split(operands, starts[1:]), strict=True):
+        sums = np.add.accumulate(np.concatenate([cells[[offset]], addends]))
+        cells[offset] = sums[-1]
+        read.append(sums[:-1])
+    return np.concatenate(read)
 
 
 def _exchange_if_equal(cells: Array, offsets: Array, expected: Array, new: Array) -> Array:

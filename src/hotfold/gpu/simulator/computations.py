@@ -5,8 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hotfold.gpu.names import plain_name, variable_name
 from hotfold.gpu.simulator import arithmetic
-from hotfold.gpu.simulator.datatypes import Array, Data, Operation, UnsupportedError, scalar, stack, zero
+from hotfold.gpu.simulator.datatypes import (
+    Array,
+    Data,
+    DataType,
+    Operation,
+    UnsupportedError,
+    as_float,
+    round_to_bfloat,
+    scalar,
+    stack,
+    through_floats,
+    zero,
+)
 from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.sources import aggregate_indices
@@ -45,8 +58,21 @@ def pad_for_wide_loads(data: Array) -> Array:
     return np.concatenate([data, np.zeros(-len(data) % 4, np.uint8)])
 
 
+def _arithmetic(user: Value, opcode: int, operand: DataType, result: DataType) -> Operation:
+    if operand.fields is not None or result.fields is not None:
+        raise UnsupportedError("the bits of a buffer resource")
+    if opcode == Opcode.ICMP:
+        return arithmetic.compare_integers(llvm.GetICmpPredicate(user), operand)
+    if opcode == Opcode.FCMP:
+        return arithmetic.compare_floats(_api.GetFCmpPredicate(user))
+    return (
+        arithmetic.cast(opcode, operand, result) if opcode in arithmetic.CASTS else arithmetic.operator(opcode, result)
+    )
+
+
 class Computations:
     def __init__(self, layout: Layout, memory: Memory) -> None:
+        self.variables: dict[str, Array] = {}  # The bytes of each global variable in use, by symbol.
         self._layout = layout
         self._memory = memory
         self._addresses: dict[Value, int] = {}
@@ -54,16 +80,15 @@ class Computations:
     def operation(self, user: Value, opcode: int) -> tuple[Operation, list[Value]]:
         """The function that an instruction computes, and the operands to give it."""
         operands = values.operands(user)
-        if opcode in arithmetic.OPERATORS:
-            return arithmetic.operator(opcode, self._layout.of(user)), operands
         if opcode == Opcode.ADDRSPACECAST:
             return self._change_address_space(user, operands[0]), operands
-        if opcode in arithmetic.CASTS:
+        if opcode == Opcode.BITCAST:
             return arithmetic.cast(opcode, self._layout.of(operands[0]), self._layout.of(user)), operands
-        if opcode == Opcode.ICMP:
-            return arithmetic.compare_integers(llvm.GetICmpPredicate(user), self._layout.of(operands[0])), operands
-        if opcode == Opcode.FCMP:
-            return arithmetic.compare_floats(_api.GetFCmpPredicate(user)), operands
+        if opcode in arithmetic.OPERATORS or opcode in arithmetic.CASTS or opcode in (Opcode.ICMP, Opcode.FCMP):
+            kinds, result = [self._layout.of(each) for each in operands], self._layout.of(user)
+            return through_floats(
+                _arithmetic(user, opcode, as_float(kinds[0]), as_float(result)), kinds, result
+            ), operands
         if opcode == Opcode.GETELEMENTPTR:
             return self._element_address(user, operands)
         if opcode == Opcode.SHUFFLEVECTOR:
@@ -79,6 +104,8 @@ class Computations:
 
     def _change_address_space(self, user: Value, pointer: Value) -> Operation:
         source, target = self._layout.of(pointer), self._layout.of(user)
+        if source.fields is not None or target.fields is not None:
+            raise UnsupportedError("the bits of a buffer resource")
         # The null pointer of local and private memory has all bits set.
         old_null, new_null = (scalar(0xFFFFFFFF if kind.bits == 32 else 0, kind) for kind in (source, target))
         return lambda address: np.where(address == old_null, new_null, address.astype(target.dtype))
@@ -114,7 +141,8 @@ class Computations:
         if kind.length:
             return stack([self.constant(_api.GetAggregateElement(value, index)) for index in range(kind.length)])
         if what == ValueKind.CONSTANT_FP:
-            return scalar(_api.ConstRealGetDouble(value, ctypes.byref(ctypes.c_int())), kind)
+            number = scalar(_api.ConstRealGetDouble(value, ctypes.byref(ctypes.c_int())), as_float(kind))
+            return round_to_bfloat(number) if kind.is_bfloat else number
         if what == ValueKind.CONSTANT_INT:
             if kind.bits > 64:  # The C API reads only 64 bits.
                 return scalar(int(values.text_of(value).split()[-1]) % (1 << kind.bits), kind)
@@ -124,21 +152,21 @@ class Computations:
     def _address_of(self, variable: Value) -> int:
         if variable in self._addresses:
             return self._addresses[variable]
-        name = values.name_of(variable)
+        name = plain_name(values.name_of(variable))
         size_bytes = self._layout.size_bytes(llvm.GlobalGetValueType(variable))
-        if llvm.IsDeclaration(variable):
-            raise UnsupportedError(f"the variable {name}, which is defined elsewhere")
         if size_bytes > MAX_VARIABLE_BYTES:
             raise UnsupportedError(f"the variable {name}, which is larger than {MAX_VARIABLE_BYTES >> 20} MiB")
-        if llvm.GetPointerAddressSpace(llvm.TypeOf(variable)) == AddressSpace.LOCAL:
-            # clang names it KERNEL.VARIABLE.
-            local = self._memory.add_copied(f"the local variable {name.split('.')[-1]}", size_bytes, Sharing.WORK_GROUP)
-            self._addresses[variable] = local.address
-        else:
-            data = pad_for_wide_loads(np.zeros(size_bytes, np.uint8))
+        if llvm.GetPointerAddressSpace(llvm.TypeOf(variable)) != AddressSpace.LOCAL:
+            data = self.variables[values.name_of(variable)] = pad_for_wide_loads(np.zeros(size_bytes, np.uint8))
             is_writable = not _api.IsGlobalConstant(variable)
             self._addresses[variable] = self._memory.add_shared(name, data, is_writable=is_writable).address
-            self._initialize(data, llvm.GetInitializer(variable))  # Last, since it may point to the variable.
+            if contents := llvm.GetInitializer(variable):  # Last, since it may point to the variable.
+                self._initialize(data, contents)
+        else:
+            local = self._memory.add_copied(
+                f"the local variable {variable_name(values.name_of(variable))}", size_bytes, Sharing.WORK_GROUP
+            )
+            self._addresses[variable] = local.address
         return self._addresses[variable]
 
     def _initialize(self, data: Array, value: Value) -> None:

@@ -6,7 +6,7 @@ unsigned, with any bits above their width zero. A struct or an array is a tuple.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -29,6 +29,7 @@ class DataType:
     is_float: bool = False
     length: int = 0  # Of a vector; 0 for anything else.
     fields: "tuple[tuple[int, DataType], ...] | None" = None  # Of a struct or an array, each after its byte offset.
+    is_bfloat: bool = False  # numpy has no such type, so the array holds its bits, and `is_float` is false.
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -46,6 +47,9 @@ class DataType:
     def is_native(self) -> bool:
         """Whether an element fills its numpy type, so that numpy's own overflow is right."""
         return self.bits in (8, 16, 32, 64)
+
+
+BFLOAT = DataType(16, is_bfloat=True)
 
 
 @cache
@@ -94,6 +98,34 @@ def wrap(number: Array, kind: DataType) -> Array:
     elif not kind.is_native:
         number = number.astype(np.uint64) & np.uint64(mask)
     return number.astype(kind.dtype, copy=False)
+
+
+def widen_bfloat(bits: Array) -> Array:
+    wide: Array = bits.astype(np.uint32) << 16
+    return wide.view(np.float32)
+
+
+def round_to_bfloat(value: Array) -> Array:
+    bits = value.astype(np.float32).view(np.uint32)
+    rounded = np.where(value != value, bits | (bits << 16 != 0) * np.uint32(1 << 22), bits + 0x7FFF + (bits >> 16 & 1))
+    return (rounded >> 16).astype(np.uint16)
+
+
+def as_float(kind: DataType) -> DataType:
+    """The type that arithmetic on `kind` is done in."""
+    return DataType(32, True, kind.length) if kind.is_bfloat else kind
+
+
+def through_floats(operation: Operation, operands: Sequence[DataType], result: DataType) -> Operation:
+    """Make an operation that was built for the `as_float` types take and give bfloats."""
+    if not any(kind.is_bfloat for kind in (*operands, result)):
+        return operation
+
+    def compute(*values: Array) -> Data:
+        value = operation(*(widen_bfloat(x) if kind.is_bfloat else x for x, kind in zip(values, operands, strict=True)))
+        return round_to_bfloat(value) if result.is_bfloat else value
+
+    return compute
 
 
 def bits_of(value: Array, kind: DataType) -> Array:

@@ -3,13 +3,15 @@
 Those that the hardware approximates, such as `rcp` and `exp2`, are computed to numpy's accuracy.
 """
 
+import functools
 import re
 from collections.abc import Callable
 
 import numpy as np
 
-from hotfold.gpu.simulator.arithmetic import on_signed, on_unsigned, to_integer
-from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, bits_of, join, signed, split, wrap
+from hotfold.gpu.simulator.arithmetic import on_signed, on_unsigned, operator, to_integer
+from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, bits_of, join, signed, split, stack, wrap
+from hotfold.llvm.ir.enums import Opcode
 
 _TYPE_SUFFIXES = re.compile(r"((?<!\.mul)(?<!\.mulhi)\.(v\d+)?(i\d+|b?f\d+|p\d+))+$")  # mul.i24 is a name.
 _I24, _I32 = DataType(24), DataType(32)
@@ -32,11 +34,29 @@ def pure_intrinsic(name: str, operand: DataType, result: DataType) -> Operation 
     if name in ("scmp", "ucmp"):
         read = (lambda value: signed(value, operand)) if name == "scmp" else (lambda value: value)
         return lambda left, right: wrap((read(left) > read(right)).astype(np.int8) - (read(left) < read(right)), result)
+    if name == "amdgcn.addrspacecast.nonnull":
+        return lambda address: wrap(address, result)
+    if name in ("lround", "llround", "lrint", "llrint"):
+        return lambda value: to_integer(_UNTYPED[name.lstrip("l")](value), result, is_signed=True)
+    if name.startswith("vector.reduce.") and (combine := _combiner(name.removeprefix("vector.reduce."), result)):
+        return lambda *operands: functools.reduce(combine, [*operands[:-1], *operands[-1]])
+    if name == "vector.extract":
+        return lambda vector, start: vector[start.item() :][: result.length]
+    if name == "amdgcn.fdot2" and operand.is_float:
+        return lambda left, right, total, clamps: np.asarray(
+            np.multiply(left, right, dtype=np.float64).sum(axis=0) + total, result.dtype
+        ).clip(*((0, 1) if clamps.any() else (-np.inf, np.inf)))
     if name == "amdgcn.frexp.exp":
         return lambda value: wrap(np.frexp(value)[1], result)
     if name in ("amdgcn.mul.i24", "amdgcn.mul.u24"):
         return lambda left, right: wrap(_multiply_24(left, right, name.endswith("i24")), result)
     return None
+
+
+def _combiner(name: str, kind: DataType) -> Operation | None:
+    if name in ("add", "mul", "and", "or", "xor", "fadd", "fmul"):
+        return operator(Opcode[name.upper()], kind)
+    return pure_intrinsic({"fmin": "minnum", "fmax": "maxnum"}.get(name, name.removeprefix("f")), kind, kind)
 
 
 def _fused_multiply_add(left: Array, right: Array, addend: Array) -> Array:
@@ -128,6 +148,11 @@ _UNTYPED: dict[str, Operation] = {
     "log": np.log,
     "log10": np.log10,
     "pow": np.power,
+    "powi": lambda value, power: np.power(value.astype(np.float64), power.view(np.int32)).astype(value.dtype),
+    "modf": np.modf,
+    "vector.insert": lambda whole, part, at: stack([*whole[: at.item()], *part, *whole[at.item() + len(part) :]]),
+    "tan": np.tan,
+    **dict.fromkeys(("tanh", "amdgcn.tanh"), np.tanh),
     "sin": np.sin,
     "cos": np.cos,
     "ldexp": _ldexp,
@@ -147,6 +172,8 @@ _UNTYPED: dict[str, Operation] = {
     "amdgcn.mulhi.i24": lambda left, right: wrap(_multiply_24(left, right, True) >> 32, _I32),
     "amdgcn.mulhi.u24": lambda left, right: wrap(_multiply_24(left, right, False) >> 32, _I32),
     "amdgcn.perm": _permute_bytes,
+    "amdgcn.alignbyte": lambda high, low, count: wrap(join([low, high], 32) >> (count & 3) * 8, _I32),
+    "amdgcn.ubfe": lambda value, start, width: value >> (start & 31) & (np.uint32(1) << (width & 31)) - np.uint32(1),
 }
 
 

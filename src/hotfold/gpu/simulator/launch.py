@@ -2,27 +2,34 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from hotfold.gpu import frontend
 from hotfold.gpu.debuginfo import Position, SourceMap, decode_source
+from hotfold.gpu.dialects import Dialect, dialect_of
 from hotfold.gpu.explain import find_sites
-from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.kernels import load_kernel
+from hotfold.gpu.options import CompileOptions
 from hotfold.gpu.results import BranchActivity, LineActivity, Simulation
-from hotfold.gpu.simulator.arguments import Argument, Binding, Parameter, read_parameters
+from hotfold.gpu.simulator.arguments import Argument, Binding
 from hotfold.gpu.simulator.datatypes import UnsupportedError
+from hotfold.gpu.simulator.dispatch import dispatch_packet, hidden_arguments
 from hotfold.gpu.simulator.machine import KernelError, Machine
 from hotfold.gpu.simulator.memory import Memory
-from hotfold.gpu.simulator.preparation import annotated_copy, isolate_kernel
+from hotfold.gpu.simulator.parameters import Parameter, read_parameters
+from hotfold.gpu.simulator.preparation import annotated_copy, prepare_kernel
+from hotfold.gpu.simulator.printing import MAX_PRINTED, Printer
 from hotfold.gpu.simulator.probes import Probe, insert_probes
 from hotfold.gpu.simulator.program import BranchCounter
 from hotfold.gpu.simulator.translate import Translator, UntranslatableError
+from hotfold.gpu.simulator.variables import HostVariables, read_variables, size_shared_memory
 from hotfold.gpu.simulator.waves import Grid
-from hotfold.gpu.target import WaveShape, is_kernel, wave_shape
-from hotfold.llvm.ir import values
-from hotfold.llvm.ir.capi import Value
-from hotfold.llvm.ir.metadata import attached_items
+from hotfold.gpu.target import WaveShape, wave_shape
 from hotfold.llvm.ir.module import Module
+from hotfold.llvm.ir.values import name_of
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 from hotfold.support.progress import Progress, silent
@@ -39,24 +46,40 @@ def simulate_kernel(
     local_size: Sequence[int],
     arguments: Sequence[Argument] = (),
     *,
+    shared_bytes: int | None = None,
+    variables: Mapping[str, Argument] | None = None,
     options: CompileOptions | None = None,
     budget: int = DEFAULT_BUDGET,
     progress: Progress = silent,
 ) -> Simulation:
-    """Run a kernel of a `.cl`, `.ll` or `.bc` file on simulated waves. IR that is annotated already runs as it is.
+    """Run a kernel of a source or IR file on simulated waves. IR that is annotated already runs as it is.
 
-    An argument is a number, a sequence of numbers for a vector, an array for a buffer or a struct, or `LocalMemory`.
-    Arrays are copied, never changed. A wave that runs more than `budget` instructions ends the launch with an error.
+    An argument is a number; an array for a buffer; a sequence of those for a vector or a struct; or `LocalMemory`.
+    `variables` gives such values to `__constant__` and `__device__` variables. `shared_bytes` sizes `extern __shared__`
+    memory. Arrays are copied, never changed. A wave that runs more than `budget` instructions ends the launch with an
+    error.
     """
-    options = options or CompileOptions()
+    options, variables = options or CompileOptions(), variables or {}
     subject = f"Kernel {kernel} in {path}"
     try:
-        with frontend.load(path, options, debug_info=True) as module:
-            function = _find_kernel(module, kernel)
-            parameters = read_parameters(module, function)
-            grid = _make_grid(global_size, local_size, wave_shape(module, function), subject)
-            with isolate_kernel(module, function, options) as prepared:
-                return _Launch(kernel, subject, parameters, grid).run(prepared, options, arguments, budget, progress)
+        module, function = load_kernel(path, kernel, options)
+        with module:
+            grid = _make_grid(global_size, local_size, wave_shape(module, function), dialect_of(module), subject)
+            launch = _Launch(
+                kernel=kernel,
+                symbol=name_of(function),
+                subject=subject,
+                grid=grid,
+                hidden_arguments=hidden_arguments(module, grid),
+                parameters=read_parameters(module, function),
+                arguments=arguments,
+                host_variables=read_variables(module, variables, subject),
+                variables=variables,
+                budget=budget,
+            )
+            size_shared_memory(module, shared_bytes, subject)
+            with prepare_kernel(module, function, options) as prepared:
+                return launch.run(prepared, options, progress)
     except UnsupportedError as error:
         raise HotfoldError(f"{subject} uses {error}, which the simulator cannot run.") from None
     except UntranslatableError as error:
@@ -73,15 +96,9 @@ def _at(position: Position) -> str:
     return f" at line {position.line} ({position.file}:{position.line})" if position else ""
 
 
-def _find_kernel(module: Module, name: str) -> Value:
-    kernels = {values.name_of(function): function for function in module.definitions() if is_kernel(function)}
-    if name not in kernels:
-        choice = f"choose from {', '.join(kernels)}" if kernels else "it has none at all"
-        raise HotfoldError(f"{module.name} has no kernel called {name}; {choice}.")
-    return kernels[name]
-
-
-def _make_grid(global_size: Sequence[int], local_size: Sequence[int], shape: WaveShape, subject: str) -> Grid:
+def _make_grid(
+    global_size: Sequence[int], local_size: Sequence[int], shape: WaveShape, dialect: Dialect, subject: str
+) -> Grid:
     if not 1 <= len(global_size) <= 3 or len(local_size) != len(global_size) or min(*global_size, *local_size) < 1:
         raise HotfoldError(f"{subject} needs a global and a local size with the same 1 to 3 dimensions, all above 0.")
     if math.prod(global_size) > MAX_WORK_ITEMS or math.prod(local_size) > MAX_GROUP_ITEMS:
@@ -98,29 +115,42 @@ def _make_grid(global_size: Sequence[int], local_size: Sequence[int], shape: Wav
     lx, ly, lz = map(int, [*local_size, 1, 1][:3])
     if shape.required_group and shape.required_group != (lx, ly, lz):
         raise HotfoldError(f"{subject} requires the local size {','.join(map(str, shape.required_group))}; give that.")
-    # llc drops the barriers of a kernel whose groups fit one wave. It makes no such use of larger limits.
-    if shape.largest_group and shape.largest_group <= shape.lanes and lx * ly * lz > shape.largest_group:
+    if dialect is Dialect.TRITON and shape.largest_group and (lx, ly, lz) != (shape.largest_group, 1, 1):
+        raise HotfoldError(
+            f"{subject} has {shape.largest_group} work-items to a program; give that as the local size in x and 1 in "
+            "other dimensions, and that times the programs as the global size."
+        )
+    # A HIP launch beyond the bounds fails. OpenCL's default limit matters only where llc drops barriers for it.
+    is_enforced = dialect is Dialect.HIP or (shape.largest_group or 0) <= shape.lanes
+    if shape.largest_group and is_enforced and lx * ly * lz > shape.largest_group:
         raise HotfoldError(f"{subject} allows at most {shape.largest_group} work-items to a group; ask for fewer.")
     return Grid((gx, gy, gz), (lx, ly, lz), len(global_size), shape.lanes)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Launch:
-    def __init__(self, kernel: str, subject: str, parameters: list[Parameter], grid: Grid) -> None:
-        self.kernel = kernel
-        self.subject = subject
-        self.parameters = parameters
-        self.grid = grid
+    kernel: str
+    symbol: str
+    subject: str
+    grid: Grid
+    hidden_arguments: bytes
+    parameters: list[Parameter]
+    arguments: Sequence[Argument]
+    host_variables: HostVariables
+    variables: Mapping[str, Argument]
+    budget: int
 
-    def run(
-        self, module: Module, options: CompileOptions, arguments: Sequence[Argument], budget: int, progress: Progress
-    ) -> Simulation:
+    def run(self, module: Module, options: CompileOptions, progress: Progress) -> Simulation:
         sites = find_sites(module, module.definitions())
         counters = [BranchCounter() for _ in sites]
         probes = insert_probes(module, sites, counters)
         with annotated_copy(module, options) as annotated:
-            machine, binding = self.load(annotated, probes, arguments, budget)
+            machine, binding, printer = self.load(annotated, probes)
         machine.run(progress)
         lines, instructions, utilisation = _line_activity(machine)
+        notes = [*frontend.model_notes(module.name, options), *self.host_variables.notes]
+        notes += [f"A work-item{_at(position)} {action}." for action, position in machine.notes.items()]
+        notes += [f"Output from printf after {MAX_PRINTED:,} characters was dropped."] * printer.is_cut
         source = SourceMap(module)
         work_items = math.prod(self.grid.global_size)
         return Simulation(
@@ -142,18 +172,25 @@ class _Launch:
             lines=lines,
             buffers=binding.buffers,
             sources={file: tuple(map(decode_source, source.lines(file))) for file in {line.file: 0 for line in lines}},
+            printed=printer.text,
+            notes=tuple(notes),
         )
 
-    def load(
-        self, module: Module, probes: list[Probe], arguments: Sequence[Argument], budget: int
-    ) -> tuple[Machine, Binding]:
-        function = module.function(self.kernel)
+    def load(self, module: Module, probes: list[Probe]) -> tuple[Machine, Binding, Printer]:
         memory = Memory()
-        is_opencl = bool(attached_items(module, function, "kernel_arg_type"))
-        binding = Binding(memory, self.parameters, self.grid, is_opencl=is_opencl)
-        program = Translator(module, function, memory, binding.addresses, probes).translate()
-        program.registers.update(zip(program.parameters, binding.bind(arguments, self.subject), strict=True))
-        return Machine(program, memory, self.grid, budget), binding
+        binding = Binding(memory, self.parameters, self.subject)
+        addresses = {
+            "amdgcn.kernarg.segment.ptr": binding.segment.address,
+            "amdgcn.dispatch.ptr": memory.add_partial("the dispatch packet", dispatch_packet(self.grid)),
+            "amdgcn.implicitarg.ptr": memory.add_partial("the hidden arguments", self.hidden_arguments),
+        }
+        translator = Translator(module, module.function(self.symbol), memory, addresses, probes)
+        program = translator.translate()
+        program.registers.update(zip(program.parameters, binding.bind(self.arguments), strict=True))
+        for name, (symbol, field) in self.host_variables.given.items():
+            data = translator.computations.variables.get(symbol, np.zeros(field.size_bytes, np.uint8))
+            binding.set_variable(data, field, self.variables[name])
+        return Machine(program, memory, self.grid, self.budget), binding, translator.printer
 
 
 def _line_activity(machine: Machine) -> tuple[tuple[LineActivity, ...], int, float]:

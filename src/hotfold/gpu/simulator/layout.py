@@ -1,8 +1,10 @@
 """LLVM's types as the simulator's, with the sizes that the module's data layout gives them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from hotfold.gpu.simulator.datatypes import DataType, UnsupportedError
+from hotfold.gpu.simulator.datatypes import BFLOAT, DataType, UnsupportedError
+from hotfold.gpu.target import AddressSpace
 from hotfold.llvm.ir import values
 from hotfold.llvm.ir.capi import CApi, Handle, Type, Unsigned, Value
 from hotfold.llvm.ir.core import llvm
@@ -60,11 +62,14 @@ class Layout:
             return DataType(llvm.GetIntTypeWidth(type_))
         if kind in _FLOAT_BITS:
             return DataType(_FLOAT_BITS[kind], is_float=True)
+        if kind == TypeKind.BFLOAT:
+            return BFLOAT
+        if kind == TypeKind.POINTER and llvm.GetPointerAddressSpace(type_) == AddressSpace.RESOURCE:
+            return DataType(fields=((0, DataType(64)), (8, DataType(64))))  # See `resources`.
         if kind == TypeKind.POINTER and self.size_bytes(type_) <= 8:
             return DataType(self.size_bytes(type_) * 8)
         if kind == TypeKind.VECTOR:
-            element = self.data_type(llvm.GetElementType(type_))
-            return DataType(element.bits, element.is_float, llvm.GetVectorSize(type_))
+            return replace(self.data_type(llvm.GetElementType(type_)), length=llvm.GetVectorSize(type_))
         if kind in (TypeKind.STRUCT, TypeKind.ARRAY) and self.count_fields(type_) <= MAX_AGGREGATE_FIELDS:
             fields = [self.field(type_, index) for index in range(self.count_fields(type_))]
             return DataType(fields=tuple((offset, self.data_type(field)) for offset, field in fields))

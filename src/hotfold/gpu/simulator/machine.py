@@ -4,6 +4,7 @@ Each wave has a program counter and an execution mask of its own, and only the f
 The waves that stand at the earliest segment run it together, so those that parted at a branch soon run together again.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -86,6 +87,7 @@ class Machine:
         self.wave_runs: Counter[Segment] = Counter()
         self.lane_runs: Counter[Segment] = Counter()
         self.unfinished_work_items = 0
+        self.notes: dict[str, Position] = {}  # Where each first arose.
 
     def run(self, progress: Progress) -> None:
         with np.errstate(all="ignore"):
@@ -125,6 +127,8 @@ class _BatchRun:
         turns = 0
         while self.ready:
             turns += 1
+            if turns % _FAIRNESS_PERIOD == 0:
+                self.release_whole_groups()
             for rank in sorted(self.ready) if turns % _FAIRNESS_PERIOD == 0 else [min(self.ready)]:
                 arrivals = self.ready.pop(rank)
                 waves = arrivals[0] if len(arrivals) == 1 else np.sort(np.concatenate(arrivals))
@@ -132,6 +136,19 @@ class _BatchRun:
             if not self.ready:  # Every wave of every group has ended or stands at a barrier.
                 self.ready, self.at_barrier = self.at_barrier, {}
         self.machine.unfinished_work_items += int(np.count_nonzero(unpack(self.batch.filled & ~self.masks)))
+
+    def release_whole_groups(self) -> None:
+        """Let groups pass their barriers without waiting for the others, which may be spinning for them."""
+        is_busy = np.zeros(self.batch.size, bool)
+        for waves in itertools.chain.from_iterable(self.ready.values()):
+            is_busy[self.batch.group_of_wave[waves]] = True
+        waiting, self.at_barrier = self.at_barrier, {}
+        for rank, arrivals in waiting.items():
+            for waves in arrivals:
+                must_wait = is_busy[self.batch.group_of_wave[waves]]
+                for queue, part in ((self.at_barrier, waves[must_wait]), (self.ready, waves[~must_wait])):
+                    if len(part):
+                        queue.setdefault(rank, []).append(part)
 
     def run_segment(self, segment: Segment, waves: Array) -> None:
         selection: Selection = slice(None) if len(waves) == self.batch.size else waves
@@ -146,8 +163,10 @@ class _BatchRun:
         position = segment.position
         try:
             self.charge(segment, running)
-            for operation, operands, result, position, last_uses in segment.steps:  # noqa: B007
+            for operation, operands, result, position, last_uses in segment.steps:
                 slots[result] = operation(*[slots[operand] for operand in operands])
+                while running.notes:
+                    self.machine.notes.setdefault(running.notes.pop(), position)
                 for slot in last_uses:
                     del slots[slot]
             for register, slot, is_masked in segment.outputs:

@@ -5,6 +5,7 @@ it. Local and private objects have 32-bit addresses, which serve as their generi
 is a copy for each work-group or for each lane.
 """
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -17,6 +18,7 @@ MAX_SMALL_OBJECT_BYTES = 1 << 20
 _SMALL_WINDOW_BITS = 22
 _LARGE_WINDOW_BITS = 44
 _ALIGNMENT = 256
+_MAX_STRING_BYTES = 1 << 16
 
 
 class Sharing(Enum):
@@ -33,10 +35,16 @@ class MemoryObject:
     sharing: Sharing
     is_writable: bool
     data: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+    is_written: Array | None = None  # For local memory, a flag per byte of `data`.
+    is_partial: bool = False  # A GPU has more of it, which we do not know.
 
     def view(self, dtype: np.dtype, start: int = 0) -> Array:
         """Element i is the value at byte `start + i`, whatever its alignment."""
-        return np.ndarray((len(self.data) - start - dtype.itemsize + 1,), dtype, self.data, start, (1,))
+        return _unaligned(self.data, dtype, start)
+
+
+def _unaligned(data: Array, dtype: np.dtype, start: int) -> Array:
+    return np.ndarray((len(data) - start - dtype.itemsize + 1,), dtype, data, start, (1,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +54,17 @@ class Access:
     target: MemoryObject
     lanes: Array | slice  # Which of the lanes that are on.
     offsets: Array  # Into `target.data`.
+
+    def check_written(self, running: Running) -> None:
+        flags = self.target.is_written
+        if flags is not None and not flags[self.offsets].all():
+            running.notes.append(f"reads {self.target.name} before it is written, which gave 0 but is undefined")
+
+    def mark_written(self, size_bytes: int) -> None:
+        if (flags := self.target.is_written) is not None:
+            word = np.dtype(f"u{math.gcd(size_bytes, 8)}")
+            for start in range(0, size_bytes, word.itemsize):
+                _unaligned(flags, word, start)[self.offsets] = np.iinfo(word).max
 
 
 class Memory:
@@ -59,6 +78,12 @@ class Memory:
         address = window + (1 << _LARGE_WINDOW_BITS - 1)
         self._by_window[window] = MemoryObject(name, address, len(data), Sharing.ALL, is_writable, data)
         return self._by_window[window]
+
+    def add_partial(self, name: str, known: bytes) -> int:
+        """The address of constant data of which we know only the start."""
+        added = self.add_shared(name, np.frombuffer(known, np.uint8), is_writable=False)
+        added.is_partial = True
+        return added.address
 
     def add_copied(self, name: str, size_bytes: int, sharing: Sharing) -> MemoryObject:
         number = len(self._copied) + 1
@@ -82,6 +107,20 @@ class Memory:
             is_local = each.sharing is Sharing.WORK_GROUP
             copies = batch.size // batch.grid.waves_per_group if is_local else batch.size * batch.grid.wave_size
             each.data = np.zeros(copies * each.size_bytes, np.uint8)
+            each.is_written = np.zeros_like(each.data) if is_local else None
+
+    def lies_in(self, address: Array, sharing: Sharing) -> Array:
+        windows = [each.address >> _SMALL_WINDOW_BITS for each in self._copied if each.sharing is sharing]
+        return np.isin(address >> _SMALL_WINDOW_BITS, windows)
+
+    def read_strings(self, running: Running, address: Array) -> list[str]:
+        """The C string that each lane that is on points to."""
+        strings = np.empty(running.active_count, object)
+        for access in self.locate(running, address, 1, writes=False):
+            starts, lanes = np.unique(access.offsets, return_inverse=True)
+            found = [access.target.data[at : at + _MAX_STRING_BYTES].tobytes().partition(b"\0")[0] for at in starts]
+            strings[access.lanes] = np.array([text.decode(errors="replace") for text in found], object)[lanes]
+        return list(strings)
 
     def _object_at(self, address: int) -> MemoryObject | None:
         bits = _LARGE_WINDOW_BITS if address >> 32 else _SMALL_WINDOW_BITS
@@ -132,10 +171,14 @@ class Memory:
     def _describe(self, address: int, size_bytes: int, writes: bool) -> str:
         action = f"{'writes' if writes else 'reads'} {size_bytes} byte{'s' * (size_bytes != 1)}"
         target = self._object_at(address)
+        if address < MAX_SMALL_OBJECT_BYTES:
+            return f"{action} through a null pointer"
         if not target:
             return f"{action} out of bounds, at an address ({address:#x}) that is far from every buffer"
         if writes and not target.is_writable:
             return f"{action} to {target.name}, which is constant"
+        if target.is_partial:
+            return f"{action} at offset {address - target.address} of {target.name}, which only a GPU's runtime knows"
         return (
             f"{action} out of bounds, at offset {address - target.address} of {target.name} ({target.size_bytes} bytes)"
         )
@@ -153,6 +196,8 @@ class Memory:
             elements = [shared.view(kind.dtype, start)[offsets] for start in starts]
         else:
             accesses = self.locate(running, address, starts.stop, writes=False)
+            for access in accesses:
+                access.check_written(running)
             elements = [running.place(_gather(accesses, running.active_count, kind.dtype, start)) for start in starts]
         return stack(elements) if kind.length else elements[0]
 
@@ -173,6 +218,8 @@ class Memory:
             self.store(running, bitcast(wrap(bitcast(value, kind, whole), padded), padded, stored), address, stored)
         else:
             accesses = self.locate(running, address, kind.total_bits // 8, writes=True)
+            for access in accesses:
+                access.mark_written(kind.total_bits // 8)
             for position, element in enumerate(value if kind.length else [value]):
                 picked = running.pick(element)
                 for access in accesses:

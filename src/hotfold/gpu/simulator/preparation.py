@@ -1,14 +1,13 @@
 """The simulator's copy of a kernel. It follows llc's pipeline, except where that would hide an error."""
 
-from collections.abc import Callable
-
 from hotfold.gpu import frontend, masks
 from hotfold.gpu.annotate import annotate_control_flow
 from hotfold.gpu.explain import to_source_branches
-from hotfold.gpu.frontend import CompileOptions
+from hotfold.gpu.options import CompileOptions
 from hotfold.gpu.structurize import structurize
 from hotfold.gpu.target import AddressSpace
-from hotfold.llvm.ir.capi import CApi, Handle, Value
+from hotfold.llvm.ir import attributes
+from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.module import Module
 
@@ -16,35 +15,21 @@ from hotfold.llvm.ir.module import Module
 _KEEP_PRIVATE_ARRAYS = ("-disable-promote-alloca-to-vector", "-disable-promote-alloca-to-lds")
 
 
-class _Preparation(CApi):
-    GetFirstGlobal: Callable[[Handle], Value]
-    GetNextGlobal: Callable[[Value], Value]
-
-
-_api = _Preparation()
-
-
-def isolate_kernel(module: Module, kernel: Value, options: CompileOptions) -> Module:
-    """The kernel and what it calls, while its branches are still those of the source. Takes ownership of `module`."""
-    while unused := [each for each in module.definitions() if each != kernel and not llvm.GetFirstUse(each)]:
-        for function in unused:
-            llvm.DeleteFunction(function)
-    _keep_local_variables_apart(module)
+def prepare_kernel(module: Module, kernel: Value, options: CompileOptions) -> Module:
+    """The module while its branches are still those of the source. Takes ownership of it."""
+    for number in range(llvm.CountParams(kernel)):  # Or llc would add parameters, to preload hidden arguments too.
+        attributes.remove_attribute(kernel, "inreg", attributes.parameter(number))
+    # llc packs local variables into one struct, which would hide their bounds, but skips those with an initializer.
+    for variable in module.variables():
+        if llvm.GetPointerAddressSpace(llvm.TypeOf(variable)) == AddressSpace.LOCAL and not llvm.IsDeclaration(
+            variable
+        ):
+            llvm.SetInitializer(variable, llvm.ConstNull(llvm.GlobalGetValueType(variable)))
     return to_source_branches(module, options, _KEEP_PRIVATE_ARRAYS)
 
 
-def _keep_local_variables_apart(module: Module) -> None:
-    """llc packs them into one struct, which would hide their bounds, but skips those that have an initializer."""
-    variable = _api.GetFirstGlobal(module.handle)
-    while variable:
-        is_local = llvm.GetPointerAddressSpace(llvm.TypeOf(variable)) == AddressSpace.LOCAL
-        if is_local and not llvm.IsDeclaration(variable):
-            llvm.SetInitializer(variable, llvm.ConstNull(llvm.GlobalGetValueType(variable)))
-        variable = _api.GetNextGlobal(variable)
-
-
 def annotated_copy(module: Module, options: CompileOptions) -> Module:
-    """A copy of the result of `isolate_kernel`, structurized and annotated unless the user's file was."""
+    """A copy of the result of `prepare_kernel`, structurized and annotated unless the user's file was."""
     if masks.annotated_functions(module):
         return Module(module.bitcode(), module.name)
     structured = structurize(module, options, start=frontend.SOURCE_BRANCHES)

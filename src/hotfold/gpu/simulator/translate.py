@@ -2,7 +2,7 @@
 
 As on the hardware, a phi is a register that each predecessor writes, under its mask, before it branches. Other values
 are written for all lanes, which is quicker, unless a lane could leave a loop and still need its copy. Calls are
-expanded in place: OpenCL has no recursion, and a barrier in a callee then needs nothing special.
+expanded in place: recursion is rare on a GPU, and a barrier in a callee then needs nothing special.
 """
 
 import itertools
@@ -12,21 +12,26 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hotfold.gpu import masks
-from hotfold.gpu.causes import branch_position, plain_name
+from hotfold.gpu.causes import branch_position
 from hotfold.gpu.debuginfo import Position, SourceMap
 from hotfold.gpu.masks import MaskOp
+from hotfold.gpu.names import function_name, plain_name
 from hotfold.gpu.simulator import atomics, probes, waves
+from hotfold.gpu.simulator.calls import Call
 from hotfold.gpu.simulator.computations import Computations
 from hotfold.gpu.simulator.datatypes import Data, DataType, Operation, UnsupportedError, scalar, zero
-from hotfold.gpu.simulator.intrinsics import base_name, pure_intrinsic
+from hotfold.gpu.simulator.external import external_operation
+from hotfold.gpu.simulator.intrinsics import base_name
 from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import Memory, Sharing
+from hotfold.gpu.simulator.printing import Printer
 from hotfold.gpu.simulator.program import RUNNING, Output, Program, Segment, Step
 from hotfold.gpu.sources import callee_name
-from hotfold.gpu.target import wave_shape
+from hotfold.gpu.target import gpu_of, wave_shape
+from hotfold.gpu.whole_atomics import atomic_operation
 from hotfold.graph.order import reverse_postorder
 from hotfold.llvm.ir import attributes, values
-from hotfold.llvm.ir.capi import CApi, Int, Type, Value
+from hotfold.llvm.ir.capi import CApi, Type, Value
 from hotfold.llvm.ir.cfg import ControlFlowGraph
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.enums import Opcode, ValueKind
@@ -39,17 +44,21 @@ _BARRIERS = ("amdgcn.s.barrier", "amdgcn.s.barrier.wait")
 _NO_EFFECT = (
     *("lifetime.", "invariant.", "dbg.", "assume", "donothing", "sideeffect", "experimental.noalias.", "prefetch"),
     *("amdgcn.s.barrier.signal", "amdgcn.wave.barrier", "amdgcn.s.wait", "amdgcn.sched.", "amdgcn.s.sleep"),
+    *("amdgcn.s.setprio", "amdgcn.iglp.opt", "amdgcn.s.nop"),
 )
 _UNPACKING = (
     *(Opcode.GETELEMENTPTR, Opcode.LOAD, Opcode.EXTRACTELEMENT, Opcode.SHUFFLEVECTOR),
     *(Opcode.BITCAST, Opcode.INTTOPTR, Opcode.TRUNC, Opcode.LSHR),
 )
-_SOURCE_NAMES = {"__printf_alloc": "printf", "__translate_sampler_initializer": "a sampler"}
+_SOURCE_NAMES = {
+    "__printf_alloc": "printf",
+    "__translate_sampler_initializer": "a sampler",
+    "__ockl_grid_sync": "a barrier across the grid",
+}
 
 
 class _Instructions(CApi):
     GetAllocatedType: Callable[[Value], Type]
-    GetAtomicRMWBinOp: Callable[[Value], Int]
 
 
 _api = _Instructions()
@@ -94,6 +103,7 @@ class Translator:
         self.addresses = addresses
         self.probes = all_probes
         self.computations = Computations(self.layout, memory)
+        self.printer = Printer(memory)
         self.new_slot = itertools.count(RUNNING + 1).__next__
         self.constants: dict[int, Data] = {}
         self.constant_slots: dict[Value, int] = {}
@@ -166,7 +176,7 @@ class Translator:
     # Control flow
 
     def expand(self, function: Value, arguments: list[int], result: int, continuation: Segment | None) -> Segment:
-        name = plain_name(values.name_of(function))
+        name = function_name(function)
         if function in self.call_stack:
             raise UnsupportedError(f"recursion, through {name}()")
         if len(self.call_stack) >= MAX_CALL_DEPTH:
@@ -277,6 +287,10 @@ class Translator:
         opcode = llvm.GetInstructionOpcode(instruction)
         if opcode == Opcode.PHI:
             self.emit(frame, instruction, lambda value: value, self.phi_register(frame, instruction), counts=False)
+        elif (update := atomic_operation(instruction, callee_name(instruction))) is not None:
+            operands = values.operands(instruction)[:2]
+            atomic = atomics.read_modify_write(self.memory, update, self.atomic_type(instruction))
+            self.emit(frame, instruction, atomic, RUNNING, *(self.slot(frame, each) for each in operands))
         elif opcode == Opcode.CALL:
             self.translate_call(frame, instruction)
         elif opcode == Opcode.ALLOCA:
@@ -303,15 +317,17 @@ class Translator:
         if opcode == Opcode.STORE:
             stored = self.layout.of(llvm.GetOperand(instruction, 0))
             return lambda running, value, address: memory.store(running, value, address, stored)
-        if opcode not in (Opcode.ATOMICRMW, Opcode.CMPXCHG):
+        if opcode != Opcode.CMPXCHG:
             return None
-        operand = self.layout.of(llvm.GetOperand(instruction, 1))
-        if operand.length or not operand.is_native:
-            raise UnsupportedError("an atomic operation on a vector or on more than 64 bits")
-        if opcode == Opcode.ATOMICRMW:
-            return atomics.read_modify_write(memory, _api.GetAtomicRMWBinOp(instruction), operand)
+        self.atomic_type(instruction)
         self.retries_atomics = True
         return atomics.compare_exchange(memory)
+
+    def atomic_type(self, instruction: Value) -> DataType:
+        operand = self.layout.of(llvm.GetOperand(instruction, 1))
+        if not operand.is_native:
+            raise UnsupportedError("an atomic operation on more than 64 bits")
+        return operand
 
     def translate_call(self, frame: _Frame, call: Value) -> None:
         callee, symbol = values.direct_callee(call), callee_name(call)
@@ -320,7 +336,11 @@ class Translator:
             raise UnsupportedError(
                 "inline assembly" if llvm.IsAInlineAsm(llvm.GetCalledValue(call)) else "an indirect call"
             )
-        if not llvm.IsDeclaration(callee):
+        if symbol == "__assert_fail" or (symbol == "llvm.trap" and self.position.library == "assert()"):
+            self.emit(frame, call, waves.stop("fails an assertion"), RUNNING)
+        elif printing := self.printer.operation(symbol):  # Even if it is defined, since that needs a host.
+            self.emit(frame, call, printing, RUNNING, *(self.slot(frame, each) for each in arguments))
+        elif not llvm.IsDeclaration(callee):
             self.expand_call(frame, call, callee)
         elif symbol.startswith(probes.PREFIX):
             probe = self.probes[llvm.ConstIntGetZExtValue(arguments[0])]
@@ -330,7 +350,8 @@ class Translator:
         elif plain_name(symbol) == "wait_group_events":  # libclc lacks it. Its copies are done by the work-items.
             self.barrier()
         else:
-            raise UnsupportedError(_SOURCE_NAMES.get(symbol) or f"the undefined function {plain_name(symbol)}()")
+            refusal = _SOURCE_NAMES.get(symbol) or f"the undefined function {plain_name(symbol)}()"
+            self.translate_external(frame, call, symbol, refusal)
 
     def translate_intrinsic(self, frame: _Frame, call: Value, name: str, arguments: list[Value]) -> None:
         if name in _BARRIERS:
@@ -343,20 +364,22 @@ class Translator:
             operation = self.block_operation(name, arguments[2])
             self.emit(frame, call, operation, RUNNING, *(self.slot(frame, each) for each in arguments[:2]))
         elif not name.startswith(_NO_EFFECT):
-            self.translate_computing_intrinsic(frame, call, name, arguments)
+            self.translate_external(frame, call, name, f"the intrinsic llvm.{name}")
 
-    def translate_computing_intrinsic(self, frame: _Frame, call: Value, name: str, arguments: list[Value]) -> None:
-        refusal = UnsupportedError(f"the intrinsic llvm.{name}")
+    def translate_external(self, frame: _Frame, call: Value, name: str, refusal: str) -> None:
+        arguments = values.call_arguments(call)
         try:
-            result, operand = self.layout.of(call), self.layout.of(arguments[0] if arguments else call)
+            *kinds, result = map(self.layout.of, [*arguments, call])
         except UnsupportedError:
-            raise refusal from None
-        if operation := waves.wave_intrinsic(name, result):
-            self.emit(frame, call, operation, RUNNING, *(self.slot(frame, each) for each in arguments))
-        elif operation := pure_intrinsic(name, operand, result):
-            self.emit(frame, call, operation, *(self.slot(frame, each) for each in arguments))
-        else:
-            raise refusal
+            raise UnsupportedError(refusal) from None
+        constants = [
+            llvm.ConstIntGetZExtValue(each) if llvm.IsAConstantInt(each) and kind.total_bits <= 64 else None
+            for each, kind in zip(arguments, kinds, strict=True)
+        ]
+        described = Call(callee_name(call), name, kinds, constants, result, gpu_of(self.kernel), self.wave_size)
+        if not (operation := external_operation(described, self.memory)):
+            raise UnsupportedError(refusal)
+        self.emit(frame, call, operation, RUNNING, *(self.slot(frame, each) for each in arguments))
 
     def block_operation(self, name: str, length: Value) -> Operation:
         if not llvm.IsAConstantInt(length) or (size_bytes := llvm.ConstIntGetZExtValue(length)) > MAX_COPY_BYTES:

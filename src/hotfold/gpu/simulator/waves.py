@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, wrap
+from hotfold.gpu.simulator.datatypes import Array, DataType, Operation
 from hotfold.gpu.simulator.intrinsics import count_ones
 
 Triple = tuple[int, int, int]
@@ -81,6 +81,7 @@ class Running:
         self.active = unpack(masks)
         self.active_count = int(np.count_nonzero(self.active))
         self.all_active = self.active_count == self.active.size
+        self.notes: list[str] = []  # What the current step did that a GPU may do differently.
 
     @cached_property
     def positions(self) -> Array:
@@ -115,6 +116,14 @@ class Running:
     def where(self, condition: Array) -> Array:
         """Per wave, the mask of lanes that are on and meet the condition."""
         return pack(condition & self.active)
+
+    def only(self, condition: Array) -> "Running":
+        """The same waves, with only those lanes on that meet the condition."""
+        return Running(self.batch, self.selection, self.where(condition))
+
+    def forbid(self, lanes: Array, action: str) -> None:
+        if lanes.any():
+            raise LaneError(int(self.spread(lanes).argmax()), action)
 
     def work_item(self, position: int) -> tuple[int, ...]:
         """The global id of the lane at a flat index."""
@@ -163,24 +172,28 @@ def _count_lanes_below(first_lane: int) -> Operation:
     return compute
 
 
-def _stop(action: str) -> Operation:
-    def check(running: Running) -> None:
+def stop(action: str) -> Operation:
+    def check(running: Running, *operands: Array) -> None:
         if running.active_count:
             raise LaneError(int(running.positions[0]), action)
 
     return check
 
 
-reach_unreachable = _stop(
-    "reaches code that the compiler took to be unreachable, so the kernel has undefined behaviour"
-)
+reach_unreachable = stop("reaches code that the compiler took to be unreachable, so the kernel has undefined behaviour")
 
 
 def _id(table: str, axis: int) -> Operation:
     return lambda running: getattr(running.batch, table)[axis][running.selection]
 
 
-_WAVE_INTRINSICS: dict[str, Operation] = {
+def _wave_in_group(running: Running) -> Array:
+    batch = running.batch
+    return (batch.waves[running.selection] % batch.grid.waves_per_group).astype(np.uint32)[:, np.newaxis]
+
+
+# Their first argument is the `Running` waves.
+WAVE_INTRINSICS: dict[str, Operation] = {
     "amdgcn.if": _if,
     "amdgcn.else": _else,
     "amdgcn.if.break": lambda running, condition, left: running.where(condition) | left,
@@ -194,12 +207,5 @@ _WAVE_INTRINSICS: dict[str, Operation] = {
     "amdgcn.mbcnt.lo": _count_lanes_below(0),
     "amdgcn.mbcnt.hi": _count_lanes_below(32),
     "amdgcn.unreachable": reach_unreachable,
-    "trap": _stop("traps"),
+    "amdgcn.wave.id": _wave_in_group,
 }
-
-
-def wave_intrinsic(name: str, result: DataType) -> Operation | None:
-    """An operation whose first argument is the `Running` waves."""
-    if name == "amdgcn.ballot":
-        return lambda running, condition: wrap(running.where(condition), result)
-    return _WAVE_INTRINSICS.get(name)

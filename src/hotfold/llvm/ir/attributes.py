@@ -80,9 +80,16 @@ def add_attribute(owner: Value, name: str, place: int = FUNCTION, number: int = 
 
 
 def add_call_string(call: Value, key: str, text: str) -> None:
-    context = llvm.GetTypeContext(llvm.TypeOf(call))
-    attribute = _api.CreateStringAttribute(context, key.encode(), len(key), text.encode(), len(text))
-    _api.AddCallSiteAttribute(call, FUNCTION, attribute)
+    _api.AddCallSiteAttribute(call, FUNCTION, _string(call, key, text))
+
+
+def add_string(function: Value, key: str, text: str) -> None:
+    _api.AddAttributeAtIndex(function, FUNCTION, _string(function, key, text))
+
+
+def _string(owner: Value, key: str, text: str) -> Handle:
+    context, encoded = llvm.GetTypeContext(llvm.TypeOf(owner)), to_bytes(text)
+    return _api.CreateStringAttribute(context, key.encode(), len(key), encoded, len(encoded))
 
 
 def remove_attribute(owner: Value, name: str, place: int = FUNCTION) -> None:

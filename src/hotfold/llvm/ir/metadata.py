@@ -25,6 +25,8 @@ from hotfold.llvm.ir.module import Module
 class _Nodes(CApi):
     MDStringInContext2: Callable[[Handle, Text, Size], Metadata]
     MDNodeInContext2: Callable[[Handle, Pointer, Size], Metadata]
+    GetNamedMetadataNumOperands: Callable[[Handle, Text], Unsigned]
+    GetNamedMetadataOperands: Callable[[Handle, Text, Pointer], None]
     GetMDString: Callable[[Value, Pointer], Handle]
     GlobalSetMetadata: Callable[[Value, Unsigned, Metadata], None]
     GlobalCopyAllMetadata: Callable[[Value, Pointer], Handle]
@@ -70,9 +72,9 @@ def node_items(module: Module, node: Metadata) -> list[Value]:
 
 
 def attached_items(module: Module, owner: Value, kind: str) -> list[Value]:
-    """The items of the node of that kind on a function or an instruction; none if there is no such node."""
+    """The items of the node of that kind on a global or an instruction; none if there is no such node."""
     wanted = module.metadata_kind(kind)
-    if not llvm.IsAFunction(owner):
+    if llvm.IsAInstruction(owner):
         return items_of(found) if (found := llvm.GetMetadata(owner, wanted)) else []
     count = ctypes.c_size_t()
     entries = _api.GlobalCopyAllMetadata(owner, ctypes.byref(count))
@@ -82,6 +84,13 @@ def attached_items(module: Module, owner: Value, kind: str) -> list[Value]:
             items = node_items(module, _api.ValueMetadataEntriesGetMetadata(entries, index))
     llvm.DisposeValueMetadataEntries(entries)
     return items
+
+
+def named_nodes(module: Module, name: str) -> list[list[Value]]:
+    """The items of each node under a name such as `llvm.module.flags`."""
+    array = empty_array(_api.GetNamedMetadataNumOperands(module.handle, name.encode()))
+    _api.GetNamedMetadataOperands(module.handle, name.encode(), array)
+    return [items_of(Value(each)) for each in array]
 
 
 def attached_numbers(module: Module, owner: Value, kind: str) -> list[int]:

@@ -54,6 +54,8 @@ class _Modules(CApi):
     WriteBitcodeToMemoryBuffer: Callable[[Handle], Handle]
     GetSourceFileName: Callable[[Handle, Pointer], Handle]
     StripModuleDebugInfo: Callable[[Handle], Bool]
+    GetFirstGlobal: Callable[[Handle], Value]
+    GetNextGlobal: Callable[[Value], Value]
     GetTarget: Callable[[Handle], Text]
 
 
@@ -167,6 +169,14 @@ class Module:
             function = llvm.GetNextFunction(function)
         return found
 
+    def variables(self) -> list[Value]:
+        found = []
+        variable = _api.GetFirstGlobal(self.handle)
+        while variable:
+            found.append(variable)
+            variable = _api.GetNextGlobal(variable)
+        return found
+
     def definitions(self) -> list[Value]:
         return [function for function in self.functions() if not llvm.IsDeclaration(function)]
 
@@ -206,7 +216,11 @@ def wants_text(output: StrPath) -> bool:
 
 
 def read_module(path: StrPath) -> Module:
-    """Read a user's `.ll` or `.bc` file, after a trial in a child process has shown that LLVM survives it."""
-    data = read_input(path, MAX_INPUT_BYTES)
-    isolated(lambda: Module(data, str(path)).close(), str(path))
-    return Module(data, str(path))
+    """Read a user's `.ll` or `.bc` file."""
+    return parse_module(read_input(path, MAX_INPUT_BYTES), str(path))
+
+
+def parse_module(data: bytes, name: str) -> Module:
+    """Parse a user's IR, after a trial in a child process has shown that LLVM survives it."""
+    isolated(lambda: Module(data, name).close(), name)
+    return Module(data, name)

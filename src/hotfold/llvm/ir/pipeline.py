@@ -26,10 +26,10 @@ class _Pipelines(CApi):
 _api = _Pipelines()
 
 
-def run_llvm_passes(module: Module, pipeline: str) -> None:
-    """`pipeline` is written as for `opt -passes`. The passes know the costs of x86-64, and of no other target."""
+def run_llvm_passes(module: Module, pipeline: str, machine: Handle | None = None) -> None:
+    """`pipeline` is written as for `opt -passes`. Without a target `machine`, the passes know only x86-64."""
     options = _api.CreatePassBuilderOptions()
-    error = _api.RunPasses(module.handle, pipeline.encode(), _target_machine(module.triple), options)
+    error = _api.RunPasses(module.handle, pipeline.encode(), machine or _target_machine(module.triple), options)
     _api.DisposePassBuilderOptions(options)
     if error or module.errors:
         cause = _api.GetErrorMessage(error).decode(errors="replace") if error else module.errors[0]
