@@ -28,6 +28,15 @@ KERNEL = """kernel void k(global uint *out, global const float *in) {
   out[i] = h + (x > 5);
 }"""
 
+HIP_KERNEL = """__global__ void k(const int *in, int *total) {
+  __shared__ int per_wave[4];
+  int sum = in[blockIdx.x * blockDim.x + threadIdx.x];
+  for (int offset = warpSize / 2; offset; offset /= 2) sum += __shfl_down(sum, offset);
+  if (threadIdx.x % warpSize == 0) per_wave[threadIdx.x / warpSize] = sum;
+  __syncthreads();
+  if (threadIdx.x == 0) atomicAdd(total, per_wave[0] + per_wave[1] + per_wave[2] + per_wave[3]);
+}"""
+
 
 def seconds(job):
     start = time.perf_counter()
@@ -35,10 +44,11 @@ def seconds(job):
     return time.perf_counter() - start
 
 
-def report(what, ours, peer, theirs):
-    def spread(samples):
-        return f"{statistics.median(samples):.3g} ({min(samples):.3g} to {max(samples):.3g})"
+def spread(samples):
+    return f"{statistics.median(samples):.3g} ({min(samples):.3g} to {max(samples):.3g})"
 
+
+def report(what, ours, peer, theirs):
     ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     print(f"{what}: {spread(ours)} s; {peer}: {spread(theirs)} s; ours over theirs: {spread(ratios)}")
 
@@ -82,7 +92,21 @@ def time_simulator():
     )
 
 
+def time_hip():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "k.hip")
+        path.write_text(HIP_KERNEL)
+        numbers = np.random.default_rng(0).integers(0, 100, WORK_ITEMS, np.int32)
+        launch = (path, "k", [WORK_ITEMS], [256], [numbers, np.zeros(1, np.int32)])
+        simulation = simulate_kernel(*launch)
+        assert simulation.buffers[1][0] == numbers.sum()
+        times = [seconds(lambda: simulate_kernel(*launch)) for _ in range(ROUNDS)]
+    per_wave = simulation.wave_instructions / simulation.waves
+    print(f"A HIP reduction, {per_wave:.0f} instructions per wave, compiled and simulated: {spread(times)} s")
+
+
 if __name__ == "__main__":
     print(f"Medians of {ROUNDS} alternating rounds, with their range.")
     time_pass(Path(sys.argv[1]))
     time_simulator()
+    time_hip()

@@ -33,8 +33,8 @@ def structurize(text, *flags):
     return re.sub(r"(?m)^  ", "", machine_ir.partition("\n")[2].partition("\n...\n")[0])
 
 
-def to_object(path):
-    command = ["llc-22", "-start-after=si-annotate-control-flow", "-filetype=obj", str(path), "-o", "-"]
+def to_object(path, *flags):
+    command = ["llc-22", "-start-after=si-annotate-control-flow", "-filetype=obj", *flags, str(path), "-o", "-"]
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 

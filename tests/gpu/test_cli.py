@@ -65,6 +65,56 @@ def test_annotate_structurizes_what_the_bare_pass_refuses(gpu, write, tmp_path):
     assert oracles.to_object(tmp_path / "out.ll").startswith(b"\x7fELF")
 
 
+def test_annotate_keeps_the_loads_scalar_that_llc_makes_scalar(gpu, write, tmp_path):
+    code = """@flag = addrspace(3) global i32 poison
+        define amdgpu_kernel void @k(ptr addrspace(1) %out, ptr addrspace(1) %in) {
+        store volatile i32 7, ptr addrspace(3) @flag
+        %kept = load i32, ptr addrspace(1) %in
+        store i32 %kept, ptr addrspace(1) %out
+        %clobbered = load volatile i32, ptr addrspace(1) %in
+        ret void }"""
+    gpu("annotate", write(oracles.TRIPLE + code, "in.ll"), "-o", "out.ll")
+    plain, ours = (
+        re.findall(r"(?m)^\s+(\w+_load_\w+)", oracles.tool("llc-22", "-mcpu=gfx900", *arguments, "-o", "-").stdout)
+        for arguments in ([tmp_path / "in.ll"], [tmp_path / "out.ll", "-start-after=si-annotate-control-flow"])
+    )
+    assert ours == plain
+    assert "s_load_dword" in ours
+
+
+CUDA = """\
+struct Table { short length; double *values; };
+__constant__ float scale[4];
+__device__ int calls;
+namespace app {
+template <class T> __global__ void k(T *out, Table table, bool loud) {
+  extern __shared__ float held[];
+  held[threadIdx.x] = threadIdx.x < table.length ? table.values[threadIdx.x]++ : 0;
+  __syncthreads();
+  out[threadIdx.x] = held[31 - threadIdx.x] * scale[1] + __popc(__match_any_sync(~0u, held[threadIdx.x]));
+  if (atomicAdd(&calls, 1) == 7 && loud) printf("<b>\\33[31m%d\\n", 5);
+}
+}
+"""
+
+
+def test_cuda_from_the_command_line(gpu, write, tmp_path):
+    write(CUDA, "k.cu")
+    for name, array in {"o": np.zeros(32), "v": np.arange(1.0, 4), "n": np.array([5], "i4")}.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    launch = ["k.cu", "--kernel", "app::k<double>", "--global", "32", "--local", "32", "--shared", "128"]
+    launch += ["--arg", "o.npy", "--arg", "3, v.npy", "--arg", "true", "--set", "scale=0,2.5", "--set", "calls=n.npy"]
+    text = gpu("simulate", *launch, "--save", "saved").stdout
+    assert text.startswith("<b>\\x1b[31m5\n")
+    assert all(part in text for part in ("wave of 32 lanes", "models an AMD GPU (gfx1100", "which --libraries lists"))
+    assert "inside __match_any_sync()" not in text
+    saved = {name: np.load(tmp_path / f"saved/{name}.npy").tolist() for name in "ovn"}
+    assert saved == {"o": [1] * 3 + [29] * 26 + [36.5, 34, 31.5], "v": [2, 3, 4], "n": [37]}
+    report = json.loads(gpu("explain", *launch[:3], "--libraries", "--json").stdout)
+    assert "models an AMD GPU" in report["notes"][0]
+    assert (9, "inside __match_any_sync()") in [(each["line"], each["context"]) for each in report["branches"]]
+
+
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_explain(gpu, tmp_path, line_end):
     (tmp_path / "my kernel.cl").write_text(KERNEL, encoding="utf-8-sig", newline=line_end)
@@ -122,6 +172,7 @@ def test_the_table_and_the_page_keep_may_diverge_apart_from_seen(gpu, tmp_path):
         (["simulate", *COMPILE, *LAUNCH, *ARGUMENTS, "--global", "192", "--save", "new"], 1, "work-item 128 at line 5"),
         (["simulate", *COMPILE, *LAUNCH, "--arg", "cut.npy"], 1, "cut.npy is not a whole array"),
         (["simulate", *COMPILE, *LAUNCH, "--arg", "seven"], 2, "'seven' is not a number"),
+        (["simulate", *COMPILE, *LAUNCH, "--set", "radius"], 2, "'radius' is not NAME=VALUE"),
         (["simulate", *COMPILE, *LAUNCH, "--global", "8x8"], 2, "one to three numbers"),
     ],
 )
@@ -141,7 +192,7 @@ def test_bad_input_gets_a_sentence_and_no_output(gpu, write, tmp_path, arguments
 def test_the_manuals_example_prints_what_the_manual_shows(cli, write, tmp_path, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
     monkeypatch.chdir(tmp_path)
-    for name, code in re.findall(r"(?s)```c\n// (\S+)\n(.*?)```", manual):
+    for name, code in re.findall(r"(?s)```c(?:pp)?\n// (\S+)\n(.*?)```", manual):
         write(f"// {name}\n{code}", name)
     for code in re.findall(r"(?s)```python\n(.*?)```", manual):
         exec(code, {})

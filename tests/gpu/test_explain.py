@@ -93,6 +93,41 @@ def test_functions_that_are_called_and_built_in_functions(write):
     (own,) = [branch for branch in branches if branch.function == "mark"]
     assert own.because == "at is a parameter of mark(), and callers may pass another value in each lane"
     assert {(branch.line, branch.context) for branch in branches if branch != own} == {(4, "inside lgamma()")}
+    assert [branch for branch in branches if not branch.in_library] == [own]
+
+
+def test_a_macro_is_the_users_code_whatever_its_name(write):
+    path = write("""#define fract(p) if (*p > 3) p[9] = 1
+        kernel void k(global int *out) { fract((out + get_global_id(0))); }""")
+    assert [(branch.context, branch.in_library) for branch in explain_branches(path)] == [("inside fract()", False)]
+
+
+def test_a_function_without_a_name_goes_by_its_number(write):
+    code = """define void @0(ptr %p, i1 %c) { br i1 %c, label %set, label %end
+        set: store i32 1, ptr %p
+        br label %end
+        end: ret void }"""
+    (branch,) = explain_branches(write(oracles.TRIPLE + code, "k.ll"))
+    assert (branch.function, "a parameter of @0()" in branch.because) == ("@0", True)
+
+
+@pytest.mark.parametrize(
+    ("call", "may_diverge"),
+    [("set.inactive.i32(i32 %n, i32 0)", False), ("permlane64(i32 %n)", False), ("ds.permute(i32 0, i32 %n)", True)],
+)
+def test_annotate_follows_llvms_verdict_and_explain_the_truth(write, tmp_path, call, may_diverge):
+    """llc leaves a branch that it takes to be uniform unstructured."""
+    code = f"""define amdgpu_kernel void @k(ptr addrspace(1) %out, i32 %n) "target-cpu"="gfx1100" {{
+        %v = call i32 @llvm.amdgcn.{call}
+        %small = icmp slt i32 %v, 8
+        br i1 %small, label %one, label %two
+        one: store i32 1, ptr addrspace(1) %out
+        ret void
+        two: store i16 2, ptr addrspace(1) %out
+        ret void }}"""
+    path = write(oracles.TRIPLE + code, "k.ll")
+    assert annotate_file(path, tmp_path / "out.ll") == []
+    assert [branch.may_diverge for branch in explain_branches(path)] == [may_diverge]
 
 
 def test_variables_of_inlined_functions_are_named_only_at_their_own_branches(write):

@@ -180,6 +180,24 @@ def test_a_wave_that_waits_for_another_does_not_starve_it(write):
     assert simulate_kernel(path, "k", [128], [128], [zeros(2)]).buffers[0].tolist() == [1, 7]
 
 
+SIZES = """kernel void k(global int *out) { out[0] = __builtin_amdgcn_workgroup_size_x(); out[1] = %s; }"""
+
+
+def test_hidden_arguments_are_laid_out_as_the_code_expects(write):
+    source = write(SIZES % "__builtin_amdgcn_workgroup_size_y()")
+    without_libclc = oracles.tool(*oracles.CLANG[:-4], "-mcpu=gfx90a", "-S", source, "-o", "-").stdout
+    for path in (source, write(without_libclc, "hsa.ll")):
+        assert simulate_kernel(path, "k", [8, 3], [4, 3], [zeros(2)]).buffers[0].tolist() == [4, 3]
+    mixed = write(SIZES % "get_work_dim() + get_global_offset(0)")
+    assert simulate_kernel(mixed, "k", [20, 3], [4, 3], [zeros(2)]).buffers[0].tolist() == [4, 2]
+    with pytest.raises(HotfoldError, match="hidden arguments whose layout may be libclc's or HSA's"):
+        simulate_kernel(write(SIZES % "get_global_offset(2)"), "k", [4], [4], [zeros(2)])
+    with pytest.raises(HotfoldError, match="offset 80 of the hidden arguments, which only a GPU's runtime knows"):
+        simulate_kernel(
+            write(SIZES % "((constant int *)__builtin_amdgcn_implicitarg_ptr())[20]"), "k", [4], [4], [zeros(2)]
+        )
+
+
 def test_an_array_passed_twice_is_one_buffer(write):
     path = write("kernel void k(global int *a, global int *b) { a[0] = 5; b[1] = b[0] + 1; }")
     both = zeros(2)

@@ -1,8 +1,15 @@
 """The analysis, against LLVM's and against the right answer."""
 
+import ctypes
+import itertools
+import re
+
 import pytest
 from gpu.generators import random_graphs
-from gpu.oracles import TRIPLE, llvm_verdicts, our_verdicts, structurize
+from gpu.oracles import TRIPLE, llvm_verdicts, our_verdicts, structurize, tool
+
+from hotfold.gpu.sources import Variance, callee_variance
+from hotfold.llvm.ir.toolchain import library
 
 
 def verdicts(code, header="amdgpu_kernel void @f(i32 %n, ptr addrspace(1) %g)", footer=""):
@@ -124,6 +131,36 @@ def test_lanes_that_enter_a_cycle_at_different_blocks_disagree_inside_it():
         br i1 %done, label %exit, label %a
         exit: ret void"""
     assert verdicts(code) == [True, True]
+
+
+def amdgpu_intrinsics():
+    """LLVM numbers the intrinsics of a target in one run."""
+    name_of = library()["LLVMIntrinsicGetName"]
+    name_of.restype = ctypes.c_char_p
+    names = (name_of(number, ctypes.byref(ctypes.c_size_t())).decode() for number in itertools.count(1))
+    ours = re.compile(r"llvm\.amdgcn\.").match
+    return list(itertools.takewhile(ours, itertools.dropwhile(lambda name: not ours(name), names)))
+
+
+def test_every_amdgpu_intrinsic_gets_llvms_verdict():
+    """LLVM goes by the name alone, so with its verifier off one signature serves for all."""
+    names = amdgpu_intrinsics()
+    assert len(names) > 1400
+    text = TRIPLE + "declare i32 @other()\n"
+    for number, name in enumerate(names):
+        text += f"declare i1 @{name}({','.join(['i32'] * 8)})\n"
+        for operand in ("same", "own"):
+            text += f"""define amdgpu_kernel void @{operand}{number}(i32 %same) {{
+                %own = call i32 @other()
+                %v = call i1 @{name}({",".join([f"i32 %{operand}"] * 8)})
+                br i1 %v, label %a, label %b
+                a: ret void
+                b: ret void }}\n"""
+    tagged = tool("opt-22", "-disable-verify", "-passes=amdgpu-annotate-uniform", "-S", text=text).stdout
+    uniform = ["!amdgpu.uniform" in branch for branch in re.findall(r"(?m)^  br i.*", tagged)]
+    meaning = {(True, True): Variance.UNIFORM, (True, False): Variance.AS_OPERANDS, (False, False): Variance.PER_LANE}
+    llvms = {name: meaning[same, own] for name, same, own in zip(names, uniform[::2], uniform[1::2], strict=True)}
+    assert {name: callee_variance(name) for name in names} == llvms
 
 
 def test_thousands_of_nested_branches_need_no_recursion():

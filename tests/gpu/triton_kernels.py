@@ -75,8 +75,8 @@ def main(folder, everything):
             write(folder, "add", add, ["*fp32"] * 3 + ["i32"], 1024, gpu, is_aligned)
             write(folder, "softmax", softmax, ["*fp32"] * 2 + ["i32"] * 2, 1024, gpu, is_aligned)
             write(folder, "statistics", statistics, ["*bf16", "*fp32", "*fp32", "*i32", "i32"], 512, gpu, is_aligned)
-            if gpu == "gfx950" and is_aligned:
-                continue  # Its products copy to shared memory with intrinsics that LLVM 22 lacks.
+            if gpu == "gfx950":
+                continue  # Its products use shared memory through intrinsics that the simulator refuses.
             products = [("fp16", "fp32"), ("bf16", "fp32"), ("fp32", "fp32"), ("i8", "i32"), ("fp64", "fp64")]
             for element, result in products if everything else products[:1]:
                 for tile in (16, 64) if everything else [64]:

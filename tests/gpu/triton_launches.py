@@ -29,7 +29,9 @@ def check_triton_ir(packed, folder):
         result = simulate_kernel(
             path, kernel, *sizes, arguments, shared_bytes=shared_bytes, options=CompileOptions(mcpu=gpu)
         )
-        assert (result.waves, result.unfinished_work_items, result.notes) == (4 * math.prod(programs), 0, ()), result.notes
+        assert (result.waves, result.unfinished_work_items, result.notes) == (4 * math.prod(programs), 0, ()), (
+            result.notes
+        )
         assert not [each for each in result.branches if each.divergent_executions and not each.branch.may_diverge]
         return result.buffers
 

@@ -73,7 +73,7 @@ class Narrator:
                 call, called_at = self._find_call(spellings, outward, subject_variable)
                 yield f"{subject} {link} {call}{_place(called_at, branch_at, ', ')}"
             elif cause.reason is Reason.SOURCE:
-                yield self._root_clause(subject, link, value, branch_at)
+                yield self._root_clause(subject, link, outward, branch_at)
             elif cause.reason is not Reason.OPERAND:
                 nearest_branch = reader = branch_position(self._source, cause.origin)
                 yield _CONTROL_CLAUSES[cause.reason].format(subject=subject, place=_place(reader, branch_at, " on "))
@@ -96,19 +96,30 @@ class Narrator:
             each for each in self._variables.get(value, ()) if each.name and each.declared.function in functions
         ]
         words = re.findall(r"\w+", "".join(self._source.text_around(reader))) if len(candidates) > 1 else []
-        return min(candidates, key=lambda v: (functions.index(v.declared.function), v.name not in words), default=None)
 
-    def _root_clause(self, subject: str, link: str, root: Value, branch_at: Position) -> str:
+        def distance(each: Variable) -> tuple[int, bool, bool, int]:
+            ahead = each.declared.line - reader.line
+            return functions.index(each.declared.function), each.name not in words, ahead > 0, abs(ahead)
+
+        return min(candidates, key=distance, default=None)
+
+    def _root_clause(self, subject: str, link: str, outward: list[Value], branch_at: Position) -> str:
+        root = outward[0]
         if not llvm.IsAInstruction(root):
             owner = f"a parameter of {function_name(self._function)}()"
             verb = "is" if root in self._variables else link
             return f"{subject} {verb} {owner}, and callers may pass another value in each lane"
         position = self._source.position(root)
+        is_lane_number = callee_name(root).startswith("llvm.amdgcn.mbcnt")
+        if is_lane_number:  # One read serves every shuffle, so look for the last that leads to the branch.
+            position = next((each for each in map(self._source.position, outward[::-1]) if each.library), position)
         opcode = llvm.GetInstructionOpcode(root)
         if opcode == Opcode.LOAD:
             what = "memory of which each lane may have its own copy (private or generic)"
         elif position.library:
             what = f"the result of {position.library}" if position.library.endswith(")") else position.library
+        elif is_lane_number:
+            what = "the lane's number in its wave"
         elif opcode in (Opcode.ATOMICRMW, Opcode.CMPXCHG) or callee_name(root).startswith(ATOMIC_STAND_IN):
             what = "the result of an atomic operation"
         elif callee := values.direct_callee(root):
@@ -121,16 +132,18 @@ class Narrator:
         """How and where the source reads an id, whose reads the optimizer merged: the nearest line that shows it."""
         patterns = {each: r"\s*".join(map(re.escape, re.findall(r"\w+|.", each))).encode() for each in spellings}
         positions = list(dict.fromkeys(filter(None, map(self._source.position, outward))))
-        # The first position may be that of another call; the next lies at this one, or after it.
-        for position in [*([holder.declared] if holder else []), *positions[1:2], *positions[:1]]:
-            lines = self._source.lines(position.file)[: position.line]
-            is_exact = holder is not None and position is holder.declared
-            first = position.line if is_exact else positions[0].line
-            for line in range(len(lines), max(first, 1) - 1, -1):
-                for spelling, pattern in patterns.items():
-                    if re.search(pattern, lines[line - 1]):
-                        return spelling, Position(position.file, line)
-        return spellings[0], positions[0] if positions else Position()
+        places = [(holder.declared.file, holder.declared.line)] if holder else []
+        # The first position may be that of another read. The later ones lie at this one, or after it.
+        places += [(each.file, each.line) for each in positions[1:]] * (self._dialect is not Dialect.OPENCL)
+        for each in [*positions[1:2], *positions[:1]]:
+            places += [(each.file, line) for line in range(each.line, positions[0].line - 1, -1)]
+        for file, line in places:
+            text = b"".join(self._source.lines(file)[line - 1 : line])
+            for spelling, pattern in patterns.items():
+                if re.search(pattern, text):
+                    return spelling, Position(file, line)
+        is_implicit = self._dialect is Dialect.TRITON  # No line reads the id.
+        return spellings[0], positions[0] if positions and not is_implicit else Position()
 
 
 def _inside_global_id(outward: list[Value]) -> list[Value]:

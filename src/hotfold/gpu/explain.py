@@ -33,6 +33,7 @@ from hotfold.support.files import StrPath
 SOURCE_FLAGS = ("-amdgpu-atomic-optimizer-strategy=None",)
 _KERNEL_BODY_PREFIX = "__clang_ocl_kern_imp_"
 _CONSEQUENCES = {"loop": "lanes may leave the loop on different iterations; "}
+_COPYING_LOOP = re.compile(r"dynamic-mem|static-mem|memmove_|loadstoreloop|loop-memcpy")  # llc names these blocks.
 _KEYWORDS = ("if", "for", "while", "switch", "return")
 
 
@@ -99,6 +100,7 @@ def _function_sites(module: Module, source: SourceMap, dialect: Dialect, functio
         own = source.position(terminator)  # Not a position borrowed from a neighbour.
         position = replace(branch_position(source, terminator), library=own.library)
         called = own.library or _called_at(source, own)
+        is_copy = dialect is not Dialect.OTHER and bool(_COPYING_LOOP.match(values.block_name(cfg.blocks[block])))
         kind = _kind(cfg, block, terminator, source.text_around(position)[1])
         may_diverge = terminator in causes
         key = (position, kind, may_diverge) if position else terminator
@@ -113,7 +115,7 @@ def _function_sites(module: Module, source: SourceMap, dialect: Dialect, functio
                 because=_CONSEQUENCES.get(kind, "") + narrator.why(terminator) if may_diverge else "",
                 context=_context(called, position) if position else _block_context(cfg, block),
                 copies=0,
-                in_library=is_library or bool(own.library) or _is_built_in(source, dialect, own, called),
+                in_library=is_library or is_copy or bool(own.library) or _is_built_in(source, dialect, own, called),
             )
             sites[key] = Site(branch)
         sites[key].terminators.append(terminator)

@@ -14,7 +14,8 @@ _STAND_INS = {
     "runtime.h": "hip/hip_runtime.h hip/hip_runtime_api.h hip/hip_vector_types.h hip/hip_math_constants.h "
     "hip/device_functions.h hip/math_functions.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h "
     "device_launch_parameters.h device_functions.h device_atomic_functions.h driver_types.h math_constants.h "
-    "math_functions.h vector_functions.h vector_types.h",
+    "math_functions.h vector_functions.h vector_types.h "
+    "cublas_v2.h curand.h cusparse.h nvToolsExt.h nvtx3/nvToolsExt.h hipblas/hipblas.h rocblas/rocblas.h",
     "halves.h": "hip/hip_fp16.h hip/hip_bf16.h hip/hip_bfloat16.h cuda_fp16.h cuda_bf16.h",
     "groups.h": "hip/hip_cooperative_groups.h cooperative_groups.h cooperative_groups/reduce.h "
     "cooperative_groups/scan.h",
@@ -26,7 +27,11 @@ _FLAGS = (
     *("-ferror-limit=0", "-fno-spell-checking"),
     *("-Wno-c++11-narrowing", "-Wno-register"),  # nvcc accepts both.
 )
-_UNDECLARED = re.compile(r"error: (use of undeclared identifier|unknown type name) '((hip|cuda)[A-Z]\w*)'\n(.*)")
+_UNDECLARED = re.compile(r"error: (use of undeclared identifier|unknown type name) '(\w+)'\n(.*)")
+_RUNTIME_NAME = re.compile(r"(hip|cuda)[A-Z]")
+_LIBRARY_NAME = re.compile(
+    r"(cublas|curand|cusparse|nvtx|hipblas)[A-Z]|(CUBLAS|CURAND|CUSPARSE|HIPBLAS|CUDA_R|rocblas)_"
+)
 _NEEDS_CXX20 = re.compile(rb"\b(concept|requires|consteval|constinit|C\+\+20|std::(span|numbers|bit_cast))\b")
 _MAX_ATTEMPTS = 4  # One error can hide another.
 
@@ -63,19 +68,23 @@ def compile_hip(path: StrPath, options: CompileOptions, *, debug_info: bool, ins
 
 
 def _host_declarations(errors: bytes) -> dict[str, str]:
-    """For the runtime API's names that clang missed. They are the host's, so a kernel that uses one still fails."""
+    """For the vendors' names that clang missed. They are the host's, so a kernel that uses one still fails."""
     found = {}
-    for complaint, name, api, line in _UNDECLARED.findall(errors.decode(errors="replace")):
+    for complaint, name, line in _UNDECLARED.findall(errors.decode(errors="replace")):
+        runtime = _RUNTIME_NAME.match(name)
+        if not runtime and not _LIBRARY_NAME.match(name):
+            continue
+        type_ = f"{runtime[1]}Error_t" if runtime else "__hotfold::Opaque"
         if "type" in complaint or name.endswith("_t"):
-            found[name] = f"using {name} = __hotfold::Handle *;"
+            found[name] = f"using {name} = __hotfold::Opaque;"
         elif re.search(rf"\b{name}\s*\(", line):
-            found[name] = f"__HOTFOLD_HOST_FUNCTION({api}Error_t, {name})"
+            found[name] = f"__HOTFOLD_HOST_FUNCTION({type_}, {name})"
         else:
-            found[name] = f"extern {api}Error_t {name};"
+            found[name] = f"extern {type_} {name};"
     return found
 
 
 def _advice(errors: bytes) -> str:
     if b"file not found" in errors:
-        return "; name its folder with -I (hotfold stands in only for the runtime's own headers)"
+        return "; name its folder with -I (hotfold stands in for only some of the vendors' headers)"
     return ""

@@ -15,7 +15,8 @@ def plain_name(symbol: str) -> str:
     text = text.replace("(anonymous namespace)::", "")
     outline = _outline(text)
     end = outline.rfind("(") if "(" in outline else len(text)
-    return text[outline.rfind(" ", 0, end) + 1 : end]
+    name_start = operator.end() if (operator := re.search(r"\boperator\b", text)) else end
+    return text[outline.rfind(" ", 0, name_start) + 1 : end]
 
 
 def variable_name(symbol: str) -> str:

@@ -16,6 +16,7 @@ from hotfold.llvm.ir.values import call_arguments, direct_callee, name_of, opera
 
 class _Sources(CApi):
     GetInlineAsmConstraintString: Callable[[Value, Pointer], Handle]
+    GetInlineAsmAsmString: Callable[[Value, Pointer], Handle]
     GetNumIndices: Callable[[Value], Unsigned]
     GetIndices: Callable[[Value], Handle]
 
@@ -134,6 +135,15 @@ def callee_variance(name: str) -> Variance:
     if _PER_LANE_INTRINSICS.match(name) or not name.startswith("llvm."):
         return Variance.PER_LANE
     return Variance.AS_OPERANDS
+
+
+def is_optimization_barrier(call: Value) -> bool:
+    """Whether it is inline assembly without instructions, whose result, if it has one, is its operand."""
+    assembly = llvm.GetCalledValue(call)
+    if not llvm.IsAInlineAsm(assembly) or re.sub(r";.*", "", sized_text(_api.GetInlineAsmAsmString, assembly)).strip():
+        return False
+    constraints = sized_text(_api.GetInlineAsmConstraintString, assembly)
+    return "=" not in constraints or bool(re.fullmatch(r"=\w,0(,~\{\w+\})*", constraints))
 
 
 def _scalar_outputs(call: Value) -> list[bool]:

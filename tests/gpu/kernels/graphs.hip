@@ -1,4 +1,5 @@
 #include <hip/hip_runtime.h>
+#include <cassert>
 
 namespace sparse {
 struct Csr {

@@ -48,6 +48,19 @@ template <unsigned Size, class Parent = void> struct thread_block_tile {
   static __HOTFOLD_DEVICE int all(int predicate) { return ballot(!predicate) == 0; }
 };
 
+// A block or a tile, whose size is known only as the kernel runs.
+struct thread_group {
+  unsigned rank, threads;
+  __HOTFOLD_DEVICE thread_group(unsigned rank, unsigned threads) : rank(rank), threads(threads) {}
+  __HOTFOLD_DEVICE thread_group(thread_block block) : thread_group(block.thread_rank(), block.size()) {}
+  template <unsigned Size>
+  __HOTFOLD_DEVICE thread_group(thread_block_tile<Size> tile) : thread_group(tile.thread_rank(), Size) {}
+  __HOTFOLD_DEVICE void sync() const { threads > warpSize ? __syncthreads() : __syncwarp(); }
+  __HOTFOLD_DEVICE unsigned thread_rank() const { return rank; }
+  __HOTFOLD_DEVICE unsigned size() const { return threads; }
+  __HOTFOLD_DEVICE unsigned num_threads() const { return threads; }
+};
+
 struct coalesced_group {
   __hotfold_mask members;
   static __HOTFOLD_DEVICE void sync() { __syncwarp(); }
@@ -69,6 +82,7 @@ __HOTFOLD_DEVICE coalesced_group coalesced_threads() { return {__activemask()}; 
 template <unsigned Size, class Parent> __HOTFOLD_DEVICE thread_block_tile<Size> tiled_partition(const Parent &parent) {
   return {parent.thread_rank(), parent.size()};
 }
+__HOTFOLD_DEVICE thread_group tiled_partition(thread_group parent, unsigned size) { return {parent.rank % size, size}; }
 template <class Group> __HOTFOLD_DEVICE void sync(const Group &group) { group.sync(); }
 
 #define __HOTFOLD_COMBINER(name, combined) \

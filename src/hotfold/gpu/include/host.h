@@ -3,7 +3,15 @@
 #pragma once
 
 namespace __hotfold {
-struct Handle;
+struct Opaque {  // A handle, a status or an option.
+  Opaque() = default;
+  template <class T> Opaque(T) {}
+  operator int() const;
+};
+struct Attributes {
+  size_t sharedSizeBytes, constSizeBytes, localSizeBytes;
+  int numRegs, maxThreadsPerBlock, maxDynamicSharedSizeBytes;
+};
 struct Properties {
   char name[256], gcnArchName[256];
   size_t totalGlobalMem, totalConstMem, sharedMemPerBlock, sharedMemPerBlockOptin, sharedMemPerMultiprocessor,
@@ -24,8 +32,9 @@ struct Properties {
     api##MemcpyHostToHost, api##MemcpyHostToDevice, api##MemcpyDeviceToHost, api##MemcpyDeviceToDevice,        \
     api##MemcpyDefault                                                                                         \
   };                                                                                                           \
-  using api##Stream_t = __hotfold::Handle *;                                                                   \
-  using api##Event_t = __hotfold::Handle *;                                                                    \
+  using api##Stream_t = __hotfold::Opaque;                                                                     \
+  using api##Event_t = __hotfold::Opaque;                                                                      \
+  using api##FuncAttributes = __hotfold::Attributes;                                                           \
   const char *api##GetErrorString(api##Error_t), *api##GetErrorName(api##Error_t);                             \
   __HOTFOLD_CALL(api, Malloc) __HOTFOLD_CALL(api, MallocManaged) __HOTFOLD_CALL(api, Free)                     \
   __HOTFOLD_CALL(api, Memcpy) __HOTFOLD_CALL(api, MemcpyAsync) __HOTFOLD_CALL(api, Memset)                     \

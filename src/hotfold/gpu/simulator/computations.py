@@ -147,7 +147,7 @@ class Computations:
             if kind.bits > 64:  # The C API reads only 64 bits.
                 return scalar(int(values.text_of(value).split()[-1]) % (1 << kind.bits), kind)
             return scalar(llvm.ConstIntGetZExtValue(value), kind)
-        raise UnsupportedError(f"the address of {values.name_of(value) or 'a label'}")
+        raise UnsupportedError(f"the address of {plain_name(values.name_of(value)) or 'a label'}")
 
     def _address_of(self, variable: Value) -> int:
         if variable in self._addresses:

@@ -149,7 +149,8 @@ class _Launch:
         machine.run(progress)
         lines, instructions, utilisation = _line_activity(machine)
         notes = [*frontend.model_notes(module.name, options), *self.host_variables.notes]
-        notes += [f"A work-item{_at(position)} {action}." for action, position in machine.notes.items()]
+        if dialect_of(module) is not Dialect.TRITON:  # Its own code fetches values that it then discards.
+            notes += [f"A work-item{_at(position)} {action}." for action, position in machine.notes.items()]
         notes += [f"Output from printf after {MAX_PRINTED:,} characters was dropped."] * printer.is_cut
         source = SourceMap(module)
         work_items = math.prod(self.grid.global_size)

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hotfold.gpu.simulator.atomics import read_modify_write
 from hotfold.gpu.simulator.calls import Call
 from hotfold.gpu.simulator.crosslane import reduction
-from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, signed, wrap
+from hotfold.gpu.simulator.datatypes import Array, DataType, Operation, scalar, signed, wrap
+from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.simulator.waves import Running
+from hotfold.llvm.ir.enums import AtomicOp
 
 _Query = Callable[[Running, int], Array | int]
 
@@ -56,6 +59,21 @@ def kernel_library_function(call: Call) -> Operation | None:
     if product := re.fullmatch(r"(mul24|mul_hi)_([iu])32", name):
         return _product(DataType(24 if product[1] == "mul24" else 32), is_signed=product[2] == "i")
     return None
+
+
+def group_reduction(symbol: str, memory: Memory) -> list[Operation]:
+    """`__syncthreads_count` and its kin, as steps that each follow a barrier. Empty for any other function."""
+    if not (name := re.fullmatch(r"__ockl_wgred_(add|and|or)_i32", symbol)):
+        return []
+    word = DataType(32)
+    total = scalar(memory.add_copied(symbol, 4, Sharing.WORK_GROUP).address, word)
+    neutral = scalar(0xFFFFFFFF if name[1] == "and" else 0, word)
+    combine = read_modify_write(memory, AtomicOp[name[1].upper()], word)
+    return [
+        lambda running, value: memory.store(running, neutral, total, word),
+        lambda running, value: combine(running, total, value),
+        lambda running, value: memory.load(running, total, word),
+    ]
 
 
 def _by_dimension(query: _Query, beyond: int, kind: DataType) -> Operation:

@@ -79,7 +79,8 @@ def _convert(conversion: re.Match[str], arguments: Iterator[_Part]) -> str:
         width = str(max(-9999, min(_signed(int(next(arguments)), 32), 9999)) or "")
     if precision == "*":
         precision = str(min(given, 9999)) if (given := _signed(int(next(arguments)), 32)) >= 0 else None
-    start, argument = f"%{flags}{width}" + ("" if precision is None else f".{precision}"), next(arguments)
+    size_text, argument = width + ("" if precision is None else f".{precision}"), next(arguments)
+    start = f"%{flags}{size_text}"
     if isinstance(argument, str) != (letter == "s") or letter not in list("sdiuoxXcpfFeEgG"):
         raise ValueError(letter)
     if isinstance(argument, str):
@@ -89,7 +90,12 @@ def _convert(conversion: re.Match[str], arguments: Iterator[_Part]) -> str:
     if letter == "p":
         return f"{start}s" % hex(argument)
     bits = 8 if letter == "c" else _WIDTHS.get(size, 64)
-    return (start + letter) % (_signed(argument, bits) if letter in "di" else argument % (1 << bits))
+    if letter not in "di":
+        flags = re.sub("[+ ]", "", flags)
+    if precision is not None:
+        flags = flags.replace("0", "")
+    number = _signed(argument, bits) if letter in "di" else argument % (1 << bits)
+    return (f"%{flags}{size_text}{letter}" % number).replace("0o", "0")
 
 
 def _signed(number: int, bits: int) -> int:

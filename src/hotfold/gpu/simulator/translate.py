@@ -16,7 +16,7 @@ from hotfold.gpu.causes import branch_position
 from hotfold.gpu.debuginfo import Position, SourceMap
 from hotfold.gpu.masks import MaskOp
 from hotfold.gpu.names import function_name, plain_name
-from hotfold.gpu.simulator import atomics, probes, waves
+from hotfold.gpu.simulator import atomics, ockl, probes, waves
 from hotfold.gpu.simulator.calls import Call
 from hotfold.gpu.simulator.computations import Computations
 from hotfold.gpu.simulator.datatypes import Data, DataType, Operation, UnsupportedError, scalar, zero
@@ -26,7 +26,7 @@ from hotfold.gpu.simulator.layout import Layout
 from hotfold.gpu.simulator.memory import Memory, Sharing
 from hotfold.gpu.simulator.printing import Printer
 from hotfold.gpu.simulator.program import RUNNING, Output, Program, Segment, Step
-from hotfold.gpu.sources import callee_name
+from hotfold.gpu.sources import callee_name, is_optimization_barrier
 from hotfold.gpu.target import gpu_of, wave_shape
 from hotfold.gpu.whole_atomics import atomic_operation
 from hotfold.graph.order import reverse_postorder
@@ -332,6 +332,10 @@ class Translator:
     def translate_call(self, frame: _Frame, call: Value) -> None:
         callee, symbol = values.direct_callee(call), callee_name(call)
         arguments = values.call_arguments(call)
+        if is_optimization_barrier(call):
+            if arguments and self.layout.of(call).fields != ():
+                self.emit(frame, call, lambda value: value, self.slot(frame, arguments[0]), counts=False)
+            return
         if not callee:
             raise UnsupportedError(
                 "inline assembly" if llvm.IsAInlineAsm(llvm.GetCalledValue(call)) else "an indirect call"
@@ -347,6 +351,13 @@ class Translator:
             self.emit(frame, call, probe, RUNNING, self.slot(frame, arguments[1]), counts=False)
         elif symbol.startswith("llvm."):
             self.translate_intrinsic(frame, call, base_name(symbol), arguments)
+        elif steps := ockl.group_reduction(symbol, self.memory):
+            for step in steps:
+                self.barrier()
+                result = self.slot(frame, call) if step is steps[-1] else self.new_slot()
+                self.segments[-1].steps.append(
+                    Step(step, (RUNNING, self.slot(frame, arguments[0])), result, self.position)
+                )
         elif plain_name(symbol) == "wait_group_events":  # libclc lacks it. Its copies are done by the work-items.
             self.barrier()
         else:
