@@ -200,4 +200,4 @@ def test_the_manuals_example_prints_what_the_manual_shows(cli, write, tmp_path, 
     assert len(sessions) >= 3
     for command, shown in sessions:
         assert shown.removeprefix("...\n") in cli(*shlex.split(command)).stdout
-    np.testing.assert_array_equal(np.load("before/data.npy"), np.load("after/data.npy"))
+    np.testing.assert_array_equal([np.load("before/total.npy"), np.load("after/total.npy")], np.arange(4096).sum())

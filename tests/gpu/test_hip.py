@@ -89,6 +89,12 @@ def test_integer_functions_and_conversions(write):
         "__dp4a(x, y, 1)": lambda a, b: (
             1 + int(np.array([a], "i4").view("i1").astype(int) @ np.array([b], "i4").view("i1"))
         ),
+        "__builtin_amdgcn_ubfe(x, 3, y & 15)": lambda a, b: a >> 3 & (1 << (b & 15)) - 1,
+        "__builtin_amdgcn_alignbyte(x, y, x)": lambda a, b: (a << 32 | b % word) >> 8 * (a & 3) & word - 1,
+        "__builtin_amdgcn_fdot2({half(x & 7), 2}, {3, half(y & 7)}, 1, false)": lambda a, b: (
+            3 * (a & 7) + 2 * (b & 7) + 1
+        ),
+        "__builtin_powif(2, x & 7) + lroundf((y & 7) / 2.f)": lambda a, b: 2 ** (a & 7) + ((b & 7) + 1) // 2,
         "min(x, (unsigned)y)": lambda a, b: min(a % word, b % word),
         "__double2int_rd(x / 4.0)": lambda a, b: a // 4,
         "__double2ll_rn(x / 4.0)": lambda a, b: round(a / 4),
@@ -127,7 +133,21 @@ def test_votes_and_shuffles(write, suffix, mcpu, warp):
         assert_array_equal(values, expected[expression], expression)
 
 
-def test_matrix_instructions_with_amds_documented_layout(write):
+def test_sixteen_small_products_that_share_their_left_matrices(write):
+    path = write(
+        """typedef float floats4 __attribute__((ext_vector_type(4)));
+        __global__ void k(const float *a, const float *b, floats4 *d) {
+          int i = threadIdx.x;
+          d[i] = __builtin_amdgcn_mfma_f32_4x4x1f32(a[i], b[i], d[i], 1, 1, 0);
+        }""",
+        "k.hip",
+    )
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 16, 4)).astype("f4")
+    result = simulate_kernel(path, "k", [64], [64], [a, b, floats(16, 4, 4) + 1], options=CompileOptions(mcpu="gfx90a"))
+    assert_array_equal(result.buffers[2], b[:, :, None] * a[1::2].repeat(2, axis=0)[:, None, :] + 1)
+
+
+def test_a_product_of_halves_needs_the_whole_wave(write):
     path = write(
         """typedef _Float16 half16 __attribute__((ext_vector_type(16)));
         __global__ void k(const _Float16 *a, const _Float16 *b, _Float16 *d, int lanes) {

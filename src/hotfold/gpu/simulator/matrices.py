@@ -14,7 +14,7 @@ from hotfold.gpu.simulator.waves import Running
 from hotfold.gpu.target import generation
 
 _NAME = re.compile(
-    r"llvm\.amdgcn\.(?P<family>mfma|wmma)\.(f16|f32|f64|i32)\.(?P<size>16|32)x(?P=size)x(?P<depth>\d+)"
+    r"llvm\.amdgcn\.(?P<family>mfma|wmma)\.(f16|f32|f64|i32)\.(?P<size>4|16|32)x(?P=size)x(?P<depth>\d+)"
     r"\.?(?P<element>f16|bf16|f32|xf32|f64|i8|iu8)(\.1k)?(\.v\d+\w+)*"
 )
 _FLOAT_BITS = {"f16": 16, "f32": 32, "xf32": 32, "f64": 64}
@@ -28,6 +28,8 @@ def matrix_intrinsic(call: Call) -> Operation | None:
         return _wmma(call, element) if name["depth"] == "16" else None
     if generation(call.gpu) != 9:
         raise call.refusal(f"on {call.gpu}, which lacks it (is --mcpu right?)")
+    if size == 4 and element != "f64" and not call.constant(5):
+        return _sixteen_blocks(call, element)
     if call.result.length * call.lanes != size * size or any(call.constants[3:]):
         raise call.refusal("on several blocks, or with lanes broadcast")
     # A lane has runs of four rows of D, or of one for doubles. Each further `size` lanes have the next run.
@@ -41,16 +43,28 @@ def matrix_intrinsic(call: Call) -> Operation | None:
     return compute
 
 
+def _sixteen_blocks(call: Call, element: str) -> Operation:
+    """Each four lanes have a product of their own. Within a run of blocks, all may take one block's A."""
+    run = 1 << min(call.constant(3), 4)
+    sources = np.arange(16) // run * run + call.constant(4) % run
+
+    def compute(running: Running, a: Array, b: Array, c: Array, *controls: Array) -> Array:
+        left, right = (_numbers(running, x, call.operands[0], element, is_signed=True) for x in (a, b))
+        left, right = (x.reshape(len(x), -1, 16, 4) for x in (left, right))
+        product = np.einsum("kwbi,kwbj->iwbj", left[:, :, sources], right)
+        return _add(product.reshape(4, -1, 64), c, call.result)
+
+    return compute
+
+
 def _wmma(call: Call, element: str) -> Operation:
     has_copies = generation(call.gpu) == 11  # Both halves of a wave then hold all of A and B.
-    if generation(call.gpu) < 11 or call.result.length * call.result.bits != (
-        256 if has_copies else 8 * call.result.bits
-    ):
-        raise call.refusal(f"in a form that is not for {call.gpu} with 32 lanes (is --mcpu right?)")
     is_integer = element == "iu8"
     at = (1, 3, 4) if is_integer else (0, 1, 2)
     signs = (call.constant(0), call.constant(2)) if is_integer else (1, 1)
-    if call.lanes != 32 or call.operands[at[0]].total_bits != (16 if has_copies else 8) * (8 if is_integer else 16):
+    bits = call.operands[at[0]].total_bits, call.result.total_bits
+    expected = (16 if has_copies else 8) * (8 if is_integer else 16), 8 * (32 if has_copies else call.result.bits)
+    if generation(call.gpu) < 11 or call.lanes != 32 or bits != expected:
         raise call.refusal(f"in a form that is not for {call.gpu} with 32 lanes (is --mcpu right?)")
     if is_integer and call.constant(5):
         raise call.refusal("with clamping")
