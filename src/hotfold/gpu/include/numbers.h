@@ -7,12 +7,12 @@
 __HOTFOLD_EXTREMES(unsigned) __HOTFOLD_EXTREMES(long) __HOTFOLD_EXTREMES(unsigned long)
 __HOTFOLD_EXTREMES(long long) __HOTFOLD_EXTREMES(unsigned long long)
 // `enable_if` puts these before clang's, which would compare mixed integers as doubles.
-#define __HOTFOLD_MIXED                                                                                        \
-  template <class A, class B, class T = decltype(A() + B()),                                                   \
-            class = typename std::enable_if<!__is_same(A, B) && __is_arithmetic(A) && __is_arithmetic(B)>::type> \
+#define __HOTFOLD_MIXED                                                                                     \
+  template <class Left, class Right, class T = decltype(Left() + Right()),                                  \
+            class = std::enable_if_t<!__is_same(Left, Right) && __is_arithmetic(Left) && __is_arithmetic(Right)>> \
   __attribute__((enable_if(true, ""))) __HOTFOLD_BOTH T
-__HOTFOLD_MIXED min(A a, B b) { return ::min(T(a), T(b)); }
-__HOTFOLD_MIXED max(A a, B b) { return ::max(T(a), T(b)); }
+__HOTFOLD_MIXED min(Left a, Right b) { return ::min(T(a), T(b)); }
+__HOTFOLD_MIXED max(Left a, Right b) { return ::max(T(a), T(b)); }
 __HOTFOLD_DEVICE unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 __HOTFOLD_DEVICE unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 

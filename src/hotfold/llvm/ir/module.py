@@ -162,20 +162,10 @@ class Module:
         return to_text(_api.GetTarget(self.handle))
 
     def functions(self) -> list[Value]:
-        found = []
-        function = llvm.GetFirstFunction(self.handle)
-        while function:
-            found.append(function)
-            function = llvm.GetNextFunction(function)
-        return found
+        return _chain(llvm.GetFirstFunction(self.handle), llvm.GetNextFunction)
 
     def variables(self) -> list[Value]:
-        found = []
-        variable = _api.GetFirstGlobal(self.handle)
-        while variable:
-            found.append(variable)
-            variable = _api.GetNextGlobal(variable)
-        return found
+        return _chain(_api.GetFirstGlobal(self.handle), _api.GetNextGlobal)
 
     def definitions(self) -> list[Value]:
         return [function for function in self.functions() if not llvm.IsDeclaration(function)]
@@ -206,6 +196,14 @@ class Module:
 
     def metadata_kind(self, name: str) -> int:
         return llvm.GetMDKindIDInContext(self.context, name.encode(), len(name))
+
+
+def _chain(value: Value, following: Callable[[Value], Value]) -> list[Value]:
+    found = []
+    while value:
+        found.append(value)
+        value = following(value)
+    return found
 
 
 def wants_text(output: StrPath) -> bool:
