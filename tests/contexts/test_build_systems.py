@@ -1,11 +1,15 @@
 """`hotfold cc` in the place of a compiler."""
 
+import json
 import os
+import subprocess
 import sys
 
 import pytest
 
 from hotfold.call_paths import read_call_paths
+from hotfold.compiler import compile_with_contexts
+from hotfold.llvm.contexts.runtime_archive import runtime_archive
 
 HOTFOLD = f"{sys.executable} -m hotfold"
 LIBRARY = "static int inner(int x) { return x; }\nint apply(int (*f)(int)) { return f(inner(0)); }\n"
@@ -129,3 +133,64 @@ def test_three_commands_with_no_settings(project, cli):
     cli("cc", "--contexts", "main.c", "lib.c", "-o", "app", **options)
     project.run("./app", HOTFOLD_PROFILE="")
     assert cli("context", "flame", **options).stdout == "Wrote flame.html: 4 calls.\n"
+
+
+def test_everything_that_clang_writes_beside_the_object_is_written(project, cli):
+    options = "-O2 -c ../lib.c --coverage -fstack-usage -ftime-trace -ftime-trace-granularity=0 -MD @../database"
+    options += " -fsave-optimization-record --serialize-diagnostics lib.dia -Wmissing-prototypes"
+    project.write("database", "-MJ 'the entry.json'")
+    plain, ours = project.folder / "plain", project.folder / "ours"
+    plain.mkdir(), ours.mkdir()
+    said = subprocess.run(["clang-22", *options.split()], cwd=plain, capture_output=True, text=True).stderr
+    assert cli("cc", "--contexts", *options.split(), cwd=ours).stderr == said != ""
+    assert sorted(os.listdir(ours)) == sorted(os.listdir(plain)) and len(os.listdir(ours)) == 8
+    for name in ("the entry.json", "lib.d", "lib.dia"):
+        assert (ours / name).read_bytes() == (plain / name).read_bytes().replace(bytes(plain), bytes(ours))
+    assert all(b"apply" in (ours / name).read_bytes() for name in ("lib.gcno", "lib.su", "lib.opt.yaml"))
+    assert {"Frontend", "CodeGenPasses"} <= {
+        each["name"] for each in json.loads((ours / "lib.json").read_text())["traceEvents"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ('__attribute__((error("no"))) void never(void);\nvoid f(void) { never(); }', 1),
+        ('__attribute__((warning("no"))) void never(void);\nvoid f(void) { int unused; never(); }', 0),
+        ('void f(void) { __asm__("nonsense"); }', 1),
+        ("int f(int i) { volatile char room[4096]; room[i] = 1; return room[0]; }", 0),
+    ],
+    ids=["error", "warning", "assembly", "frame"],
+)
+def test_back_end_complains_as_clangs_does(shop, capfd, monkeypatch, source, status):
+    monkeypatch.chdir(shop.write("bad.c", source).parent)
+    options = ["-O2", "-c", "bad.c", "-Wall", "-Wframe-larger-than=1000"]
+    assert compile_with_contexts(options) == status
+    assert (shop.folder / "bad.o").exists() == (status == 0)
+    assert status or b"__hotfold" in (shop.folder / "bad.o").read_bytes()
+    assert capfd.readouterr().err == shop.run("clang-22", *options, status=status).stderr != ""
+
+
+def test_a_source_that_fails_does_not_stop_the_others(project, cli):
+    project.write("bad.c", "nonsense")
+    cli("cc", "--contexts", "-c", "bad.c", "lib.c", cwd=project.folder, status=1)
+    assert (project.folder / "lib.o").exists()
+
+
+def test_probes_of_configure_count_nothing_but_link_to_what_does(project, cli):
+    project.build(project.folder / "lib.c", "-c", output="lib.o")
+    project.write("confdefs.h", "")
+    project.write("conftest.c", MAIN)
+    assert cli("cc", "--contexts", "-Werror", "-c", "conftest.c", cwd=project.folder).stderr == ""
+    cli("cc", "--contexts", "conftest.o", "lib.o", "-o", "conftest", cwd=project.folder)
+    project.run("./conftest")
+    assert project.folded() == {"apply": 1, "apply;inner": 1}
+
+
+def test_runtime_is_compiled_once_and_needs_no_cache(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
+    first, cached = runtime_archive(project.folder), runtime_archive(project.folder)
+    assert cached.parent == project.folder / "cache" / "hotfold" and cached.read_bytes() == first.read_bytes()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "lib.c"))
+    project.run(project.build(project.folder / "main.c", project.folder / "lib.c"))
+    assert project.folded() == THROUGH_LIBRARY

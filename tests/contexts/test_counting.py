@@ -9,6 +9,7 @@ import pytest
 from generated_ir import seeds
 
 from hotfold.call_paths import read_call_paths
+from hotfold.calltree.store import read_store
 
 
 @pytest.fixture(params=["-O0", "-O2"])
@@ -241,3 +242,39 @@ def test_random_call_graph_matches_a_model(shop, seed):
         expected[";".join(path)] += 1
         pending += [(path, callee, fuel - 1) for callee, _ in calls[function] if fuel > 1]
     assert shop.folded() == expected
+
+
+@pytest.mark.parametrize("arguments", [[], ["fibers"]], ids=["coroutines", "fibers"])
+def test_frames_that_move_count_in_the_lanes_of_their_new_threads(shop, built_once, arguments):
+    shop.run(built_once("moving.cpp", "-O2", "-std=c++20"), *arguments)
+    assert shop.entries("work") == 4 * 5_000_000
+    # A race needs two free cores to show, so look at where the counts lie too.
+    store = read_store(shop.profile, shop.profile.read_bytes)
+    is_work = [each > 1 and store.descriptions[each].symbol == "work" for each in store.function.tolist()]
+    assert store.entries[is_work][0] == 4
+
+
+def test_programs_that_share_a_profile_keep_their_mains_apart(shop):
+    for name in ("first", "second"):
+        shop.run(shop.build(shop.write(f"{name}.c", "int main(void) { return 0; }"), output=name))
+    roots = read_call_paths(shop.profile).roots
+    assert sorted((root.file.rpartition("/")[2], root.entries) for root in roots) == [("first.c", 1), ("second.c", 1)]
+
+
+def test_thread_sanitizer_reports_the_programs_race_and_none_of_ours(shop):
+    source = """
+        #include <pthread.h>
+        #include <unistd.h>
+        int shared;
+        static void *run(void *is_racy) { if (is_racy) shared++; return 0; }
+        int main(int count, char **words) {
+            pthread_t threads[3];
+            for (int i = 0; i < 3; i++) pthread_create(&threads[i], 0, run, words[1]), usleep(30000);
+            for (int i = 0; i < 3; i++) pthread_join(threads[i], 0);
+        }
+    """
+    program = shop.build(shop.write("threads.c", source), "-O1", "-g", "-fsanitize=thread")
+    assert shop.run(program).stderr == ""
+    assert shop.entries("run") == 3
+    report = shop.run(program, "race", status=66).stderr
+    assert report.count("SUMMARY") == 1 and "'shared'" in report

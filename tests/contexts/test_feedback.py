@@ -92,3 +92,9 @@ def test_generated_program_computes_the_same_plain_counted_and_optimized(shop, c
     remarks = cli("cc", "--use", shop.profile, source, "-O1", "-Rpass=profile|split", "-o", shop.folder / "fast").stderr
     assert remarks.count("Matched") == 43 and "Split" in remarks
     assert shop.run("./fast").stdout == expected
+
+
+def test_main_of_another_program_is_unknown_and_not_changed(trained, cli):
+    other = trained.write("other.c", "int main(void) { return 1; }")
+    remarks = cli("cc", "--use", trained.profile, other, *UNOPTIMIZED_IR).stderr
+    assert "knows no function" in remarks and "changed" not in remarks

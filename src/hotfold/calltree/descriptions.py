@@ -3,8 +3,8 @@
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
 from itertools import starmap
+from typing import NamedTuple
 
 INDIRECT = ""  # In place of a slot's callee.
 UNWINDING = "_Unwind_Resume"  # The callee of the slot that a function sets when an exception leaves it.
@@ -12,8 +12,7 @@ UNHANDLED = "[unhandled]"  # The callee of the slot that holds what LLVM's runti
 _MAX_BYTES = 1 << 28
 
 
-@dataclass(frozen=True, slots=True)
-class Description:
+class Description(NamedTuple):
     id: int  # Differs whenever the layout or the meaning of a node does.
     guid: int
     symbol: str
@@ -24,10 +23,11 @@ class Description:
     file: str = ""
     line: int = 0
     root_entries: int | None = None  # LLVM's TotalRootEntryCount, for a root that came from its YAML.
+    folder: str = ""  # What `file` is relative to.
 
 
 def encode(descriptions: Iterable[Description]) -> bytes:
-    return zlib.compress(json.dumps([astuple(each) for each in descriptions], separators=(",", ":")).encode())
+    return zlib.compress(json.dumps(list(descriptions), separators=(",", ":")).encode())
 
 
 def decode(data: bytes) -> list[Description]:

@@ -56,11 +56,12 @@ class CallPaths:
 
 def merge_paths(store: Store) -> CallPaths:
     top = CallPath("")
-    known: dict[tuple[CallPath, str], CallPath] = {}
+    known: dict[tuple[CallPath, tuple[str, ...]], CallPath] = {}
 
     def child_of(parent: CallPath, name: str, function: Description | None = None) -> CallPath:
-        if (path := known.get((parent, name))) is None:
-            path = known[parent, name] = CallPath(name, function.file, function.line) if function else CallPath(name)
+        key = (name, function.folder, function.file) if function else (name,)
+        if (path := known.get((parent, key))) is None:
+            path = known[parent, key] = CallPath(name, function.file, function.line) if function else CallPath(name)
         return path
 
     functions = store.function.tolist()

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from hotfold.calltree.descriptions import Description
 from hotfold.calltree.totals import Totals
 from hotfold.llvm.contexts.flow import EXIT, Edge, derive_counts
-from hotfold.llvm.contexts.guid import guid_of, symbol_of
+from hotfold.llvm.contexts.guid import folder_of, guid_of, has_copies, symbol_of
 from hotfold.llvm.contexts.plan import CountingPlan
 from hotfold.llvm.contexts.prepare import is_coroutine, prepare
 from hotfold.llvm.contexts.slots import assign_slots
@@ -23,7 +23,6 @@ from hotfold.llvm.ir.metadata import attach, node
 from hotfold.llvm.ir.module import Module
 from hotfold.llvm.ir.pipeline import run_llvm_passes
 from hotfold.llvm.ir.remarks import Remark, remark_at
-from hotfold.llvm.ir.values import has_local_linkage
 from hotfold.llvm.splitting.call_sites import Heat, split_call_sites
 
 _PASS = "profile-use"
@@ -81,13 +80,20 @@ class _Annotator:
         return remark_at(_PASS, "Matched", function, function, f"entered {total.entries} times")
 
     def _versions_of(self, function: Value) -> list[Totals]:
-        """By GUID. A static function's GUID holds its file's path, so in a moved build the file's name decides."""
-        guid, unit = guid_of(self._module, function), PurePath(self._module.source_filename).name
-        namesakes = self._by_symbol.get(symbol_of(function), [])
+        """By GUID; of namesakes in several programs, those from the file that is most like this one.
+
+        A static function's GUID holds its file's path, so in a moved build its name decides, as it does for `main`.
+        """
+        guid, unit, symbol = guid_of(self._module, function), self._module.source_filename, symbol_of(function)
+        namesakes = self._by_symbol.get(symbol, [])
         exact = [each for each in namesakes if each.description.guid == guid]
-        if exact or not has_local_linkage(function):
+        if has_copies(function):
             return exact
-        return [each for each in namesakes if PurePath(each.description.unit).name == unit]
+        here = [
+            each for each in exact if (each.description.folder, each.description.unit) == (folder_of(function), unit)
+        ]
+        alike = [each for each in exact or namesakes if PurePath(each.description.unit).name == PurePath(unit).name]
+        return here or alike or ([] if symbol == "main" else exact)
 
     def _node(self, kind: str, count: int) -> Metadata:
         return node(self._module, kind, self._module.int64(count))

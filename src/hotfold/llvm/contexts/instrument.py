@@ -1,7 +1,7 @@
 """Instrumenting a module for `runtime.c`, before anything is inlined, so that the counts are those of the source.
 
     slot = thread.slot;                                      on entry
-    edge = slot->tag == TAG ? slot : find_edge(slot, &function);
+    edge = (slot->tag ^ thread.salt) == TAG ? slot : find_edge(slot, &function);
     edge->count++;  node = edge + edge->distance;
     node->counters[i]++;                                     on some edges of the control-flow graph
     thread.slot = &node->slots[k];  callee();                at each call
@@ -16,10 +16,11 @@ from collections.abc import Callable
 
 from hotfold.calltree.descriptions import Description
 from hotfold.calltree.name_hash import hash64
-from hotfold.llvm.contexts.guid import guid_of, symbol_of
+from hotfold.llvm.contexts.guid import folder_of, guid_of, has_copies, symbol_of
 from hotfold.llvm.contexts.plan import CountingPlan
 from hotfold.llvm.contexts.prepare import is_coroutine, prepare
-from hotfold.llvm.contexts.runtime_abi import THREAD, Runtime
+from hotfold.llvm.contexts.runtime_abi import Runtime
+from hotfold.llvm.contexts.runtime_archive import THREAD
 from hotfold.llvm.contexts.slots import Slots, assign_slots
 from hotfold.llvm.contexts.tail_calls import endless_tail_calls, tail_calls_before
 from hotfold.llvm.ir.attributes import add_attribute, has_attribute, remove_attribute
@@ -131,10 +132,13 @@ def _possible_jumps(plan: CountingPlan) -> list[Value]:
 def _describe(module: Module, plan: CountingPlan, slots: Slots) -> Description:
     guid = guid_of(module, plan.function)
     counter_count = 0 if is_coroutine(plan.function) else plan.counter_count - 1
-    identity = hash64(repr((guid, plan.checksum, counter_count, slots.callees)))
+    folder = folder_of(plan.function)
+    # Programs that share a profile each have a `main`. Only the copies of an inline function are one function.
+    home = () if has_copies(plan.function) else (folder, module.source_filename)
+    identity = hash64(repr((guid, plan.checksum, counter_count, slots.callees, home)))
     shape = (counter_count, tuple(slots.callees), plan.checksum)
     place = (module.source_filename, *source_line(plan.function))
-    return Description(identity, guid, symbol_of(plan.function), *shape, *place)
+    return Description(identity, guid, symbol_of(plan.function), *shape, *place, folder=folder)
 
 
 class _FunctionWriter:

@@ -7,7 +7,8 @@
  * A node has a slot for each function that it calls. Before a call, the caller stores the slot's address in
  * `thread.slot`. A slot is also the edge to the first callee seen there, so a callee that finds its own tag in it
  * counts the call and goes on. Otherwise it asks `find_edge`. An edge to a function that is already on the path leads
- * back to that node, which folds recursion.
+ * back to that node, which folds recursion. Tags differ from lane to lane, so the callee of a coroutine or fiber that has
+ * moved to another thread does not find its own, and is counted in the new thread's lane.
  *
  * Every program and library has its own copy of this code; the dynamic linker makes them share `thread` and `process`.
  */
@@ -70,7 +71,7 @@ struct function { uint64_t id; uint32_t slot_count, counter_count; struct module
 
 /* Blank memory where the file lay before a fork. */
 struct inherited { struct inherited *older; size_t bytes; };
-struct thread { struct edge *slot; void *tail_callee; struct lane *lane; struct table *table; bool busy; };
+struct thread { struct edge *slot; void *tail_callee; uint32_t salt; struct lane *lane; struct table *table; bool busy; };
 struct process {
     pthread_once_t opened;
     char *base;
@@ -84,17 +85,23 @@ struct process {
 };
 
 static struct edge no_caller = {NO_CALLER};
-__attribute__((weak, tls_model("initial-exec"))) __thread struct thread thread __asm__("__hotfold_thread_v1") = {
+__attribute__((weak, tls_model("initial-exec"))) __thread struct thread thread __asm__("__hotfold_thread_v2") = {
     &no_caller};
-__attribute__((weak)) struct process process __asm__("__hotfold_process_v1");
+__attribute__((weak)) struct process process __asm__("__hotfold_process_v2");
 
 static void *at(offset place) { return process.base + place; }
 static offset offset_of(const void *address) { return (const char *)address - process.base; }
 static struct header *header(void) { return at(0); }
 static struct node *target(struct edge *edge) { return (struct node *)((char *)edge + edge->distance); }
 static struct edge *only_slot(offset top) { return ((struct node *)at(top))->slots; }
-static uint32_t tag_of(const struct function *function) { return function->id | 1; }
+static uint32_t tag_of(const struct function *function) { return (function->id | 1) ^ thread.salt; }
 static uint64_t round_up(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) & -unit; }
+
+/* ThreadSanitizer cannot see that the kernel hands a lane from a thread that has ended to the next. */
+__attribute__((weak)) void AnnotateBenignRaceSized(const char *file, int line, const void *, size_t, const char *why);
+static void hide_from_race_detector(const void *start, size_t bytes) {
+    if (AnnotateBenignRaceSized) AnnotateBenignRaceSized(__FILE__, __LINE__, start, bytes, "hotfold's counts");
+}
 
 /* The file. These use raw system calls, which are no cancellation points and which the program cannot replace. */
 
@@ -204,6 +211,7 @@ static void open_profile(void) {
     syscall(SYS_close, descriptor);
     if (base == MAP_FAILED)
         return complain(problem ?: "cannot map the profile, so nothing is counted; allow 1 GiB of address space.");
+    hide_from_race_detector(base, CAPACITY);
     process.base = base;
 }
 
@@ -260,7 +268,7 @@ static struct lane *new_lane(void) {
     pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&lane->owner, &kind);
-    pthread_mutex_lock(&lane->owner);
+    pthread_mutex_trylock(&lane->owner); /* It is free. A plain lock would upset checkers of lock order. */
     push(&header()->lanes, &lane->next, start);
     return lane;
 }
@@ -398,6 +406,7 @@ static struct edge *add_edge(struct edge *given, const struct function *function
     if (!lane) return NULL;
     thread.table = at(lane->table);
     thread.lane = lane;
+    thread.salt = offset_of(lane);
     if (!register_names(lane, function->module)) return NULL;
     offset place = locate(lane, given);
     struct edge *slot = own_slot(lane, at(place));
@@ -437,7 +446,7 @@ KEEPS_REGISTERS static struct edge *find_edge_slowly(struct edge *slot, const st
 
 /* The edge on which to count a call of `function`, when `slot` does not hold its tag. */
 __attribute__((visibility("hidden"))) KEEPS_REGISTERS struct edge *
-__hotfold_find_edge_v1(struct edge *slot, const struct function *function) {
+__hotfold_find_edge_v2(struct edge *slot, const struct function *function) {
     if (thread.table && !thread.busy && (uintptr_t)slot - (uintptr_t)process.base < CAPACITY) {
         struct edge *edge = look_up(offset_of(slot), function->id);
         if (edge) return edge;
@@ -464,7 +473,8 @@ static void leave_parents_lane(void) {
     process.pid = pid;
     thread.lane = NULL;
     thread.table = NULL;
-    if (!process.base) complain("cannot map the profile in a forked process, which goes uncounted.");
+    if (process.base) hide_from_race_detector(process.base, CAPACITY);
+    else complain("cannot map the profile in a forked process, which goes uncounted.");
     set_signal_mask(mask);
     errno = saved_errno;
 }

@@ -5,22 +5,20 @@ from collections.abc import Callable, Sequence
 from hotfold.calltree.descriptions import Description, encode
 from hotfold.calltree.layout import COUNTER_BYTES, EDGE_BYTES, NODE_BYTES, node_bytes, tag_of
 from hotfold.calltree.name_hash import hash64
-from hotfold.llvm.ir.attributes import add_attribute, add_call_string
+from hotfold.llvm.contexts.runtime_archive import FIND_EDGE, THREAD
+from hotfold.llvm.ir.attributes import add_attribute, add_call_string, has_attribute
 from hotfold.llvm.ir.capi import Bool, CApi, Handle, Int, Size, Text, Type, Unsigned, Value
 from hotfold.llvm.ir.core import llvm
 from hotfold.llvm.ir.edit import add_global, build_call, build_element, build_increment, build_thread_local
-from hotfold.llvm.ir.enums import AtomicOp, IntPredicate, Linkage, Visibility
+from hotfold.llvm.ir.enums import AtomicOp, IntPredicate, Linkage, Opcode, Visibility
 from hotfold.llvm.ir.metadata import attach, nested, node
 from hotfold.llvm.ir.module import Module
 
-THREAD = "__hotfold_thread_v1"
-SHARED_SYMBOLS = (THREAD, "__hotfold_process_v1")
-_FIND_EDGE = "__hotfold_find_edge_v1"
 _INITIAL_EXEC = 3
 _PRESERVE_MOST = 14
 _ARGUMENT_AND_INACCESSIBLE_MEMORY = 0b1111
 _MONOTONIC = 2
-_TAIL_CALLEE_AT = 8  # In the thread's record.
+_TAIL_CALLEE_AT, _SALT_AT = 8, 16  # In the thread's record.
 _DISTANCE_AT, _COUNT_AT = 4, 8  # In an edge.
 
 
@@ -40,9 +38,10 @@ class Runtime:
 
     def __init__(self, module: Module, descriptions: Sequence[Description], is_cxx: bool) -> None:
         self.module = module
-        self._thread = llvm.AddGlobal(module.handle, module.struct_type([module.ptr, module.ptr]), THREAD.encode())
+        record = module.struct_type([module.ptr, module.ptr, module.i32])
+        self._thread = llvm.AddGlobal(module.handle, record, THREAD.encode())
         llvm.SetThreadLocalMode(self._thread, _INITIAL_EXEC)
-        self._find_edge = module.declare(_FIND_EDGE, module.ptr, [module.ptr, module.ptr])
+        self._find_edge = module.declare(FIND_EDGE, module.ptr, [module.ptr, module.ptr])
         _api.SetFunctionCallConv(self._find_edge, _PRESERVE_MOST)
         llvm.SetVisibility(self._find_edge, Visibility.HIDDEN)
         add_attribute(self._find_edge, "nounwind")
@@ -53,6 +52,9 @@ class Runtime:
         root = nested(module, "Simple C++ TBAA" if is_cxx else "Simple C/C++ TBAA")
         types = {kind: nested(module, f"hotfold {kind}", root, module.int64(0)) for kind in ("thread", "link", "count")}
         self._alias_tags = {kind: node(module, type_, type_, module.int64(0)) for kind, type_ in types.items()}
+        sanitizers = ("sanitize_thread", "sanitize_memory", "sanitize_address")
+        is_sanitized = any(has_attribute(function, name) for function in module.definitions() for name in sanitizers)
+        self._unchecked = node(module) if is_sanitized else None
 
     def _add_module_record(self, descriptions: Sequence[Description]) -> Value:
         module = self.module
@@ -71,6 +73,8 @@ class Runtime:
 
     def _tagged(self, access: Value, kind: str) -> Value:
         attach(self.module, access, "tbaa", self._alias_tags[kind])
+        if self._unchecked:
+            attach(self.module, access, "nosanitize", self._unchecked)
         return access
 
     def _field(self, base: Value, offset_bytes: int) -> Value:
@@ -101,8 +105,11 @@ class Runtime:
         return llvm.BuildICmp(self.module.builder, IntPredicate.EQ, named, function, b"")
 
     def holds_tag(self, slot: Value, function: Description) -> Value:
-        tag = self._load(self.module.i32, slot, "link")
-        return llvm.BuildICmp(self.module.builder, IntPredicate.EQ, tag, self.module.int32(tag_of(function.id)), b"")
+        module = self.module
+        salt = self._load(module.i32, self._field(build_thread_local(module, self._thread), _SALT_AT), "thread")
+        llvm.SetVolatile(salt, True)  # `find_edge` sets it, and a frame may move to another thread.
+        tag = llvm.BuildBinOp(module.builder, Opcode.XOR, self._load(module.i32, slot, "link"), salt, b"")
+        return llvm.BuildICmp(module.builder, IntPredicate.EQ, tag, module.int32(tag_of(function.id)), b"")
 
     def find_edge(self, slot: Value, function: Description) -> Value:
         module = self.module
@@ -123,7 +130,7 @@ class Runtime:
             for access in build_increment(module, count, one):
                 llvm.SetVolatile(self._tagged(access, "count"), True)
         else:  # Without optimization, a load, an add and a store stay three instructions.
-            _api.BuildAtomicRMW(module.builder, AtomicOp.ADD, count, one, _MONOTONIC, True)
+            self._tagged(_api.BuildAtomicRMW(module.builder, AtomicOp.ADD, count, one, _MONOTONIC, True), "count")
         return build_element(module, module.i8, edge, self._load(module.i32, self._field(edge, _DISTANCE_AT), "link"))
 
     def slot_of(self, its_node: Value, index: int) -> Value:
