@@ -13,13 +13,11 @@ from numpy.typing import NDArray
 
 from hotfold.calltree import layout
 from hotfold.calltree.descriptions import Description, decode
+from hotfold.calltree.tree import NO_PARENT, Counts, Indices
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 
-Indices = NDArray[np.int64]
-Counts = NDArray[np.uint64]
 Contents = bytes | mmap.mmap
-NO_PARENT = -1
 
 _NODE = np.dtype(
     [("function", "<u8"), *((name, "<u4") for name in ("parent_slot", "lane", "mark", "slots", "counters", "parent"))]
@@ -83,7 +81,8 @@ def map_file(path: StrPath) -> Contents:
             return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if size_bytes else b""
     except OSError as error:
         raise HotfoldError(
-            f"Cannot read {path}: {error.strerror}; a program built by `hotfold cc --contexts` writes a profile."
+            f"Cannot read {path}: {error.strerror}; `hotfold context record` writes a profile, as does a program "
+            "built by `hotfold cc --contexts`."
         ) from error
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hotfold.calltree.descriptions import INDIRECT, Description
-from hotfold.calltree.store import NO_PARENT, Store, is_store, map_file, read_store, runs
+from hotfold.calltree.store import Store, is_store, map_file, read_store, runs
+from hotfold.calltree.tree import NO_PARENT
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 

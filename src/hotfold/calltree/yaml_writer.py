@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from hotfold.calltree import layout
 from hotfold.calltree.descriptions import UNHANDLED
-from hotfold.calltree.store import NO_PARENT, Store
+from hotfold.calltree.store import Store
+from hotfold.calltree.tree import NO_PARENT
 
 _UNHANDLED_SITE = -1
 _LARGEST = (1 << 64) - 1

@@ -14,6 +14,6 @@ class DashedCommand(TyperCommand):
         if after is not None and len(command) > len(after) and not ctx.resilient_parsing:
             stray = shlex.join(command[: len(command) - len(after)])
             advice = "; `hotfold app optimize` takes several files at once" * (self.name in ("optimize", "record"))
-            is_app = ctx.parent and ctx.parent.info_name == "app"
-            ctx.fail(f"Unexpected {stray} before --. The whole command goes after --{'' if is_app else advice}.")
+            is_nested = ctx.parent and ctx.parent.info_name in ("app", "context")
+            ctx.fail(f"Unexpected {stray} before --. The whole command goes after --{'' if is_nested else advice}.")
         return rest

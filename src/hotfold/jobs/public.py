@@ -13,6 +13,7 @@ from hotfold.jobs.checking import original_addresses as original_addresses
 from hotfold.jobs.checking import verify as verify
 from hotfold.jobs.dumping import dump as dump
 from hotfold.jobs.optimizing import optimize as optimize
+from hotfold.jobs.path_recording import record_call_paths as record_call_paths
 from hotfold.jobs.profiles import convert_profile as convert_profile
 from hotfold.jobs.profiles import merge_profiles as merge_profiles
 from hotfold.jobs.profiles import show_profile as show_profile

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -21,7 +20,7 @@ from hotfold.measure.trials import ending, fatal_signal
 from hotfold.profile.counts import Profile
 from hotfold.profile.storage import MAX_FILE_BYTES, encode_profile, stored_code_id
 from hotfold.support.errors import HotfoldError
-from hotfold.support.files import StrPath, check_output, read_input, write_output
+from hotfold.support.files import StrPath, check_output, read_input, unused_name, write_output
 from hotfold.support.progress import TRAINING, Progress, silent
 
 MAY_BE_OUR_FAULT = "hotfold's counting copy may be the cause; `hotfold optimize --check` finds the functions to blame."
@@ -74,12 +73,12 @@ def record(
     training = train(program, command_words(command), Selection.named(program, skip, only), exact, stdout, progress)
     path, notes = os.fspath(output), training.notes
     if training.status and not training.was_interrupted:
-        path = _unused(f"{path}.failed") if _holds_data(path) else path
+        path = unused_name(f"{path}.failed") if _holds_data(path) else path
         where = "were kept" if path == os.fspath(output) else f"are in {path}, and {output} is as it was"
         blame = f" {MAY_BE_OUR_FAULT}" if fatal_signal(training.status) else ""
         notes = [f"The training command {ending(training.status)}; its counts {where}.{blame}", *notes]
     elif training.was_interrupted and _holds_data(path):
-        write_output(_unused(f"{path}.previous"), read_input(path, MAX_FILE_BYTES))
+        write_output(unused_name(f"{path}.previous"), read_input(path, MAX_FILE_BYTES))
     write_output(path, encode_profile(training.profile))
     if training.was_interrupted:
         raise KeyboardInterrupt
@@ -89,11 +88,6 @@ def record(
 
 def _holds_data(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
-
-
-def _unused(path: str) -> str:
-    names = (f"{path}{number if number > 1 else ''}" for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))
 
 
 class Training(NamedTuple):

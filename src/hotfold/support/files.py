@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -78,6 +79,12 @@ def write_output(
         raise HotfoldError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unused_name(path: str) -> str:
+    """`path`, or else that with a number added."""
+    names = (f"{path}{number if number > 1 else ''}" for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def file_version(path: StrPath) -> object:

@@ -32,7 +32,8 @@ def runtime_archive(scratch: Path) -> Path:
         raise HotfoldError(f"{clang} cannot compile {_SOURCE}; install the headers of glibc.")
     write_output(archive, data := _archive_of(compiled.read_bytes()))
     with suppress(OSError, HotfoldError):
-        if cached.is_absolute():
+        # Under `sudo` the home may be another user's, where our folders would be in the way.
+        if cached.is_absolute() and next(filter(os.path.exists, cached.parents)).stat().st_uid == os.geteuid():
             cached.parent.mkdir(parents=True, exist_ok=True)
             write_output(cached, data, 0o644)
     return archive

@@ -112,7 +112,8 @@ def encode(instruction: Instruction, address: int = 0) -> bytes:
 def assemble(line: str) -> Assembled:
     """The shortest encoding of one instruction."""
     prefix = b"\xf0" if line.startswith("lock ") else b""
-    mnemonic, _, rest = line.removeprefix("lock ").partition(" ")
+    prefix += b"\x65" if "gs:" in line else b""
+    mnemonic, _, rest = line.removeprefix("lock ").replace("gs:", "").partition(" ")
     operands = [_operand(text.strip()) for text in rest.split(",") if text]
     data = prefix + min(filter(None, map(encode, _candidates(mnemonic, operands))), key=len)
     named = next((operand for operand in operands if operand.name), None)
