@@ -20,6 +20,8 @@ from hotfold.support.files import StrPath
 class Program(CodeIndex):
     scan_cache: Path | None = None
     """A private scratch file, for a job that opens this very program in several processes, one after another."""
+    overlooks_lone_marks = False
+    """For a copy that lives for one run, and whose counts are wrong for each function that stays."""
 
     @classmethod
     def open(cls, path: StrPath, debug_path: StrPath | None = None) -> "Program":

@@ -5,7 +5,8 @@ entry, and only a longer way there adds the difference. What is owed is paid bef
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.kinds import Kind
@@ -51,18 +52,18 @@ class PathCounters:
         function.blocks = blocks
         self._watch_entries(entries)
 
-    def _entry_patches(self) -> list[int]:
+    def _entry_patches(self) -> dict[int, Frame]:
         """Where the entry has no room for a jump, the old code runs on to later ones."""
-        function = self._function
-        patches = function.entries.patches
-        if not function.entries.has_labels:
-            if any(block.start.state not in (cfi.ENTRY, cfi.UNDESCRIBED) for block in patches.values()):
+        entries, first = self._function.entries, self._program.reader.first_of(self._function.address).ip
+        if first in entries.patches and entries.has_labels:
+            return {first: Frame(self._isa.STACK_POINTER, 0)}
+        frames = {}
+        for address, block in entries.patches.items():
+            frame = Frame(self._isa.STACK_POINTER, 0) if address == first else self._frame(block.start.state)
+            if frame is None or entries.has_labels:
                 raise Declined("its entry has no room for a jump")
-            return list(patches)
-        first = self._program.reader.first_of(function.address).ip
-        if first not in patches:
-            raise Declined("its entry has no room for a jump")
-        return [first]
+            frames[address] = frame
+        return frames
 
     def _shortest_ways(self, sources: list[Block]) -> dict[Node, int]:
         pending: list[tuple[int, int, Node]] = [(0, id(block), block) for block in set(sources)]
@@ -157,24 +158,21 @@ class PathCounters:
         jump = self._program.target.snippets.jump_through(slot) if slot else None
         return pieces + added(self._code.tail_call(jump, self._are_flags_live(target)), place)
 
-    def _watch_entries(self, entries: list[int]) -> None:
-        function, code = self._function, self._code
+    def _watch_entries(self, entries: dict[int, Frame]) -> None:
+        function, code, own = self._function, self._code, self._file_base + self._function.address
+        patches, pads = function.entries.patches, function.exceptions.pads
 
-        def entering(routine: PathRoutine, block: Block) -> Block:
-            steps = code.enter(routine, self._file_base + function.address, self._are_flags_live(block.origin))
-            return block.lead_in(added(steps, self._places[block]), 0, self._places[block])
+        def before(block: Block, steps: Callable[[bool], Sequence[Snippet]]) -> Block:
+            place = self._places[block]
+            return block.lead_in(added(steps(self._are_flags_live(block.origin)), place), 0, place)
 
-        def resuming(pad: Block) -> Block:
-            place = self._places[pad]
-            frame = self._frame(place.state) or Frame(self._isa.STACK_POINTER, 0)
-            steps = code.with_frame(PathRoutine.RESUME_ANYWHERE, frame, self._are_flags_live(pad.origin), True)
-            return pad.lead_in(added(steps, place), 0, place)
-
-        function.entry = entering(PathRoutine.ENTER_LEAF if self.is_leaf else PathRoutine.ENTER, function.entry)
-        patches = {each: entering(PathRoutine.ENTER_BY_POINTER, function.entries.patches[each]) for each in entries}
-        function.entries.patches |= patches
-        function.exceptions.pads = {address: resuming(pad) for address, pad in function.exceptions.pads.items()}
-        function.blocks = [*patches.values(), function.entry, *function.blocks, *function.exceptions.pads.values()]
+        function.entry = before(function.entry, partial(code.enter, own, self.is_leaf))
+        for address, frame in entries.items():
+            patches[address] = before(patches[address], partial(code.enter_by_pointer, own, frame))
+        for address, pad in pads.items():
+            frame = self._frame(self._places[pad].state) or Frame(self._isa.STACK_POINTER, 0)
+            pads[address] = before(pad, partial(code.with_frame, PathRoutine.RESUME_ANYWHERE, frame, keeps_red_zone=True))
+        function.blocks = [*map(patches.__getitem__, entries), function.entry, *function.blocks, *pads.values()]
 
     def _pay(self, instructions: int, address: int, place: Piece) -> list[Piece]:
         if not instructions:

@@ -63,6 +63,7 @@ def recording_copy(program: Program, to: Destination, selection: Selection, prog
     code, path = path_code_of(program.file), program.file.path
     if reason := code.why_machine_cannot():
         raise HotfoldError(f"This machine cannot record the call paths of {path}: {reason}.")
+    program.overlooks_lone_marks = True
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
     work = partial(_add_counters, program, other_code(program, {}), to.file_base)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from hotfold.binary.arch.kinds import CALLS, Kind
+from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.program.observers.marks import TABLE_GAP_BYTES, Mark
+from hotfold.binary.program.observers.return_addresses import Sight
 from hotfold.binary.recover.body import Body
 from hotfold.binary.recover.tables import TableFinder
 
@@ -36,8 +38,15 @@ def check_unmarked(body: Body, tables: TableFinder) -> None:
         if not group[0].source or not _are_labels(body, tables, group):
             raise Declined("code or a symbol names an address inside it")
     for table in _tables(in_data):
-        if not _are_labels(body, tables, table):
+        if not _are_labels(body, tables, table) and not (program.overlooks_lone_marks and _is_number(body, table)):
             raise Declined("a table marks an address inside it, as a collector or a fault handler needs")
+
+
+def _is_number(body: Body, table: list[Mark]) -> bool:
+    """Whether it is one word, no return address, in a program that never sees a program counter to compare it with."""
+    program, index = body.program, body.listing.index_at.get(table[0].target)
+    is_blind = program.file.segment(elf.PT_INTERP) and program.observers.return_addresses.sight is Sight.NOWHERE
+    return bool(is_blind) and len(table) == 1 and index is not None and not _follows_call(body, index)
 
 
 def _tables(marks: list[Mark]) -> Iterator[list[Mark]]:

@@ -121,9 +121,25 @@ def _call(routine: int, depth: int) -> Snippet:
     return snippet("call ROUTINE", Refers.CODE, routine, depth=depth)
 
 
-def enter(routine: PathRoutine, function: int, keeps_flags: bool) -> Sequence[Snippet]:
+def _push_function(function: int, depth: int) -> Snippet:
     """`function` is its address, plus its file's base."""
-    return _past_gap([Snippet(b"\x68" + struct.pack("<I", 2 * function)), _call(routine, 8)], keeps_flags)
+    return Snippet(b"\x68" + struct.pack("<I", 2 * function), depth=depth)
+
+
+def enter(function: int, is_leaf: bool, keeps_flags: bool) -> Sequence[Snippet]:
+    routine = PathRoutine.ENTER_LEAF if is_leaf else PathRoutine.ENTER
+    return _past_gap([_push_function(function, 0), _call(routine, 8)], keeps_flags)
+
+
+def enter_by_pointer(function: int, frame: Frame, keeps_flags: bool) -> Sequence[Snippet]:
+    steps = [_push_function(function, 8), _call(PathRoutine.ENTER_BY_POINTER, 16)]
+    return _past_gap(_holding_frame(frame, _GAP, steps), keeps_flags)
+
+
+def _holding_frame(frame: Frame, gap: int, steps: list[Snippet]) -> list[Snippet]:
+    offset = frame.offset + (8 + gap) * (frame.register == x86.RSP)
+    address = snippet(f"lea rax, [{x86.REGISTER_NAMES[frame.register]}{offset:+}]", depth=8)
+    return [snippet("push rax"), address, *steps, snippet("pop rax", depth=8)]
 
 
 @cache
@@ -136,9 +152,7 @@ def expect_call() -> Snippet:
 def with_frame(routine: int, frame: Frame, keeps_flags: bool, keeps_red_zone: bool) -> Sequence[Snippet]:
     """Call a routine that takes a frame."""
     has_gap = keeps_flags or keeps_red_zone
-    offset = frame.offset + (8 + _GAP * has_gap) * (frame.register == x86.RSP)
-    address = snippet(f"lea rax, [{x86.REGISTER_NAMES[frame.register]}{offset:+}]", depth=8)
-    steps = [snippet("push rax"), address, _call(routine, 8), snippet("pop rax", depth=8)]
+    steps = _holding_frame(frame, _GAP * has_gap, [_call(routine, 8)])
     return _past_gap(steps, keeps_flags) if has_gap else steps
 
 

@@ -98,7 +98,7 @@ not_own:
     call CLAIM_LANE
 own:
 
-# The caller of each ENTER has lowered the stack by GAP, and pushed its function.
+# The caller of each ENTER has pushed its function; that of the first two, GAP bytes below its frame.
 .routine ENTER
     push rax
     push rcx
@@ -131,7 +131,7 @@ own:
     ret 8
     follow_chain
 
-# Through the function's old address.
+# Through the function's old address, with its frame in rax: if the entry has no room for a jump, a later place has one.
 .routine ENTER_BY_POINTER
     push rax
     push rcx
@@ -139,7 +139,7 @@ own:
     rdgsbase rcx
     test rcx, rcx
     je unexpected
-    lea rax, [rsp+48+GAP]
+    add rax, 8
     cmp rax, qword gs:[EXPECTED]
     jne unexpected
     mov qword gs:[EXPECTED], 0
@@ -148,7 +148,7 @@ enter:
     mov edx, dword [rsp+32]
 count:
     count_call
-    lea rax, [rsp+40+GAP]
+    mov rax, qword [rsp+16]
     find_entry
     fill_entry
     pop rdx
@@ -163,7 +163,7 @@ unexpected:
     shr edx, 1
     lea rcx, [rel IMAGE]
     lea rdx, [rcx+rdx-FILE_BASE]
-    lea rax, [rsp+40+GAP]
+    mov rax, qword [rsp+16]
     cmp rdx, qword gs:[TAIL_TARGET]
     jne called_back
     mov qword gs:[TAIL_TARGET], 0       # The jump of TAIL_CALL has come here, so its frame has not been left after all.
