@@ -70,10 +70,14 @@ class Bench:
         again = read_call_paths(self.recording, most=1).instructions
         counts = (f"{ours.instructions:,}", f"{again - ours.instructions:+,}", f"{ours.instructions / theirs:.4f}")
         size = f"{ours.left_out + 1:,}; {self.recording.stat().st_blocks / 2048:.0f} MiB"
-        row([self.subject.name, *counts, size, f"{ours.over_limit:.2%}", f"{under.cpu_seconds / plain.cpu_seconds:.0f}"])
+        row(
+            [self.subject.name, *counts, size, f"{ours.over_limit:.2%}", f"{under.cpu_seconds / plain.cpu_seconds:.0f}"]
+        )
 
     def time(self, rounds):
-        launches = [Launch(self.command(each, PASSES), ENVIRONMENT) for each in (self.original, self.original, self.copy)]
+        launches = [
+            Launch(self.command(each, PASSES), ENVIRONMENT) for each in (self.original, self.original, self.copy)
+        ]
         results = []
         for _ in range(rounds):
             self.empty()

@@ -88,7 +88,7 @@ def convert_contexts(profile: StrPath, output: StrPath) -> list[str]:
     Returns notes on what could not be kept.
     """
     check_output(output, [profile])
-    name, contents, notes = Path(output).name.lower(), map_file(profile), []
+    name, contents, notes = Path(output).name.lower(), map_file(profile), list[str]()
     if name.startswith("callgrind.out") or name.endswith(".callgrind"):
         data = exports.callgrind(_printable(_load_counts(profile)))
     elif name.endswith((".pb.gz", ".speedscope.json")):
@@ -112,7 +112,7 @@ def _weight_of(tree: Tree, wanted: Weight | None, profile: StrPath) -> Weight:
         raise HotfoldError(f"The weight {wanted!r} is unknown; choose calls or instructions.")
     if wanted == "instructions" and not tree.has_instructions:
         raise HotfoldError(
-            f"{profile} counts no instructions; use --weight calls, or make one that does with `hotfold context record`."
+            f"{profile} counts no instructions; use --weight calls, or count them with `hotfold context record`."
         )
     return wanted or tree.usual_weight
 

@@ -58,11 +58,11 @@ def compile_with_profile(profile: "StrPath", arguments: "Sequence[StrPath]", *, 
     """
 
     def transform(module: "Module", job: Job) -> "list[Remark]":
-        from hotfold.calltree.totals import read_totals
+        from hotfold.calltree.totals import read_contexts
         from hotfold.llvm.contexts.feedback import apply_profile
 
         optimizes = job.last_value("-O") not in (None, "0") and "-disable-llvm-passes" not in job.words
-        return apply_profile(module, read_totals(profile), promote_calls=optimizes)
+        return apply_profile(module, read_contexts(profile), optimizes)
 
     def options(job: Job) -> Sequence[str]:
         from hotfold.llvm.contexts.summary import HOT_CUTOFF

@@ -1,5 +1,6 @@
 """`hotfold cc --use`."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -98,3 +99,39 @@ def test_main_of_another_program_is_unknown_and_not_changed(trained, cli):
     other = trained.write("other.c", "int main(void) { return 1; }")
     remarks = cli("cc", "--use", trained.profile, other, *UNOPTIMIZED_IR).stderr
     assert "knows no function" in remarks and "changed" not in remarks
+
+
+CALLERS = SOURCE.with_name("callers.cpp")
+
+
+@pytest.mark.parametrize("library", ["libLLVM.so.22.1", "libLLVM.so.19.1"])
+def test_callee_that_differs_by_caller_is_copied_with_that_paths_counts(shop, cli, library):
+    options = {"env": {**os.environ, "HOTFOLD_LIBLLVM": library}}
+    source = [CALLERS, "-DATTRIBUTES=", "-DBODY=", "-O2", "-g"]
+    cli("c++", "--contexts", *source, "-o", shop.folder / "app", **options)
+    shop.run("./app")
+    result = cli("c++", "--use", shop.profile, *source, *UNOPTIMIZED_IR, "-Rpass=profile", **options)
+    text, scan, wrapper = result.stdout, "_ZL4scan4WidePFvlE", "_ZL7wrapperlPFvlE"
+    assert sorted(re.findall(r"(\S+): copied for (\S+),", result.stderr)) == [
+        (scan, f"{wrapper}.context.1"),
+        (wrapper, "_Z4oddsl"),
+    ]
+    assert profile_data(text, f"{scan}.context.1")[:2] == [[1001], [1001, 0]]
+    assert profile_data(text, scan)[:2] == [[3000], [0, 3000]]
+    for caller, callee in (
+        ("_Z4oddsl", f"{wrapper}.context.1"),
+        (f"{wrapper}.context.1", f"{scan}.context.1"),
+        (wrapper, scan),
+    ):
+        assert f"@{callee}(" in re.search(rf"^define .* @{caller}\(.*\n((?:.*\n)*?)}}", text, re.MULTILINE)[1]
+    assert "alwaysinline" in text
+    cli("c++", "--use", shop.profile, *source, "-o", shop.folder / "fast", **options)
+    for arguments in ([], ["throw"]):
+        assert shop.run("./fast", *arguments).stdout == shop.run("./app", *arguments).stdout
+
+
+@pytest.mark.parametrize("definitions", ["-DATTRIBUTES=[[gnu::noinline]] -DBODY=", '-DATTRIBUTES= -DBODY=asm("")'])
+def test_callee_that_must_stay_one_is_not_copied(shop, cli, definitions):
+    shop.run(shop.build(CALLERS, "-O2", *definitions.split()))
+    remarks = cli("c++", "--use", shop.profile, CALLERS, *definitions.split(), *UNOPTIMIZED_IR, "-Rpass=profile").stderr
+    assert "Matched" in remarks and "copied" not in remarks

@@ -75,7 +75,8 @@ CONTROL = {
     "raise": {"main;leaf": 3} | {f"main;{THROUGH};on_signal{rest}": 3 for rest in ("", ";work", ";work;leaf")},
     "fiber": {"resume": 1, "resume;twice": 1, "resume;twice;leaf": 2}
     | {f"main;{THROUGH};fiber_body{rest}": 1 for rest in ("", ";leaf", ";other")},
-    "pointers": {"main;twice;leaf": 20} | {f"main;{rest}": 10 for rest in ("leaf", "other", "twice", "work", "work;leaf")},
+    "pointers": {"main;twice;leaf": 20}
+    | {f"main;{rest}": 10 for rest in ("leaf", "other", "twice", "work", "work;leaf")},
 }
 
 
@@ -158,7 +159,9 @@ def test_loop_that_is_killed_keeps_its_instructions_and_the_earlier_profile(reco
 def test_processes_add_up_and_can_be_read_while_they_run(record, control, tmp_path):
     show = f"{sys.executable} -m hotfold context show --folded {tmp_path}/run.paths"
     script = f"{{}} plain & {{}} plain; wait; {{}} serve | (read ready; {show}; kill -9 $(cat {tmp_path}/pid))"
-    run = record(control, command=["sh", "-c", script.replace("{} serve", f"sh -c 'echo $$ >{tmp_path}/pid; exec {{}} serve'")])
+    run = record(
+        control, command=["sh", "-c", script.replace("{} serve", f"sh -c 'echo $$ >{tmp_path}/pid; exec {{}} serve'")]
+    )
     assert "main;serve;leaf 1000\n" in run.printed
     assert (run.calls["main"], run.calls["main;twice"], run.calls["main;serve;leaf"]) == (3, 10, 1000)
 
@@ -203,7 +206,9 @@ def test_random_program_behaves_the_same_and_runs_callgrinds_instructions(record
 
 
 @pytest.mark.parametrize(
-    ("sources", "command"), [(["by_hand.c", "by_hand.s"], "gcc -O2"), ("interpreters.c", "gcc -O2")], ids=["hand", "goto"]
+    ("sources", "command"),
+    [(["by_hand.c", "by_hand.s"], "gcc -O2"), ("interpreters.c", "gcc -O2")],
+    ids=["hand", "goto"],
 )
 def test_hand_written_code_and_interpreters_behave_the_same(record, tmp_path, sources, command):
     program = build(tmp_path / "program", sources, command)
@@ -226,7 +231,10 @@ HOST = """
     void fail(void) { bail(); }
     int main(void) { guard(fail); return apply(back) != 5; }
 """
-ACROSS = {f"main{rest}": 1 for rest in ("", ";apply", ";apply;inner", ";apply;back", ";guard", ";guard;fail", ";guard;fail;bail")}
+ACROSS = {
+    f"main{rest}": 1
+    for rest in ("", ";apply", ";apply;inner", ";apply;back", ";guard", ";guard;fail", ";guard;fail;bail")
+}
 
 
 @pytest.fixture
@@ -288,12 +296,16 @@ def test_lone_number_that_looks_like_a_mark_costs_no_function_its_counts(record,
     assert "f" in {each.name for each in hotfold.record(program, tmp_path / "flat", ["{}"]).declined}
     assert record(program).instructions["main;f"] == 4
     with_handler = f"#include <signal.h>\n{source} void install(void) {{ sigaction(SIGSEGV, 0, 0); }}"
-    assert [each.name for each in record(build_text(tmp_path / "sees", with_handler, "gcc -O0")).result.declined] == ["f"]
+    assert [each.name for each in record(build_text(tmp_path / "sees", with_handler, "gcc -O0")).result.declined] == [
+        "f"
+    ]
 
 
 def test_command_line(cli, control, tmp_path):
     output = tmp_path / "run.paths"
-    report = json.loads(cli("context", "record", control, "-o", output, "--limit=1M", "--json", "--", "{}", "fib").stdout)
+    report = json.loads(
+        cli("context", "record", control, "-o", output, "--limit=1M", "--json", "--", "{}", "fib").stdout
+    )
     assert (report["calls"], report["paths"], report["status"]) == (2_692_538, 2, 0)
     before = output.read_bytes()
     assert "ran no counted function" in cli("context", "record", control, "-o", output, "--", "true", status=1).stderr

@@ -15,7 +15,7 @@ from selenium.webdriver import Keys
 
 from hotfold import HotfoldError
 from hotfold.call_paths import convert_contexts, read_call_paths, write_flame_graph
-from hotfold.calltree.totals import read_totals
+from hotfold.calltree.totals import read_contexts
 
 VERSION_1 = gzip.decompress((Path(__file__).with_name("samples") / "version-1.contexts.gz").read_bytes())
 LLVM_YAML = """\
@@ -70,7 +70,7 @@ def test_llvms_yaml_keeps_everything_and_a_program_can_add_to_it(shop, cli, buil
     cli("context", "convert", shop.profile, "-o", shop.folder / "again.YML")
     assert yaml.safe_load((shop.folder / "again.YML").read_text()) == yaml.safe_load(LLVM_YAML)
     with pytest.raises(HotfoldError, match="holds no counts from a program"):
-        read_totals(shop.profile)
+        read_contexts(shop.profile)
     shop.run(built_once("control.c", "-O2", "-w"), "fib")
     assert shop.folded() == {**imported, "main": 1, "main;fib": 2_692_537}
 
@@ -171,7 +171,7 @@ def test_damage_anywhere_gives_an_answer_or_a_refusal(stored, tmp_path):
         damaged[rng.choice(used) ^ rng.randrange(4)] ^= 1 << rng.randrange(8)
         stored.write_bytes(damaged)
         try:
-            read_call_paths(stored), read_totals(stored), convert_contexts(stored, tmp_path / "out.yaml")
+            read_call_paths(stored), read_contexts(stored), convert_contexts(stored, tmp_path / "out.yaml")
         except HotfoldError as error:
             assert "old.contexts" in str(error)
             refusals += 1
@@ -210,5 +210,5 @@ def test_flame_graph_zooms_searches_and_keeps_hostile_names_as_text(shop, cli):
         page.find_element("id", "reset").click()
         assert "wide" in frames() and "needle" not in frames()
         page.find_element("id", "search").send_keys("NEEDLE", Keys.ENTER)
-        assert page.find_element("id", "found").text.startswith("1 path, 1 entries")
+        assert page.find_element("id", "found").text.startswith("1 path, 1 calls")
         assert [frame.text for frame in page.find_elements("class name", "match")] == ["needle"]

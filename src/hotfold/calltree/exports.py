@@ -87,7 +87,9 @@ def pprof(tree: Tree) -> bytes:
         parts.append(_field(2, _field(1, locations) + _field(2, b"".join(map(_varint, weights)))))
     parts.append(_field(3, _field(1, 1) + _field(7, 1)))  # One mapping, which needs no symbols.
     for number, function in enumerate(tree.functions, 1):
-        parts.append(_field(4, _field(1, number) + _field(2, 1) + _field(4, _field(1, number) + _field(2, function.line))))
+        parts.append(
+            _field(4, _field(1, number) + _field(2, 1) + _field(4, _field(1, number) + _field(2, function.line)))
+        )
         place = _field(4, string(function.file)) + _field(5, function.line)
         parts.append(_field(5, _field(1, number) + _field(2, string(function.name)) + place))
     parts.append(_field(14, string(tree.usual_weight)))

@@ -12,7 +12,9 @@ import numpy as np
 from hotfold.calltree.tree import NO_PARENT, Columns, Function, Tree, Weight
 
 # What compilers and linkers number anew in each build.
-_NUMBERED = re.compile(r"(?: \()?(?:\.(?:isra|constprop|part|cold|llvm|lto_priv|__uniq)(?:\.\d+)?)+\)?$|::h[0-9a-f]{16}$")
+_NUMBERED = re.compile(
+    r"(?: \()?(?:\.(?:isra|constprop|part|cold|llvm|lto_priv|__uniq)(?:\.\d+)?)+\)?$|::h[0-9a-f]{16}$"
+)
 _MOST_PATHS = 20
 
 
@@ -89,9 +91,11 @@ def _matches(old: list[Function], new: list[Function]) -> dict[Function, Functio
     if marks[0] == marks[1]:
         return dict(zip(old, new, strict=True))
     old_counts, new_counts = map(Counter, marks)
-    unique = {each.fingerprint: each for each in new if new_counts[each.fingerprint] == old_counts[each.fingerprint] == 1}
+    unique = {
+        each.fingerprint: each for each in new if new_counts[each.fingerprint] == old_counts[each.fingerprint] == 1
+    }
     matches = {each: unique[each.fingerprint] for each in old if each.fingerprint in unique}
-    for _, start, end, new_start, new_end in SequenceMatcher(None, *marks).get_opcodes():
+    for _, start, end, new_start, new_end in SequenceMatcher(None, marks[0], marks[1]).get_opcodes():
         before = [each for each in old[start:end] if each.fingerprint not in unique]
         after = [each for each in new[new_start:new_end] if each.fingerprint not in unique]
         if len(before) == len(after):

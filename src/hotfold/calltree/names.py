@@ -7,18 +7,21 @@ from hotfold.calltree.tree import Function
 
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", "/usr/lib64/")
 _SYSTEM_NAMESPACES = ("std::", "__gnu_cxx::")
-_OPERATOR = r"\boperator(?: ?\(\)|(?: new| delete)? ?\[\]|<=>|<<=|<<(?![\w:])|<=?|>>?=?|->\*?|[-+*/%^&|~!=,]+| [\w: *&]+)"
+_OPERATOR = (
+    r"\boperator(?: ?\(\)|(?: new| delete)? ?\[\]|<=>|<<=|<<(?![\w:])|<=?|>>?=?|->\*?|[-+*/%^&|~!=,]+| [\w: *&]+)"
+)
 _TOKEN = re.compile(rf"{_OPERATOR}|\(anonymous namespace\)|\[abi:\w+\]|->|.", re.DOTALL)
 _QUALIFIERS = re.compile(r"(?: const| volatile| &&?| noexcept)+(?=::|$| )| requires .*|::h[0-9a-f]{16}$")
+_RUST_SELF = re.compile(r"^<&?([\w:]+)")  # As in `<Type as Trait>::method`.
 _KEPT_SPACE = "\0"
 
 
 def short_name(name: str) -> str:
     """Without return type, template arguments and parameters."""
-    if name.startswith("[") or not re.search(r"[(<]|::", name):
+    if name.startswith("[") or not re.search(r"\(|::", name):
         return name
     kept, depth = [], 0
-    for token in _TOKEN.findall(name[1:].replace(" as ", "<", 1) if re.match(r"<[^<>]* as ", name) else name):
+    for token in _TOKEN.findall(_RUST_SELF.sub(r"\1<", name).replace("::<", "<")):
         if token in ("<", "("):
             depth += 1
         elif token in (">", ")"):

@@ -79,7 +79,9 @@ def paths_of(tree: Tree, weight: Weight, shown: Mask) -> CallPaths:
     for path in paths.values():
         path.children.sort(key=lambda child: (-child.total_of(weight), child.name, child.file))
     roots = np.flatnonzero(tree.parent == NO_PARENT).tolist()
-    over = sum(int(tree.total_of(weight)[row]) for row in roots if tree.functions[tree.function[row]].name == OVER_LIMIT)
+    over = sum(
+        int(tree.total_of(weight)[row]) for row in roots if tree.functions[tree.function[row]].name == OVER_LIMIT
+    )
     return CallPaths(
         top.children,
         tree.lost,

@@ -173,7 +173,7 @@ def _depths(parent: Indices) -> Indices:
     while (above != NO_PARENT).any():
         depth += depth[above]
         above = above[above]
-    return depth[:-1].astype(np.int64)
+    return np.array(depth[:-1], np.int64)
 
 
 def _levels(rising_depths: Indices) -> list[slice]:

@@ -34,13 +34,15 @@ Profile = Annotated[
     ),
 ]
 WeightOption = Annotated[
-    Literal["calls", "instructions"] | None, Option(help="Default: instructions where there are any; calls for --folded.")
+    Literal["calls", "instructions"] | None,
+    Option(help="Default: instructions where there are any; calls for --folded."),
 ]
 FullNames = Annotated[
     bool | None, Option("--full-names/--short-names", help="With or without parameters and template arguments.")
 ]
 System = Annotated[
-    bool | None, Option("--system/--no-system", help="Show the functions of system headers, or fold them into their callers.")
+    bool | None,
+    Option("--system/--no-system", help="Show the functions of system headers, or fold them into their callers."),
 ]
 
 
@@ -166,10 +168,14 @@ def flame(
     """Write a flame graph, as one self-contained page."""
     from hotfold.call_paths import write_flame_graph
 
-    paths = write_flame_graph(_chosen(profile), output, weight=weight, short_names=not full_names, fold_system=not system)
+    paths = write_flame_graph(
+        _chosen(profile), output, weight=weight, short_names=not full_names, fold_system=not system
+    )
     _warn_of_gaps(paths, _chosen(profile))
     if as_json:
-        print_json({"output": str(output), "calls": paths.calls, "instructions": paths.instructions, "lost": paths.lost})
+        print_json(
+            {"output": str(output), "calls": paths.calls, "instructions": paths.instructions, "lost": paths.lost}
+        )
     else:
         instructions = "" if paths.instructions is None else f"{paths.instructions:,} instructions, "
         print(f"Wrote {output}: {instructions}{paths.calls:,} calls.")
@@ -199,7 +205,7 @@ def diff(
         sys.stdout.writelines(growth_lines(growth))
     if max_growth is not None and not growth.ratio <= (allowed := max_growth + (max_growth < 1)):
         raise HotfoldError(
-            f"The {growth.weight} grew by {growth.ratio - 1:.2%} from {old} to {new}, where {allowed - 1:.2%} is allowed."
+            f"The {growth.weight} grew by {growth.ratio - 1:.2%} from {old} to {new}; {allowed - 1:.2%} is allowed."
         )
 
 

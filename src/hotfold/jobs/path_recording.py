@@ -78,7 +78,7 @@ def record_call_paths(
     check_output(output, paths)
     words = command_words(command)
     words_in_place = (not is_folder and substituted(words, binary, os.path.abspath(binary))) or list(map(str, words))
-    for path in _included(map(os.fspath, path_list(include)), words_in_place, progress):
+    for path in _included(map(os.fsdecode, path_list(include)), words_in_place, progress):
         paths += [] if any(os.path.exists(each) and os.path.samefile(path, each) for each in paths) else [path]
     check_output(output, paths)
 
@@ -134,13 +134,19 @@ def record_call_paths(
         blame = f" {_MAY_BE_OUR_FAULT}" * bool(fatal_signal(status))
         notes.insert(0, f"The command {ending(status)}; its counts were kept.{blame}")
     totals = found.calls, found.instructions or 0, found.left_out + 1, found.over_limit
-    return RecordedPaths(os.fspath(output), list(copies), *totals, declined, status, [*notes, *gap_notes(found, output)])
+    return RecordedPaths(
+        os.fspath(output), list(copies), *totals, declined, status, [*notes, *gap_notes(found, output)]
+    )
 
 
 def _files_of_folder(folder: StrPath, notes: list[str]) -> list[str]:
     """The originals, as they are now."""
     files = app_status(folder).files
-    notes += [f"{each.path} is not counted: an optimized copy is installed there." for each in files if each.state == "installed"]
+    notes += [
+        f"{each.path} is not counted: an optimized copy is installed there."
+        for each in files
+        if each.state == "installed"
+    ]
     return [each.path for each in files if each.state in ("optimized", "stale")]
 
 

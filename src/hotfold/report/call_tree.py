@@ -31,14 +31,14 @@ def tree_lines(paths: CallPaths) -> Iterator[str]:
     else:
         yield f"{'instructions':>{wide}}   share     own  {'entries':>{width}}  path\n"
     for depth, path in paths.walk():
-        place = f"  {shown(path.file)}:{path.line}" if path.line else ""
+        place = f"  {shown(os.path.normpath(path.file))}:{path.line}" if path.line else ""
         if has_many_files and path.file and not path.line:
             place = f"  {shown(os.path.basename(path.file))}"
         recursion = f"  ({path.recursive_entries:,} recursive)" if path.recursive_entries else ""
         indent = "  " * depth if depth <= _DEEPEST_INDENT else f"{depth:>{2 * _DEEPEST_INDENT - 1}} "
         yield f"{figures(path)}  {indent}{shown(path.name)}{place}{recursion}\n"
     if paths.left_out:
-        yield f"Paths left out: {paths.left_out:,}. --min-share and --depth choose others, and --all shows everything.\n"
+        yield f"Paths left out: {paths.left_out:,}. --min-share and --depth choose others; --all shows everything.\n"
 
 
 def folded_lines(paths: CallPaths) -> Iterator[str]:

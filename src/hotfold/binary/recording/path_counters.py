@@ -1,6 +1,6 @@
 """Make a function report its entry, its returns from calls, and the instructions that it runs.
 
-Few edges add to the count. Each block is owed the fewest instructions that can have run since the last call or since the
+Few edges add to the count. Each block is owed the fewest instructions that can have run since the last call or the
 entry, and only a longer way there adds the difference. What is owed is paid before each call and exit.
 """
 
@@ -21,7 +21,7 @@ _CALLS = (Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL)
 
 
 class PathCounters:
-    """The routine to run after a direct call depends on the callee, so such a fixup names the callee's address, negated."""
+    """What runs after a direct call depends on the callee, so that fixup names the callee's address, negated."""
 
     def __init__(self, recovered: Recovered, code: PathCode, file_base: int) -> None:
         self._function, self._spans, self._listing = recovered.function, recovered.spans, recovered.body.listing
@@ -171,7 +171,9 @@ class PathCounters:
             patches[address] = before(patches[address], partial(code.enter_by_pointer, own, frame))
         for address, pad in pads.items():
             frame = self._frame(self._places[pad].state) or Frame(self._isa.STACK_POINTER, 0)
-            pads[address] = before(pad, partial(code.with_frame, PathRoutine.RESUME_ANYWHERE, frame, keeps_red_zone=True))
+            pads[address] = before(
+                pad, partial(code.with_frame, PathRoutine.RESUME_ANYWHERE, frame, keeps_red_zone=True)
+            )
         function.blocks = [*map(patches.__getitem__, entries), function.entry, *function.blocks, *pads.values()]
 
     def _pay(self, instructions: int, address: int, place: Piece) -> list[Piece]:

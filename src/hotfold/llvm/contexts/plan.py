@@ -1,10 +1,10 @@
 """What to count in a function: some edges, its selects and its calls. Instrumenting and using a profile share it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hotfold.calltree.name_hash import hash64
 from hotfold.graph.order import reverse_postorder
-from hotfold.llvm.contexts.flow import EXIT, Edge, edges_to_count
+from hotfold.llvm.contexts.flow import EXIT, Edge, derive_counts, edges_to_count
 from hotfold.llvm.contexts.guid import symbol_of
 from hotfold.llvm.ir.capi import Value
 from hotfold.llvm.ir.cfg import ControlFlowGraph
@@ -48,6 +48,10 @@ class CountingPlan:
     @property
     def counter_count(self) -> int:
         return 1 + len(self.counted_edges) + len(self.selects)
+
+    def edge_counts(self, counters: Sequence[int], entries: int) -> dict[Edge, int]:
+        counted = dict(zip(self.counted_edges, counters, strict=False))
+        return derive_counts(self.edges, counted | dict.fromkeys(self.uncountable_edges, 0), entries)
 
     def place_for(self, edge: Edge) -> Value:
         """The instruction before which to count the edge. Splits the edge if no block runs exactly when it does."""

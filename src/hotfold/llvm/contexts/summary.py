@@ -27,8 +27,12 @@ class _Flags(CApi):
 _api = _Flags()
 
 
+def has_flag(module: Module, name: bytes) -> bool:
+    return bool(_api.GetModuleFlag(module.handle, name, len(name)))
+
+
 def has_summary(module: Module) -> bool:
-    return bool(_api.GetModuleFlag(module.handle, _FLAG, len(_FLAG)))
+    return has_flag(module, _FLAG)
 
 
 class _Cutoff(NamedTuple):
@@ -42,6 +46,7 @@ class Summary:
         self._internal = [count for total in totals for count in total.counters]
         self._counts = sorted(self._entries + self._internal, reverse=True)
         self._sums = list(accumulate(self._counts))
+        self.all_counts = self._sums[-1]
         self.hot_from = self._cut(HOT_CUTOFF).min_count
         self.cold_up_to = self._cut(_COLD_CUTOFF).min_count
 
