@@ -1,11 +1,12 @@
-/* Built to have a callee that behaves differently under each caller: one hash table, with keys of four kinds. */
+/* Built to have a callee that behaves differently under each caller: one hash table, with keys of four kinds.
+ * It is too large for clang to inline before counting, which would give clang its contexts too. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SLOTS = 1 << 10, KEYS = SLOTS / 4 };
+enum { KEYS = 256 };
 struct kind { uint64_t (*hash)(uint64_t); int (*equal)(uint64_t, uint64_t); };
-struct table { const struct kind *kind; uint64_t keys[SLOTS], counts[SLOTS]; };
+struct table { const struct kind *kind; uint64_t size, used; struct entry { uint64_t key, count; } *entries; };
 
 #define KIND(name, mask, factor)                                                                                       \
     static uint64_t hash_##name(uint64_t key) { return (key & (mask)) * (factor) >> 40; }                              \
@@ -19,10 +20,21 @@ struct table { const struct kind *kind; uint64_t keys[SLOTS], counts[SLOTS]; };
     }
 
 static uint64_t count(struct table *table, uint64_t key) {
+    if (4 * table->used >= table->size) {
+        uint64_t size = table->size ? 2 * table->size : 16;
+        struct entry *entries = calloc(size, sizeof *entries);
+        for (struct entry *old = table->entries; old < table->entries + table->size; old++) {
+            uint64_t slot = table->kind->hash(old->key);
+            while (old->count && entries[slot & (size - 1)].count) slot++;
+            if (old->count) entries[slot & (size - 1)] = *old;
+        }
+        free(table->entries);
+        table->entries = entries, table->size = size;
+    }
     for (uint64_t slot = table->kind->hash(key);; slot++) {
-        uint64_t *counted = &table->counts[slot % SLOTS];
-        if (!*counted) table->keys[slot % SLOTS] = key;
-        if (table->kind->equal(table->keys[slot % SLOTS], key)) return ++*counted;
+        struct entry *entry = &table->entries[slot & (table->size - 1)];
+        if (!entry->count) entry->key = key, table->used++;
+        if (table->kind->equal(entry->key, key)) return ++entry->count;
     }
 }
 

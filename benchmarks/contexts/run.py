@@ -5,10 +5,15 @@ Each program is trained on one input and timed on another. All variants run side
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "binary"))
+
+from sources import SOURCE_SUBJECTS
 
 from hotfold.call_paths import read_call_paths
 from hotfold.llvm.ir.toolchain import find_clang, find_tool
@@ -28,20 +33,33 @@ class Subject:
     cxx: bool = False
 
 
+def held_out(name):
+    """A subject of `make bench`, on which no threshold here was tuned."""
+    subject = next(each for each in SOURCE_SUBJECTS if each.name == name)
+    subject.build()
+    source = subject.folder / "source"
+    units = sorted(each for each in source.rglob("*") if each.suffix in (".c", ".cpp") and each.name != "once.c")
+    training, judged = (subject.command(role, None)[1:-1] for role in ("train", "judge"))
+    options = [f"-I{source}", *shlex.split(subject.flags)]
+    return Subject([*units, *options], [*training, 1], [*judged, HELD_OUT[name]], subject.is_cxx)
+
+
 SUBJECTS = {
     "duktape": Subject(
         [HERE / "duktape_main.c", DUKTAPE / "duktape.c", f"-I{DUKTAPE}"], [HERE / "train.js"], [HERE / "judge.js"]
     ),
     "stb": Subject([HERE / "stb_main.c"], ["1", "3"], ["77", "14"]),
     "json": Subject([HERE / "json_main.cpp"], ["1", "5000"], ["77", "40000"], cxx=True),
+    "callers": Subject([HERE / "callers_main.c"], ["1", "1000"], ["77", "100000"]),
 }
+HELD_OUT = {"lua-source": 50, "sqlite-source": 80, "pugixml": 40}  # Passes.
 
 
 def run(*command, **environment):
     subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL, env={**os.environ, **environment})
 
 
-def build(subject, folder):
+def build(subject, folder, only):
     folder.mkdir(parents=True, exist_ok=True)
     clang = [find_clang(), *(["--driver-mode=g++"] if subject.cxx else [])]
     hotfold = [sys.executable, "-m", "hotfold", "c++" if subject.cxx else "cc"]
@@ -51,13 +69,16 @@ def build(subject, folder):
         run(*compiler, "-O2", *subject.sources, "-lm", "-o", folder / name)
         return folder / name
 
-    contexts.unlink(missing_ok=True)
-    compile_as("plain", *clang)
-    run(compile_as("contexts", *hotfold, "--contexts"), *subject.training, HOTFOLD_PROFILE=str(contexts))
-    run(compile_as("generate", *clang, "-fprofile-generate"), *subject.training, LLVM_PROFILE_FILE=str(raw))
-    run(find_tool("llvm-profdata"), "merge", raw, "-o", merged)
-    compile_as("use", *hotfold, "--use", contexts)
-    compile_as("clang-use", *clang, f"-fprofile-use={merged}")
+    if only in (None, "clang"):
+        compile_as("plain", *clang)
+        run(compile_as("generate", *clang, "-fprofile-generate"), *subject.training, LLVM_PROFILE_FILE=str(raw))
+        run(find_tool("llvm-profdata"), "merge", raw, "-o", merged)
+        compile_as("clang-use", *clang, f"-fprofile-use={merged}")
+    if only in (None, "hotfold"):
+        contexts.unlink(missing_ok=True)
+        run(compile_as("contexts", *hotfold, "--contexts"), *subject.training, HOTFOLD_PROFILE=str(contexts))
+    if only != "clang":
+        compile_as("use", *hotfold, "--use", contexts)
 
 
 def measure(name, subject, folder, rounds):
@@ -85,18 +106,19 @@ def measure(name, subject, folder, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--subject", action="append", choices=SUBJECTS)
+    parser.add_argument("--subject", action="append", choices=[*SUBJECTS, *HELD_OUT])
     parser.add_argument("--step", choices=("build", "time"), help="default: both")
+    parser.add_argument("--only", choices=("hotfold", "clang", "use"), help="build just these variants")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks/contexts"))
     options = parser.parse_args()
     print(cpu_name())
-    for name in options.subject or SUBJECTS:
-        folder = options.folder.resolve() / name
+    for name in options.subject or [*SUBJECTS, *HELD_OUT]:
+        folder, subject = options.folder.resolve() / name, SUBJECTS.get(name) or held_out(name)
         if options.step != "time":
-            build(SUBJECTS[name], folder)
+            build(subject, folder, options.only)
         if options.step != "build":
-            measure(name, SUBJECTS[name], folder, options.rounds)
+            measure(name, subject, folder, options.rounds)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,9 @@ def test_short_threads_and_processes_reuse_their_lanes(record, control, mode, pa
     assert run.calls[path] == entries and run.path.stat().st_size < 2 << 20
 
 
-@pytest.mark.parametrize("mode", ["threads", "fork", "raise"])
+@pytest.mark.parametrize(
+    "mode", ["fork", *(pytest.param(each, marks=pytest.mark.long) for each in ("threads", "raise"))]
+)
 def test_static_program_is_counted_with_its_c_library(record, shipped, mode):
     run = record(shipped("control.c", "clang-22 -O0 -w -static"), mode)
     assert run.result.status == 0 and run.entries("strcmp") + run.entries("__libc_start_main") > 0
@@ -134,6 +136,11 @@ def test_switched_and_realigned_stacks_and_an_entry_without_room(record, optimiz
     rest = ("other", "realigned", "realigned;leaf", "realigned;other", "count_down")
     assert run.calls == {"main": 1, **visits, **{f"main;{each}": 3 for each in rest}}
     assert run.instructions["main;count_down"] == 3 * (1 + 3 * 10 + 2)
+
+
+def test_function_without_calls_that_returns_twice(record, optimized):
+    rest = ("", ";keep", ";other", ";give_up", ";give_up;leaf", ";give_up;go_back")
+    assert record(optimized, "twice").calls == {"main": 1, **{f"main;try_once{each}": 1 for each in rest}}
 
 
 def test_exceptions(record, shipped):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("page", ["ir.md", "contexts.md"])
+@pytest.mark.parametrize("page", ["ir.md", "contexts.md", "paths.md"])
 def test_examples_print_what_the_manual_shows(tmp_path, monkeypatch, capsys, page):
     manual = (Path(__file__).parents[2] / "docs" / page).read_text()
     monkeypatch.chdir(tmp_path)
@@ -21,4 +21,4 @@ def test_examples_print_what_the_manual_shows(tmp_path, monkeypatch, capsys, pag
         program = [sys.executable, "-m"] if words[0] == "hotfold" else []
         assert subprocess.run([*program, *words], capture_output=True, text=True, check=True).stdout == shown
     exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], {})
-    assert capsys.readouterr().out.startswith(("Split either 4", "0 main 1"))
+    assert capsys.readouterr().out.startswith(("Split either 4", "0 main 1", "main 1"))

@@ -46,6 +46,8 @@ class RecordedPaths:
     """The share of the instructions whose paths did not fit."""
     declined: list[DeclinedFunction]
     """The functions that are not counted, whether or not they ran."""
+    approximate: list[str]
+    """Those with a jump that could not be followed. A few instructions after each such jump may go uncounted."""
     status: int
     """The command's. Negative for a signal."""
     notes: list[str]
@@ -83,34 +85,26 @@ def record_call_paths(
     check_output(output, paths)
 
     to = Destination(os.path.abspath(output), secrets.token_bytes(8), 0)
-    copies, originals, declined = dict[str, RecordingCopy](), dict[str, bytes](), list[DeclinedFunction]()
+    copies = _Copies(to, progress)
     for path in paths:
-        is_main = path == os.fspath(binary)
-        try:
-            program = Program.open(path)
-            if to.file_base + program.file.image_end >= _ADDRESSES:
-                raise HotfoldError(f"The addresses of {path} and the files before it span more than 2 GiB.")
-            selection = Selection.named(program, skip, only) if is_main else Selection.named(program)
-            copies[path], originals[path] = recording_copy(program, to, selection, progress), program.file.data
-        except HotfoldError as error:
-            if is_main:
-                raise
-            notes.append(f"{path} is not counted: {error}")
+        if path == os.fspath(binary):
+            copies.add(path, skip, only)
             continue
-        declined += declined_functions(program, copies[path].declined)
-        to = to._replace(file_base=to.file_base + program.file.image_end)
-    if not copies:
+        try:
+            copies.add(path)
+        except HotfoldError as error:
+            notes.append(f"{path} is not counted: {error}")
+    if not copies.made:
         raise HotfoldError(" ".join([f"No file of {binary} can be recorded.", *notes]))
 
-    start, size = layout.empty_recording([each.file for each in copies.values()], to.run, limit_bytes)
-    with ExitStack() as stack:
-        if is_folder or len(copies) > 1:
-            launch = Launch(words_in_place, covers=stack.enter_context(_covering(copies, originals, to.run)))
+    start, size = layout.empty_recording([each.file for each in copies.made.values()], to.run, limit_bytes)
+    with _live_recording(output, start, size) as earlier, ExitStack() as stack:
+        if is_folder or len(copies.made) > 1:
+            launch = Launch(words_in_place, covers=stack.enter_context(_covering(copies, to.run)))
         else:
-            stage = stack.enter_context(stage_for(binary, originals[paths[0]]))
+            stage = stack.enter_context(stage_for(binary, copies.originals[paths[0]]))
             launch = stage.launch(words)
-            stack.enter_context(stage.holding(copies[paths[0]].data, to.run))
-        earlier = stack.enter_context(_live_recording(output, start, size))
+            stack.enter_context(stage.holding(copies.made[paths[0]].data, to.run))
         progress(TRAINING, 0, 1)
         status, was_interrupted = run_in_foreground(launch, stdout)
         _close(output, to.run)
@@ -134,9 +128,27 @@ def record_call_paths(
         blame = f" {_MAY_BE_OUR_FAULT}" * bool(fatal_signal(status))
         notes.insert(0, f"The command {ending(status)}; its counts were kept.{blame}")
     totals = found.calls, found.instructions or 0, found.left_out + 1, found.over_limit
-    return RecordedPaths(
-        os.fspath(output), list(copies), *totals, declined, status, [*notes, *gap_notes(found, output)]
-    )
+    notes += gap_notes(found, output)
+    return RecordedPaths(os.fspath(output), [*copies.made], *totals, copies.declined, copies.approximate, status, notes)
+
+
+class _Copies:
+    def __init__(self, to: Destination, progress: Progress) -> None:
+        self._to, self._progress = to, progress
+        self.made: dict[str, RecordingCopy] = {}
+        self.originals: dict[str, bytes] = {}
+        self.declined: list[DeclinedFunction] = []
+        self.approximate: list[str] = []
+
+    def add(self, path: str, skip: Functions = (), only: Functions = ()) -> None:
+        program = Program.open(path)
+        if (end := self._to.file_base + program.file.image_end) >= _ADDRESSES:
+            raise HotfoldError(f"The addresses of {path} and the files before it span more than 2 GiB.")
+        copy = recording_copy(program, self._to, Selection.named(program, skip, only), self._progress)
+        self.made[path], self.originals[path] = copy, program.file.data
+        self.declined += declined_functions(program, copy.declined)
+        self.approximate += map(program.name_of, copy.approximate)
+        self._to = self._to._replace(file_base=end)
 
 
 def _files_of_folder(folder: StrPath, notes: list[str]) -> list[str]:
@@ -169,13 +181,13 @@ def _included(patterns: Iterable[str], command: list[str], progress: Progress) -
 
 
 @contextmanager
-def _covering(copies: dict[str, RecordingCopy], originals: dict[str, bytes], mark: bytes) -> Iterator[dict[str, Path]]:
+def _covering(copies: _Copies, mark: bytes) -> Iterator[dict[str, Path]]:
     with staging_folder() as scratch:
         places, chosen = [], {}
-        for number, (path, copy) in enumerate(copies.items()):
+        for number, (path, copy) in enumerate(copies.made.items()):
             places.append(Place([os.path.realpath(path)], scratch / f"original{number}"))
             chosen[os.path.realpath(path)] = stand_in = StandIn(scratch / f"copy{number}", mark)
-            write_stand_in(places[-1].original, originals[path], path)
+            write_stand_in(places[-1].original, copies.originals[path], path)
             write_stand_in(stand_in.file, copy.data, path)
         stand_ins = StandIns(places, scratch, are_scratch=False)
         with stand_ins.holding(chosen):

@@ -48,6 +48,17 @@ __asm__(".p2align 4; .type hop, @function; hop: .cfi_startproc; push %rbx; mov %
 static void *home, *away;
 KEPT void visitor(void) { for (;;) leaf(), hop(&away, home); }
 
+/* A `setjmp` that makes no call, as musl's. */
+__attribute__((returns_twice)) int keep(void **place);
+void go_back(void **place);
+__asm__(".p2align 4; .type keep, @function; keep: .cfi_startproc; lea 8(%rsp), %rdx; mov %rdx, (%rdi); mov (%rsp), %rdx;"
+        "mov %rdx, 8(%rdi); xor %eax, %eax; ret; .cfi_endproc; .size keep, .-keep;"
+        ".p2align 4; .type go_back, @function; go_back: .cfi_startproc; mov $1, %eax; mov (%rdi), %rsp; jmp *8(%rdi);"
+        ".cfi_endproc; .size go_back, .-go_back");
+static void *place[2];
+KEPT void give_up(void) { leaf(), go_back(place), sink++; }
+KEPT void try_once(void) { keep(place) ? other() : give_up(), sink++; }
+
 /* Its loop starts within its first five bytes. */
 long count_down(long);
 __asm__(".p2align 4; .type count_down, @function; count_down: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16;"
@@ -74,6 +85,8 @@ int main(int argc, char **argv) {
         printf("%ld", ticks);
     } else if (IS("spin")) {
         alarm(1), spin();
+    } else if (IS("twice")) {
+        try_once();
     } else if (IS("odd")) {
         static void *stack[4096];
         stack[4000] = visitor, away = stack + 3999;

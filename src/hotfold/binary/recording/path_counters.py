@@ -15,6 +15,7 @@ from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
 from hotfold.binary.mir.cfg import Block, Declined, Exit, External, Node, Table
 from hotfold.binary.mir.pieces import Piece, added
+from hotfold.binary.recording.old_code import entry_patches, instructions_before
 from hotfold.binary.recover import Recovered
 
 _CALLS = (Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL)
@@ -26,7 +27,7 @@ class PathCounters:
     def __init__(self, recovered: Recovered, code: PathCode, file_base: int) -> None:
         self._function, self._spans, self._listing = recovered.function, recovered.spans, recovered.body.listing
         self._program, self._code, self._file_base = recovered.body.program, code, file_base
-        self._isa = self._program.isa
+        self._recovered, self._isa = recovered, self._program.isa
         self._live_flags = dict.fromkeys(blocks_with_dead_flags(recovered), False)
         self._calls = {block: [each for each in block.pieces if each.kind in _CALLS] for block in self._function.blocks}
         self.tail_callees: set[int] = set()
@@ -40,30 +41,28 @@ class PathCounters:
 
     def add(self) -> None:
         function = self._function
-        entries = self._entry_patches()
-        labels = [block for address, block in function.entries.patches.items() if address not in entries]
-        self._owed = self._shortest_ways([function.entry, *labels, *function.exceptions.pads.values()])
+        entries = {address: self._frame_at_patch(address) for address in entry_patches(self._recovered)}
+        labels = {address: block for address, block in function.entries.patches.items() if address not in entries}
+        self._owed = self._shortest_ways([function.entry, *labels.values(), *function.exceptions.pads.values()])
         self._places = {block: block.start for block in function.blocks}
         blocks = []
         for block in function.blocks:
             blocks += [block, *self._count_block(block)]
         for table in function.tables:
             blocks += self._count_edges(table, self._owed[table], table.end)
+        for address, block in labels.items():
+            if pieces := self._pay(instructions_before(self._recovered, address), address, self._places[block]):
+                function.entries.patches[address] = stub = block.lead_in(pieces, 0, self._places[block])
+                blocks.append(stub)
         function.blocks = blocks
         self._watch_entries(entries)
 
-    def _entry_patches(self) -> dict[int, Frame]:
-        """Where the entry has no room for a jump, the old code runs on to later ones."""
-        entries, first = self._function.entries, self._program.reader.first_of(self._function.address).ip
-        if first in entries.patches and entries.has_labels:
-            return {first: Frame(self._isa.STACK_POINTER, 0)}
-        frames = {}
-        for address, block in entries.patches.items():
-            frame = Frame(self._isa.STACK_POINTER, 0) if address == first else self._frame(block.start.state)
-            if frame is None or entries.has_labels:
-                raise Declined("its entry has no room for a jump")
-            frames[address] = frame
-        return frames
+    def _frame_at_patch(self, address: int) -> Frame:
+        if address == self._program.reader.first_of(self._function.address).ip:
+            return Frame(self._isa.STACK_POINTER, 0)
+        if frame := self._frame(self._function.entries.patches[address].start.state):
+            return frame
+        raise Declined("its entry has no room for a jump")
 
     def _shortest_ways(self, sources: list[Block]) -> dict[Node, int]:
         pending: list[tuple[int, int, Node]] = [(0, id(block), block) for block in set(sources)]

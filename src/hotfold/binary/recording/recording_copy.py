@@ -48,6 +48,8 @@ class RecordingCopy(NamedTuple):
     data: bytes
     file: RecordedFile
     declined: dict[int, str]
+    approximate: list[int]
+    """The functions of which a few instructions may run in the old code, uncounted."""
 
 
 class _Counted(NamedTuple):
@@ -56,6 +58,7 @@ class _Counted(NamedTuple):
     """What its callers run afterwards, tail calls aside."""
     tail_callees: set[int]
     fingerprint: int
+    is_approximate: bool
 
 
 @collector_paused()
@@ -87,7 +90,8 @@ def recording_copy(program: Program, to: Destination, selection: Selection, prog
     symbols = [program.names.get(address, "") for address in counted]
     fingerprints = [each.fingerprint for each in counted.values()]
     file = RecordedFile(os.path.abspath(path), to.file_base, list(counted), symbols, fingerprints)
-    return RecordingCopy(linker.writer.finish(), file, declined)
+    approximate = [address for address, each in counted.items() if each.is_approximate]
+    return RecordingCopy(linker.writer.finish(), file, declined, approximate)
 
 
 def _add_counters(program: Program, other: OtherCode, file_base: int, part: Part) -> _Counted | str:
@@ -109,11 +113,16 @@ def _add_counters(program: Program, other: OtherCode, file_base: int, part: Part
     function.align = 16
     unit = emit(function)
     function.dissolve()
-    resume = PathRoutine.RESUME_ANYWHERE if counters.may_leave_unseen else PathRoutine.RESUME
-    if counters.is_leaf and not code.may_switch_stacks(listing.instructions):
-        resume = PathRoutine.RESUME_AFTER_LEAF
+    resume = PathRoutine.RESUME_AFTER_LEAF if counters.is_leaf else PathRoutine.RESUME
+    # Like `setjmp`, a function that keeps its return address may return again, from anywhere.
+    if (
+        counters.may_leave_unseen
+        or program.observers.return_addresses.are_seen_in(part.start)
+        or (counters.is_leaf and code.may_switch_stacks(listing.instructions))
+    ):
+        resume = PathRoutine.RESUME_ANYWHERE
     opcodes = array("H", [each for each, kind in zip(listing.codes, listing.kinds, strict=True) if not kind])
-    return _Counted(unit, resume, counters.tail_callees, zlib.crc32(opcodes))
+    return _Counted(unit, resume, counters.tail_callees, zlib.crc32(opcodes), function.entries.has_labels)
 
 
 def _choose_resumes(counted: dict[int, _Counted]) -> None:
