@@ -6,7 +6,7 @@ from hotfold.binary.recover import Recovered
 
 
 def entry_patches(recovered: Recovered) -> list[int]:
-    """The patches that a call of the old address comes to. Raises `Declined` if a jump to a label may come there too."""
+    """The patches that a call of the old address comes to. Declines if a jump to a label may come there too."""
     function, listing = recovered.function, recovered.body.listing
     patches = function.entries.patches
     if not function.entries.has_labels:
