@@ -104,7 +104,7 @@ def test_main_of_another_program_is_unknown_and_not_changed(trained, cli):
 CALLERS = SOURCE.with_name("callers.cpp")
 
 
-@pytest.mark.parametrize("library", ["libLLVM.so.22.1", "libLLVM.so.19.1"])
+@pytest.mark.parametrize("library", ["libLLVM.so.22.1", pytest.param("libLLVM.so.19.1", marks=pytest.mark.long)])
 def test_callee_that_differs_by_caller_is_copied_with_that_paths_counts(shop, cli, library):
     options = {"env": {**os.environ, "HOTFOLD_LIBLLVM": library}}
     source = [CALLERS, "-DATTRIBUTES=", "-DBODY=", "-O2", "-g"]

@@ -97,9 +97,8 @@ def test_short_threads_and_processes_reuse_their_lanes(record, control, mode, pa
     assert run.calls[path] == entries and run.path.stat().st_size < 2 << 20
 
 
-@pytest.mark.parametrize(
-    "mode", ["fork", *(pytest.param(each, marks=pytest.mark.long) for each in ("threads", "raise"))]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["fork", "threads", "raise"])
 def test_static_program_is_counted_with_its_c_library(record, shipped, mode):
     run = record(shipped("control.c", "clang-22 -O0 -w -static"), mode)
     assert run.result.status == 0 and run.entries("strcmp") + run.entries("__libc_start_main") > 0
@@ -317,7 +316,10 @@ def test_command_line(cli, control, tmp_path):
     before = output.read_bytes()
     assert "ran no counted function" in cli("context", "record", control, "-o", output, "--", "true", status=1).stderr
     assert "512K" in cli("context", "record", control, "-o", output, "--limit=lots", "--", "{}", status=2).stderr
-    assert "is the input" in cli("context", "record", control, "-o", control, "--", "{}", status=1).stderr
+    with pytest.raises(HotfoldError, match="is the input"):
+        hotfold.record_call_paths(control, control, ["{}"])
+    with pytest.raises(HotfoldError, match="holds call paths"):
+        hotfold.optimize(control, tmp_path / "fast", profiles=[output])
     assert output.read_bytes() == before and os.listdir(tmp_path) == ["run.paths"]
 
 

@@ -12,6 +12,7 @@ from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.arch.listing import Listing
 from hotfold.binary.arch.operations import Decoded, Dispatch, Effects, Operation
+from hotfold.binary.arch.path_code import PathCode
 from hotfold.binary.arch.symbolic import ProofSteps, Semantics
 from hotfold.binary.formats.elf.reader import ElfFile
 
@@ -133,6 +134,7 @@ class Target:
     advising_start: Callable[[int, int, int, int], bytes]
     counters: Counters
     start_up: StartUp
+    call_paths: PathCode
     # Checking the result.
     semantics: Semantics
     proof_steps: ProofSteps

@@ -11,8 +11,6 @@ import numpy as np
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.arch.path_code import PathCode, PathRoutine
-from hotfold.binary.arch.targets import path_code_of
-from hotfold.binary.bottom_up import other_code
 from hotfold.binary.emit import Unit, emit
 from hotfold.binary.emit.unit import FIXUP_COLUMNS
 from hotfold.binary.formats.unwind.encoding import UnwindError
@@ -21,6 +19,7 @@ from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
 from hotfold.binary.mir.cfg import Declined
+from hotfold.binary.other_code import other_code
 from hotfold.binary.passes.branch_tracking import mark_indirect_targets
 from hotfold.binary.passes.lower_tables import lower_tables
 from hotfold.binary.passes.split import keep_parts
@@ -63,13 +62,13 @@ class _Counted(NamedTuple):
 
 @collector_paused()
 def recording_copy(program: Program, to: Destination, selection: Selection, progress: Progress) -> RecordingCopy:
-    code, path = path_code_of(program.file), program.file.path
+    code, path = program.target.call_paths, program.file.path
     if reason := code.why_machine_cannot():
         raise HotfoldError(f"This machine cannot record the call paths of {path}: {reason}.")
     program.overlooks_lone_marks = True
     program.prepare_for_workers()
     parts = [part for part in program.functions() if not selection.reason_against(part.start)]
-    work = partial(_add_counters, program, other_code(program, {}), to.file_base)
+    work = partial(_add_counters, program, other_code(program), to.file_base)
     results = map_in_parallel(work, parts, "Adding counters", progress)
     declined = {part.start: result for part, result in zip(parts, results, strict=True) if isinstance(result, str)}
     counted = {result.unit.address: result for result in results if not isinstance(result, str)}
@@ -95,7 +94,7 @@ def recording_copy(program: Program, to: Destination, selection: Selection, prog
 
 
 def _add_counters(program: Program, other: OtherCode, file_base: int, part: Part) -> _Counted | str:
-    code = path_code_of(program.file)
+    code = program.target.call_paths
     try:
         recovered = recover_with_listing(program, part)
         function, listing = recovered.function, recovered.body.listing

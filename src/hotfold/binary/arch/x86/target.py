@@ -3,6 +3,7 @@
 from hotfold.binary.arch.target import Target
 from hotfold.binary.arch.x86 import (
     attach,
+    call_paths,
     data_flow,
     instructions,
     padding,
@@ -31,6 +32,7 @@ X86_64 = Target(
     advising_start=advising_start,
     counters=runtime,
     start_up=attach,
+    call_paths=call_paths,
     semantics=semantics,
     proof_steps=proof_steps,
 )
