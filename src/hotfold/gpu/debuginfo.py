@@ -24,6 +24,7 @@ from hotfold.support.files import read_input
 _HARMLESS_OPERATIONS = re.compile(
     r"DW_OP_(LLVM_convert|LLVM_fragment|stack_value|constu, \d+, DW_OP_swap, DW_OP_xderef)"
 )
+_ARGUMENTS = re.compile(r"(?<=\w)<.*")  # Of a template.
 _WIDTH_CHANGES = (Opcode.TRUNC, Opcode.ZEXT, Opcode.SEXT)
 
 
@@ -88,7 +89,7 @@ class SourceMap:
             line, column = _api.DILocationGetLine(location), _api.DILocationGetColumn(location)
             if caller is not None and self._is_library(file):
                 # Triton does not name the functions that it inlines.
-                called = os.path.basename(file) if caller.function == function else f"{_called_name(function)}()"
+                called = os.path.basename(file) if caller.function == function else _ARGUMENTS.sub("", function) + "()"
                 self._positions[location] = replace(caller, library=caller.library or called)
             else:
                 if caller is not None and caller.function == function and not caller.library:
@@ -177,10 +178,6 @@ class SourceMap:
         line = lines[position.line - 1] if 0 < position.line <= len(lines) else b""
         start = max(position.column - 1, 0)
         return decode_source(line[:start]), decode_source(line[start:])
-
-
-def _called_name(function: str) -> str:
-    return "assert" if function == "__assert_fail" else re.sub(r"(?<=\w)<.*", "", function)
 
 
 def decode_source(text: bytes) -> str:

@@ -42,8 +42,9 @@ extern "C" {
 __device__ int printf(const char *format, ...);
 __device__ void *malloc(size_t bytes);  // Declared only, so that the simulator refuses them by name.
 __device__ void free(void *memory);
-__HOTFOLD_DEVICE void __assert_fail(const char *, const char *, unsigned, const char *) {
-  [[clang::nomerge]] __builtin_trap();  // Each keeps its line.
+// Each call keeps its line. For gfx11, llc 22 can crash on a trap in the middle of a function.
+__device__ inline __attribute__((noinline, nomerge)) void __assert_fail(const char *, const char *, unsigned, const char *) {
+  __builtin_trap();
 }
 }
 __HOTFOLD_DEVICE void __trap() { [[clang::nomerge]] __builtin_trap(); }

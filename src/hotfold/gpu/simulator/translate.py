@@ -340,7 +340,7 @@ class Translator:
             raise UnsupportedError(
                 "inline assembly" if llvm.IsAInlineAsm(llvm.GetCalledValue(call)) else "an indirect call"
             )
-        if symbol == "__assert_fail" or (symbol == "llvm.trap" and self.position.library == "assert()"):
+        if symbol == "__assert_fail":
             self.emit(frame, call, waves.stop("fails an assertion"), RUNNING)
         elif printing := self.printer.operation(symbol):  # Even if it is defined, since that needs a host.
             self.emit(frame, call, printing, RUNNING, *(self.slot(frame, each) for each in arguments))
