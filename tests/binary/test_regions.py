@@ -83,6 +83,15 @@ def test_a_constant_argument_settles_the_callees_branch(tmp_path):
     assert not {"call", "test", "je", "jne"} & {*mnemonics_until_return(output, "subject")}
 
 
+def test_padding_after_an_inlined_call_is_not_taken_for_the_call(tmp_path):
+    trained = assembled(
+        tmp_path,
+        subject=framed("xor eax, eax; test edi, 7; jz 1f; call callee; .nops 9; 1:"),
+        callee=f"mov eax, edi; test edi, 8; jz 1f; {FILL}; 1: {FILL}; ret",
+    )
+    assert trained.optimize(only=["subject", "callee"])[1].changes["calls_inlined"] == 1
+
+
 def test_a_stack_protector_is_never_removed(tmp_path):
     source = """
         __attribute__((noinline)) int leaf(int count) {

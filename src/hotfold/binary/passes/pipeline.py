@@ -52,7 +52,7 @@ def pipeline(
         other,
         quick_paths,
         lambda address: program.reader.at(address).next_ip,
-        hot,
+        weights.hottest,
         settings.inline,
         settings.superblocks,
         program.has_debug_data,

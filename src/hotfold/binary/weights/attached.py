@@ -7,6 +7,7 @@ from hotfold.profile.counts import CALLED, RESUMED, Profile
 
 # Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.
 _HOT_SHARE, _OWN_SHARE = 0.99, 1e-4
+_HOTTEST_SHARE = 0.95  # For what is slow to compile.
 _LEAST_HOT_COUNT = 64
 
 
@@ -21,7 +22,7 @@ class Weights:
         """For each indirect call: its count for each target, and that target."""
         for site, target, count in profile.targets.tolist():
             self.targets.setdefault(site, []).append((count, target))
-        self.hot = _least_hot_count(profile)
+        self.hot, self.hottest = (_least_count(profile, share) for share in (_HOT_SHARE, _HOTTEST_SHARE))
 
     def attach(self, function: Function) -> list[int]:
         """Returns the rows of the profile's edges that found their place."""
@@ -47,8 +48,8 @@ class Weights:
         return list(rows[rows >= 0].tolist())
 
 
-def _least_hot_count(profile: Profile) -> int:
+def _least_count(profile: Profile, share: float) -> int:
     falling = np.append(np.sort(profile.edges["count"])[::-1], 0)
     shares = falling.cumsum(dtype=float)
-    cutoff = min(falling[shares.searchsorted(_HOT_SHARE * shares[-1])], _OWN_SHARE * shares[-1])
+    cutoff = min(falling[shares.searchsorted(share * shares[-1])], _OWN_SHARE * shares[-1])
     return max(int(cutoff), _LEAST_HOT_COUNT)

@@ -29,10 +29,11 @@ from hotfold.binary.passes.regions.unwinding import Unwinding
 _MAX_ATTEMPTS = 8
 _MAX_INSTRUCTIONS = 1500
 _WARM = 1 / 8
-"""Like the next two, a multiple of the hot count: how often a block must run to be part of a region."""
+"""Like the next three, a multiple of the hot count: how often a block must run to be part of a region."""
 _SAVED_PER_BYTE = 1 / 4
 """The instructions that an inlined call must save, for each byte."""
 _LEAST_GAIN = 1.0
+_LEAST_MOVES = 8
 _LEAST_SHARE_GAINED = 0.01
 _LEAST_ENTRY_SHARE = 0.01
 _LONG_LOOP = 8
@@ -80,7 +81,7 @@ class Regions:
         pending = list(surroundings.components(blocks))
         while pending:
             blocks = pending.pop()
-            if all(block.count < self.hot for block in blocks):
+            if not self._is_promising(function, blocks, callees):
                 continue
             if len(blocks) > 1 and sum(block.instructions for block in blocks) > _MAX_INSTRUCTIONS:
                 halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
@@ -88,6 +89,15 @@ class Regions:
             elif left_out := _Compilation(self, own, liveness, unfit, 0, surroundings).run(blocks, callees):
                 pending += surroundings.components([block for block in blocks if block not in left_out])
         function.drop_unreachable()
+
+    def _is_promising(self, function: Function, blocks: list[Block], callees: dict[Node, QuickPath]) -> bool:
+        """Compiling is slow, and this guess is quick."""
+        if all(block.count < self.hot for block in blocks):
+            return False
+        moves = sum(
+            block.count for block in blocks for _, each in function.instructions(block) if each.move and not each.access
+        )
+        return moves >= self.hot * _LEAST_MOVES or not callees.keys().isdisjoint(blocks)
 
     def _is_worth_inlining(self, site: Node, callee: QuickPath) -> bool:
         return (

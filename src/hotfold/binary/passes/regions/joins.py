@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hotfold.binary.formats.address_map import Claim, Holding
 from hotfold.binary.passes.regions.evaluation import location_at_start
-from hotfold.binary.passes.regions.graph import Copy, Unfit
+from hotfold.binary.passes.regions.graph import Copy
 from hotfold.binary.passes.regions.instructions import Resolve
 from hotfold.binary.passes.regions.needs import Needs
 from hotfold.binary.passes.regions.registers import Machine
@@ -54,8 +54,10 @@ class Agreement:
         exact = needs.used[join] if join.is_loop_header else 0
         rest = [each for each in rest if not self._stays_exact(each, arriving, wishes.get(each))]
         rest = [each for each in rest if not self._stays_implied(each, arriving, bool(exact >> each & 1))]
-        for location in rest:
-            self._add(location, arriving, wishes.get(location), bool(exact >> location & 1))
+        if not all(self._add(each, arriving, wishes.get(each), bool(exact >> each & 1)) for each in rest):
+            self.registers = {each: join.start[each] for each in self._locations if each < FIRST_SLOT}
+            self.memory = {each: join.start[each] for each in self._locations if each >= FIRST_SLOT}
+            self._narrower = {}
 
     def _stays_exact(self, location: int, arriving: Machine, wish: int | None) -> bool:
         value, found = self._join.start[location], arriving.values[location]
@@ -90,20 +92,20 @@ class Agreement:
     def _is_supplied(self, value: Value) -> bool:
         return any(held.supplies(value) for held in self.registers.values())
 
-    def _add(self, location: int, arriving: Machine, wish: int | None, must_be_exact: bool) -> None:
+    def _add(self, location: int, arriving: Machine, wish: int | None, must_be_exact: bool) -> bool:
+        """False if the registers have run out. All is then to be in its old place."""
         value, isa = self._join.start[location], self._isa
         if value in self.registers.values() or (not must_be_exact and self._is_supplied(value)):
-            return
+            return True
         usable = isa.REGISTERS & ~(1 << isa.STACK_POINTER) & ~sum(1 << each for each in self.registers)
         in_place = arriving.supplier(arriving.values[location], ~usable)
         for register in (wish, in_place, location, *locations_in(usable & ~(1 << isa.FRAME_POINTER))):
             if register is not None and usable >> register & 1:
                 self.registers[register] = value
-                return
+                return True
         if location >= FIRST_SLOT:
             self.memory[location] = value
-        elif not value.is_constant and not self._is_supplied(value):
-            raise Unfit
+        return location >= FIRST_SLOT or value.is_constant or self._is_supplied(value)
 
     def register_of(self, location: int, value: Value) -> int | None:
         holders = [register for register, held in self.registers.items() if held == value]
@@ -142,7 +144,7 @@ class Agreement:
             if register in self._locations
         )
         places = [(is_new, *each) for is_new, side in ((True, new), (False, old)) for each in side]
-        places.sort(key=lambda each: (not each[0], -each[2].bits))
+        places.sort(key=lambda each: -each[2].bits)
         holdings = tuple(_holdings([each for each in places if not same >> each[1] & 1]))
         return Claim(
             join.block.origin, sum(join.activation.calls) % (1 << 32), same | self._live & self._isa.FLAGS, holdings
@@ -151,7 +153,7 @@ class Agreement:
 
 def _holdings(places: list[tuple[bool, int, Value]]) -> Iterator[Holding]:
     """Each symbol first appears without an offset. Low bits alone tell nothing about another offset's."""
-    whole = {value.base for is_new, _, value in places if is_new and value.bits == 64}
+    whole = {value.base for _, _, value in places if value.bits == 64}
     symbols: dict[tuple[int, int], tuple[int, int]] = {}
     for is_new, location, (base, offset, bits) in places:
         if base >= FIRST_SYMBOL:

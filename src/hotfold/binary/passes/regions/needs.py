@@ -85,7 +85,7 @@ class Needs:
         for step in reversed(copy.steps):
             runs = self.runs(step, live)
             live, used = self._before(step, live, runs), self._before(step, used, runs)
-            if runs or decisive & (step.kills | step.operation.writes):
+            if runs or decisive & (step.kills | step.operation.writes) & ~(1 << self._isa.STACK_POINTER):
                 decisive = decisive & ~step.kills | step.reads | (step.source != NO_REGISTER and 1 << step.source)
         live |= self._kept(copy, copy.start_place)
         before = self.live[copy], self.used[copy], self.decisive[copy]

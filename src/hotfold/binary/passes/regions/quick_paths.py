@@ -132,11 +132,11 @@ def may_take_apart(function: Function, block: Block) -> bool:
 
 
 def isolate_first_call(function: Function, block: Block) -> None:
-    """Afterwards the block is a call and nothing else, or has none."""
+    """Afterwards the block has no call, or is one and nothing else: not even padding that was dropped."""
     position = next((position for position, piece in enumerate(block.pieces) if piece.kind in CALLS), None)
     if position:
         function.insert_after(block, block.split_before(position))
-    elif position == 0 and (len(block.pieces) > 1 or block.exit is not Exit.GOTO or block.jump_bytes):
+    elif position == 0 and (len(block.pieces) > 1 or block.exit is not Exit.GOTO or block.site != block.start.origin):
         function.insert_after(block, block.split_after(0))
 
 
