@@ -7,7 +7,8 @@ from hotfold.profile.counts import CALLED, RESUMED, Profile
 
 # Only hot code is made larger: the edges that together make up the first share of all counts, or alone the second.
 _HOT_SHARE, _OWN_SHARE = 0.99, 1e-4
-_HOTTEST_SHARE = 0.95  # For what is slow to compile.
+# Regions are slow to compile, and gain least in large programs, which wait for the instruction cache.
+_HOTTEST_SHARE, _MAX_HOTTEST_EDGES = 0.95, 20_000
 _LEAST_HOT_COUNT = 64
 
 
@@ -22,7 +23,7 @@ class Weights:
         """For each indirect call: its count for each target, and that target."""
         for site, target, count in profile.targets.tolist():
             self.targets.setdefault(site, []).append((count, target))
-        self.hot, self.hottest = (_least_count(profile, share) for share in (_HOT_SHARE, _HOTTEST_SHARE))
+        self.hot, self.hottest = _least_counts(profile)
 
     def attach(self, function: Function) -> list[int]:
         """Returns the rows of the profile's edges that found their place."""
@@ -48,8 +49,10 @@ class Weights:
         return list(rows[rows >= 0].tolist())
 
 
-def _least_count(profile: Profile, share: float) -> int:
+def _least_counts(profile: Profile) -> tuple[int, int]:
+    """Of a hot edge, and of one of the hottest."""
     falling = np.append(np.sort(profile.edges["count"])[::-1], 0)
     shares = falling.cumsum(dtype=float)
-    cutoff = min(falling[shares.searchsorted(share * shares[-1])], _OWN_SHARE * shares[-1])
-    return max(int(cutoff), _LEAST_HOT_COUNT)
+    hot, hottest = shares.searchsorted([_HOT_SHARE * shares[-1], _HOTTEST_SHARE * shares[-1]])
+    counts = np.minimum(falling[[hot, min(hottest, _MAX_HOTTEST_EDGES)]], _OWN_SHARE * shares[-1])
+    return max(int(counts[0]), _LEAST_HOT_COUNT), max(int(counts[1]), _LEAST_HOT_COUNT)
