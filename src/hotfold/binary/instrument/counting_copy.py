@@ -14,19 +14,17 @@ from numpy.typing import NDArray
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.routines import Routine
 from hotfold.binary.arch.target import Target
-from hotfold.binary.emit import Unit, emit
+from hotfold.binary.emit import Unit
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.instrument.dead_flags import blocks_with_dead_flags
 from hotfold.binary.instrument.edge_counters import EdgeCounters, Increments
+from hotfold.binary.instrument.emitting import emit_counted
 from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.other_code import other_code
-from hotfold.binary.passes.branch_tracking import mark_indirect_targets
-from hotfold.binary.passes.lower_tables import lower_tables
-from hotfold.binary.passes.split import keep_parts
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.recover import recover_with_listing
@@ -105,12 +103,7 @@ def _add_counters(program: Program, other: OtherCode, increments: Increments, pa
         return str(reason)
     except UnwindError:
         return "its unwind rules leave no room for a counter"
-    lower_tables(function, other, not program.file.is_position_independent)
-    keep_parts(function)
-    mark_indirect_targets(function, program.reader.has_landing_mark)
-    function.align = 16
-    unit = emit(function)
-    function.dissolve()
+    unit = emit_counted(function, program, other)
     unit.counters = len(counting.counted) // 4
     return _Counted(unit, counting.counted, counting.derived, shape)
 

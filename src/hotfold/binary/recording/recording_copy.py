@@ -11,18 +11,16 @@ import numpy as np
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.arch.path_code import PathCode, PathRoutine
-from hotfold.binary.emit import Unit, emit
+from hotfold.binary.emit import Unit
 from hotfold.binary.emit.unit import FIXUP_COLUMNS
 from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.instrument.emitting import emit_counted
 from hotfold.binary.instrument.routines import routine
 from hotfold.binary.instrument.start_hooks import start_hooks
 from hotfold.binary.link.debug import add_debug_data
 from hotfold.binary.link.linker import link
 from hotfold.binary.mir.cfg import Declined
 from hotfold.binary.other_code import other_code
-from hotfold.binary.passes.branch_tracking import mark_indirect_targets
-from hotfold.binary.passes.lower_tables import lower_tables
-from hotfold.binary.passes.split import keep_parts
 from hotfold.binary.program import Part, Program
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.recording.path_counters import PathCounters
@@ -106,12 +104,7 @@ def _add_counters(program: Program, other: OtherCode, file_base: int, part: Part
         return str(reason)
     except UnwindError:
         return "its unwind rules leave no room for a counter"
-    lower_tables(function, other, not program.file.is_position_independent)
-    keep_parts(function)
-    mark_indirect_targets(function, program.reader.has_landing_mark)
-    function.align = 16
-    unit = emit(function)
-    function.dissolve()
+    unit = emit_counted(function, program, other)
     resume = PathRoutine.RESUME_AFTER_LEAF if counters.is_leaf else PathRoutine.RESUME
     # Like `setjmp`, a function that keeps its return address may return again, from anywhere.
     if (
