@@ -117,7 +117,7 @@ def test_callee_that_differs_by_caller_is_copied_with_that_paths_counts(shop, cl
         (wrapper, "_Z4oddsl"),
     ]
     assert profile_data(text, f"{scan}.context.1")[:2] == [[1001], [1001, 0]]
-    assert profile_data(text, scan)[:2] == [[3000], [0, 3000]]
+    assert profile_data(text, scan)[:2] == [[4001], [1001, 3000]]
     for caller, callee in (
         ("_Z4oddsl", f"{wrapper}.context.1"),
         (f"{wrapper}.context.1", f"{scan}.context.1"),

@@ -43,10 +43,10 @@ def check_unmarked(body: Body, tables: TableFinder) -> None:
 
 
 def _is_number(body: Body, table: list[Mark]) -> bool:
-    """Whether it is one word, no return address, in a program that never sees a program counter to compare it with."""
-    program, index = body.program, body.listing.index_at.get(table[0].target)
+    """Whether it is one word, in a program that never sees a program counter. A collector's tables have many."""
+    program = body.program
     is_blind = program.file.segment(elf.PT_INTERP) and program.observers.return_addresses.sight is Sight.NOWHERE
-    return bool(is_blind) and len(table) == 1 and index is not None and not _follows_call(body, index)
+    return bool(is_blind) and len(table) == 1
 
 
 def _tables(marks: list[Mark]) -> Iterator[list[Mark]]:

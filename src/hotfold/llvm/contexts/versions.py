@@ -26,7 +26,7 @@ from hotfold.llvm.ir.values import has_local_linkage, instructions, is_musttail
 
 _NEVER_COPIED = ("noinline", "alwaysinline", "optsize", "presplitcoroutine", "returns_twice", "noduplicate")
 _CALLS = (Opcode.CALL, Opcode.INVOKE, Opcode.CALLBR)
-_LEAST_GAIN = 2e-4  # A share of all counts in the profile.
+_LEAST_GAIN = 2e-3  # A share of all counts in the profile. At a tenth of this, Duktape lost 3 % on other work.
 _LEAST_GAIN_PER_BLOCK_RUN = 0.02
 _MOST_BLOCKS, _MOST_COPIES = 150, 8  # Of one function.
 _MOST_GROWTH, _LEAST_ROOM_BLOCKS = 0.1, 1000  # Of a module.
@@ -49,7 +49,7 @@ class Version:
     function: Profiled
     total: Totals
     caller: "Version | None" = None
-    """None for the original, which serves all other callers."""
+    """None for the original. It keeps all the counts, since other work may take the copies' ways through it."""
     gain: int = 0
     callees: dict[int, "Version"] = field(default_factory=dict)
     """The copies that it calls, by the id of their function."""
@@ -102,13 +102,11 @@ class _Chooser:
                 by_caller.setdefault(self._copy_at.get(parent, callers[0]), []).append(row)
         gains = {caller: self._gain(identity, np.array(rows), _CALLEE_DEPTH) for caller, rows in by_caller.items()}
         for caller in sorted(filter(gains.__getitem__, gains), key=lambda each: -gains[each])[:_MOST_COPIES]:
-            rest = np.setdiff1d(versions[0].total.rows, by_caller[caller])
-            if self._room < _blocks(function) or not len(rest):
+            if self._room < _blocks(function):
                 break
             self._room -= _blocks(function)
             total = self._contexts.sum_of(function.total.description, np.array(by_caller[caller]))
             versions.append(copy := Version(function, total, caller, gains[caller], {**versions[0].callees}))
-            versions[0].total = self._contexts.sum_of(function.total.description, rest)
             caller.callees[identity] = copy
             self._copy_at |= dict.fromkeys(by_caller[caller], copy)
 
