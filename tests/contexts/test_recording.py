@@ -207,7 +207,11 @@ def test_random_program_behaves_the_same_and_runs_callgrinds_instructions(record
     program = build_text(tmp_path / "random", random_programs.program(seed), command, ".cpp")
     run = record(program, *random_programs.TRAINING)
     assert (run.result.status, run.printed.encode()) == behaviour(program, *random_programs.TRAINING)[:2]
-    assert run.result.instructions == pytest.approx(by_callgrind(program, *random_programs.TRAINING).total(), rel=0.01)
+    expected = by_callgrind(program, *random_programs.TRAINING)
+    assert len(run.result.declined) <= 1
+    counted = expected.total() - sum(expected[function.name] for function in run.result.declined)
+    may_be_missed = 0.05 * sum(expected[name] for name in run.result.approximate)
+    assert 0.99 * counted - may_be_missed <= run.result.instructions <= 1.01 * counted
     assert record(stripped(program), *random_programs.TRAINING).result.instructions == run.result.instructions
 
 

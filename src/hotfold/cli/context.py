@@ -118,6 +118,8 @@ def record(
         print(f"Wrote {output}: {result.instructions:,} instructions, {result.calls:,} calls, {result.paths:,} paths.")
         if result.declined:
             print(f"Functions that are not counted: {len(result.declined):,}. --json says which, and why.")
+        if result.approximate:
+            print(f"Functions of which a few instructions may be missed: {len(result.approximate):,}.")
 
 
 @app.command()
