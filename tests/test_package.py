@@ -37,7 +37,9 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
         tmp_path / "site/bin/hotfold", "optimize", "app", "-o", "fast", "--", "{}", **options
     )
     data = [
-        path.relative_to(PACKAGE) for pattern in ("*.html", "*.c", "*.h", "*.s", "py.typed") for path in PACKAGE.rglob(pattern)
+        path.relative_to(PACKAGE)
+        for pattern in ("*.html", "*.c", "*.h", "*.s", "py.typed")
+        for path in PACKAGE.rglob(pattern)
     ]
     assert data and all((tmp_path / "site" / "hotfold" / path).exists() for path in data)
 

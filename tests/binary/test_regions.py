@@ -83,6 +83,17 @@ def test_a_constant_argument_settles_the_callees_branch(tmp_path):
     assert not {"call", "test", "je", "jne"} & {*mnemonics_until_return(output, "subject")}
 
 
+def test_an_inlined_tail_call_into_a_library_is_made_from_a_frame_that_was_put_off(tmp_path):
+    start = f"{pushes(['rbp'])} mov rbp, rsp; .cfi_def_cfa_register rbp"
+    trained = assembled(
+        tmp_path,
+        subject=f"{start}; call callee; pop rbp; .cfi_def_cfa rsp, 8; inc eax; ret",
+        callee="imul eax, edi, 3; test edi, 7; jz 1f; ret; 1: neg edi; jmp abs@PLT",
+    )
+    changes = trained.optimize(only=["subject", "callee"])[1].changes
+    assert changes["prologues_sunk"] == changes["calls_inlined"] == 1 and changes["plt_calls_bypassed"]
+
+
 def test_padding_after_an_inlined_call_is_not_taken_for_the_call(tmp_path):
     trained = assembled(
         tmp_path,
@@ -90,6 +101,31 @@ def test_padding_after_an_inlined_call_is_not_taken_for_the_call(tmp_path):
         callee=f"mov eax, edi; test edi, 8; jz 1f; {FILL}; 1: {FILL}; ret",
     )
     assert trained.optimize(only=["subject", "callee"])[1].changes["calls_inlined"] == 1
+
+
+def test_call_paths_tell_under_which_caller_a_callee_is_worth_inlining(nested, tmp_path):
+    trained = assembled(
+        tmp_path,
+        subject=framed("call quick_caller; call slow_caller"),
+        quick_caller=framed("call abs@PLT; xor esi, esi; sub esi, [rip + zero]; call callee"),
+        slow_caller=framed("call abs@PLT; .rept 3; mov esi, 1; sub esi, [rip + zero]; call callee; .endr"),
+        callee=f".lcomm zero, 4; test esi, esi; jnz 1f; imul eax, edi, 77; ret; 1: {framed('call deeper')}",
+        deeper=framed("call abs@PLT"),
+    )
+    paths, output = tmp_path / "paths", tmp_path / "out"
+    hotfold.record_call_paths(trained.program, paths, ["{}"])
+
+    def callers_with_a_copy(*profiles):
+        hotfold.optimize(trained.program, output, profiles=profiles)
+        trained.check(output)
+        return [name for name in ("quick_caller", "slow_caller") if "imul" in " ".join(moved_code(output, name))]
+
+    assert callers_with_a_copy(trained.profile) == []
+    assert callers_with_a_copy(paths, trained.profile) == ["quick_caller"]
+    with pytest.raises(hotfold.HotfoldError, match="add a profile"):
+        callers_with_a_copy(paths)
+    with pytest.raises(hotfold.HotfoldError, match="are not of"):
+        hotfold.optimize(nested.program, output, profiles=[nested.profile, paths])
 
 
 def test_a_stack_protector_is_never_removed(tmp_path):

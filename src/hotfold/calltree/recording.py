@@ -35,11 +35,23 @@ def read_recording(path: StrPath, contents: Contents) -> Tree:
             raise HotfoldError(f"{path} is a recording of version {header.version}; read it with a newer hotfold.")
         if not header.start <= header.end <= len(contents) or (header.start | header.end) % layout.CHUNK_BYTES:
             raise ValueError("it is cut short")
-        files = layout.decode_files(contents[layout.HEADER.size : layout.HEADER.size + header.names_bytes])
-        return _read(contents, header, files)
+        return _read(contents, header, _files(contents))
     except (ValueError, struct.error) as error:
         cause = "it is cut short" if isinstance(error, struct.error) else error
         raise HotfoldError(f"{path} is damaged ({cause}); record it again.") from error
+
+
+def functions_by_file(contents: Contents) -> Iterator[dict[int, int]]:
+    """Of a recording that has been read: their numbers in its tree, and their addresses."""
+    first = len(_MARKS)
+    for file in _files(contents):
+        yield dict(enumerate(file.addresses, first))
+        first += len(file.addresses)
+
+
+def _files(contents: Contents) -> list[layout.RecordedFile]:
+    size = layout.Header(*layout.HEADER.unpack_from(contents)).names_bytes
+    return layout.decode_files(contents[layout.HEADER.size : layout.HEADER.size + size])
 
 
 def _read(contents: Contents, header: layout.Header, files: list[layout.RecordedFile]) -> Tree:

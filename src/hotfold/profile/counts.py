@@ -1,6 +1,6 @@
 """What a profile holds, in the addresses of the file that it describes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -65,6 +65,8 @@ class Profile:
     shapes: Shapes | None = None
     has_jump_erratum: bool = False
     """Whether a CPU that the counts come from is slow at branches that touch a 32-byte boundary."""
+    calls_by_caller: Mapping[tuple[int, int], float] = field(default_factory=dict)
+    """For a caller and its callee: the calls that the callee makes there, over its mean. It is never stored."""
 
     @property
     def total(self) -> int:

@@ -12,5 +12,5 @@ def kind_of(path: StrPath) -> Literal["hotfold", "perf", "fdata"]:
     """BOLT's format has no mark of its own, so its reader gets whatever is neither of the others."""
     start = read_start(path, len(storage.MAGIC))
     if start in (layout.MAGIC, recording_layout.MAGIC):
-        raise HotfoldError(f"{path} holds call paths, and no counts of branches; make a profile with `hotfold record`.")
+        raise HotfoldError(f"{path} holds call paths, and no counts of branches; add a profile from `hotfold record`.")
     return "hotfold" if storage.MAGIC.startswith(start) else "perf" if start == perf_data.MAGIC else "fdata"

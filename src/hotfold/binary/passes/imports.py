@@ -35,7 +35,8 @@ def _bypass(function: Function, block: Block, slot_of: Callable[[int], int | Non
         # A call with prefixes is part of a thread-local access, which stays whole.
         is_plain_call = piece.kind == Kind.CALL and len(piece.data) == function.target.isa.JUMP_BYTES
         if is_plain_call and piece.fixup and (slot := slot_of(piece.fixup.target)):
-            block.pieces[position : position + 1] = added([snippets.call_through(slot)], piece, Kind.INDIRECT_CALL)
+            (call,) = added([snippets.call_through(slot)], piece, Kind.INDIRECT_CALL)
+            block.pieces[position], call.state_in_call = call, piece.state_in_call
             function.stats["plt_calls_bypassed"] += 1
     target = block.successors[0] if block.exit is Exit.GOTO and block.jump_bytes else None
     if isinstance(target, External) and (slot := slot_of(target.origin)):

@@ -47,7 +47,7 @@ def pipeline(
         taken_over = inlinings.get(function.address, Inlining()).shares.get(function.address, 0)
         regions.sink_prologue(function, round(weights.entries.get(function.address, 0) * (1 - taken_over)))
 
-    quick_paths = QuickPaths(callee_at, other)
+    quick_paths = QuickPaths(callee_at, other, weights.calls_by_caller)
     regions = Regions(
         other,
         quick_paths,

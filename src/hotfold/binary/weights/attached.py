@@ -18,6 +18,7 @@ class Weights:
         self._keys = edges["source"].astype(np.int64) << 32 | edges["target"]
         self._counts = np.append(edges["count"], 0)
         self.entries = profile.entries()
+        self.calls_by_caller = profile.calls_by_caller
         self.resumed = profile.arrivals(RESUMED)
         self.targets: dict[int, list[tuple[int, int]]] = {}
         """For each indirect call: its count for each target, and that target."""

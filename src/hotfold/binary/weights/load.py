@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hotfold.binary.program import Program
 from hotfold.binary.weights import bolt, perf, stale
+from hotfold.binary.weights.call_paths import calls_by_caller, has_call_paths
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
 from hotfold.profile.counts import MAX_TOTAL, Profile, merged
 from hotfold.profile.fdata import read_fdata
@@ -32,8 +33,12 @@ class MatchedProfile(NamedTuple):
 
 
 def match_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
-    with _naming_spares(paths, program) as notes:
-        return _match([_own_file(path, program) for path in paths], program, progress)._replace(notes=notes)
+    """Call paths only add to another profile. Without one, `kind_of` refuses them."""
+    counts = [path for path in paths if not has_call_paths(path)] or paths
+    with _naming_spares(counts, program) as notes:
+        found = _match([_own_file(path, program) for path in counts], program, progress)
+    ratios = [each for path in paths if path not in counts for each in calls_by_caller(path, program).items()]
+    return found._replace(profile=replace(found.profile, calls_by_caller=dict(ratios)), notes=notes)
 
 
 def own_counts(path: StrPath, program: Program) -> Profile | None:

@@ -53,7 +53,6 @@ class _Modules(CApi):
     PrintModuleToString: Callable[[Handle], Handle]
     WriteBitcodeToMemoryBuffer: Callable[[Handle], Handle]
     GetSourceFileName: Callable[[Handle, Pointer], Handle]
-    StripModuleDebugInfo: Callable[[Handle], Bool]
     GetFirstGlobal: Callable[[Handle], Value]
     GetNextGlobal: Callable[[Value], Value]
     GetTarget: Callable[[Handle], Text]
@@ -136,9 +135,6 @@ class Module:
     def verify_after(self, step: str) -> None:
         if problem := self.find_problem():
             raise HotfoldError(f"{step} made invalid IR of {self.name} ({problem}); please report this bug in hotfold.")
-
-    def strip_debug_information(self) -> None:
-        _api.StripModuleDebugInfo(self.handle)
 
     def text(self) -> str:
         return take_message(_api.PrintModuleToString(self.handle))

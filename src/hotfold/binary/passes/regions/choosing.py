@@ -115,7 +115,9 @@ class Regions:
             if not may_take_apart(function, block):
                 continue
             if block.pieces and block.pieces[0].kind in CALLS:
-                callee = self.quick_paths.called_by(block) if self.inlines and block.count >= self.hot else None
+                callee = (
+                    self.quick_paths.called_by(function, block) if self.inlines and block.count >= self.hot else None
+                )
                 if callee and self._is_worth_inlining(block, callee) and cfi.is_plain(block.end.state):
                     callees[block] = callee
                     yield block

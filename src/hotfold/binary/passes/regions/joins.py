@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hotfold.binary.formats.address_map import Claim, Holding
 from hotfold.binary.passes.regions.evaluation import location_at_start
-from hotfold.binary.passes.regions.graph import Copy
+from hotfold.binary.passes.regions.graph import Copy, Unfit
 from hotfold.binary.passes.regions.instructions import Resolve
 from hotfold.binary.passes.regions.needs import Needs
 from hotfold.binary.passes.regions.registers import Machine
@@ -43,9 +43,10 @@ class Agreement:
                 is_in_memory or any(each.end[location] is NOTHING for each in join.predecessors)
             ):
                 self.memory[location] = join.start[location]
-        for register, location in arriving.unwinding.kept(join.start_place, join.start):
-            if location not in self.memory:
-                self.registers[register] = join.start[location]
+        kept = arriving.unwinding.kept(join.start_place, join.start)
+        base = arriving.unwinding.frame_register(arriving.unwinding.built(join.start_place))
+        frame = {register: join.start[location] for register, location in kept if register == base}
+        self.registers = frame | {each: join.start[location] for each, location in kept if location not in self.memory}
         wishes = {each: resolve(wish) for each, wish in needs.demands[join][0].wishes.items()}
         rest = sorted(
             (each for each in self._locations if each not in self.memory), key=lambda each: -join.start[each].bits
@@ -55,7 +56,9 @@ class Agreement:
         rest = [each for each in rest if not self._stays_exact(each, arriving, wishes.get(each))]
         rest = [each for each in rest if not self._stays_implied(each, arriving, bool(exact >> each & 1))]
         if not all(self._add(each, arriving, wishes.get(each), bool(exact >> each & 1)) for each in rest):
-            self.registers = {each: join.start[each] for each in self._locations if each < FIRST_SLOT}
+            if frame and frame[base] != join.start[base] and not join.start[base].is_constant:
+                raise Unfit
+            self.registers = {each: join.start[each] for each in self._locations if each < FIRST_SLOT} | frame
             self.memory = {each: join.start[each] for each in self._locations if each >= FIRST_SLOT}
             self._narrower = {}
 

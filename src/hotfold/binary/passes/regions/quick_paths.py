@@ -1,6 +1,6 @@
 """The part of a function that often runs from its entry to a return without making a call, once callees are inlined."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -37,24 +37,34 @@ class QuickPath:
 
 
 class QuickPaths:
-    def __init__(self, callee_at: Callable[[int], tuple[Function, int] | None], other: OtherCode) -> None:
+    def __init__(
+        self,
+        callee_at: Callable[[int], tuple[Function, int] | None],
+        other: OtherCode,
+        calls_by_caller: Mapping[tuple[int, int], float] | None = None,
+    ) -> None:
         """`callee_at` gives a function that may be inlined, with its counts, and how often it was entered."""
-        self._callee_at, self._other = lru_cache(maxsize=512)(callee_at), other
+        self._fresh_callee, self._other, self._calls_by_caller = callee_at, other, calls_by_caller or {}
+        self._callee_at = lru_cache(maxsize=512)(callee_at)
         self._of_callee = lru_cache(maxsize=512)(self._find_in_callee)
 
-    def called_by(self, block: Block, depth: int = MAX_DEPTH) -> QuickPath | None:
+    def called_by(self, caller: Function, block: Block, depth: int = MAX_DEPTH) -> QuickPath | None:
         """For a block that is one call, and not a late one."""
         call = block.pieces[0] if len(block.pieces) == 1 and block.exit is Exit.GOTO and depth else None
         if call and call.kind is Kind.CALL and call.fixup and call.fixup.offset == 1 and not call.state_in_call:
-            return self._of_callee(call.fixup.target, depth - 1)
+            calls = round(self._calls_by_caller.get((caller.address, call.fixup.target), 1), 1)
+            return self._of_callee(call.fixup.target, depth - 1, calls)
         return None
 
-    def _find_in_callee(self, address: int, depth: int) -> QuickPath | None:
-        found = self._callee_at(address)
+    def _find_in_callee(self, address: int, depth: int, calls: float = 1) -> QuickPath | None:
+        """Under this caller, it makes `calls` times as many as on average."""
+        found = (self._callee_at if calls == 1 else self._fresh_callee)(address)
         if found is None or found[0].exceptions.personality or found[0].entries.has_labels:
             return None
         if any(probe in part for part in found[0].parts for probe in self._other.probes):
             return None  # Its arguments may be given as offsets from the stack pointer.
+        if calls != 1:
+            _reweigh(found[0], [each for each in self._walk(*found, {}, 0) if isinstance(each, Block)], calls)
         path = self.find(*found, depth, follows_tail_calls=True)
         return path if path and path.share >= _LEAST_INLINED_SHARE else None
 
@@ -98,7 +108,7 @@ class QuickPaths:
             return False
         isolate_first_call(function, block)
         if block.pieces and block.pieces[0].kind in CALLS:
-            callee = self.called_by(block, depth)
+            callee = self.called_by(function, block, depth)
             if callee is None or callee.function.address == function.address or not cfi.is_plain(block.end.state):
                 return False
             callees[block] = callee
@@ -153,6 +163,23 @@ def _chances(blocks: list[Block], callees: dict[Node, QuickPath]) -> dict[Node, 
                 onwards = sum(count * chance_at(each) for each, count in block.edges()) / max(sum(block.counts), 1)
                 chances[block] = onwards * (callees[block].share if block in callees else 1)
     return chances
+
+
+def _reweigh(function: Function, without_calls: list[Block], calls: float) -> None:
+    """Make the runs that leave these blocks `calls` times as common. The others take up the difference."""
+    chances = _chances(without_calls, {})
+    usual = chances.get(function.entry, 0)
+    if not 0 < usual < 1:
+        return
+    leaving = min((1 - usual) * calls, 1)
+
+    def weight(node: Node) -> float:
+        chance = chances.get(node, float(isinstance(node, External)))
+        return chance * (1 - leaving) / usual + (1 - chance) * leaving / (1 - usual)
+
+    for block in without_calls:
+        block.count = round(block.count * weight(block))
+        block.counts = [round(count * weight(successor)) or int(count > 0) for successor, count in block.edges()]
 
 
 def _stack_moves(function: Function, block: Block) -> int:
