@@ -145,7 +145,7 @@ class _Path:
             unwinding, self._new_address = self._files.new_frames.at(instruction.ip), instruction.ip
             # An unwinder looks up a caller by the last byte of its call.
             kind = self._isa.KIND[instruction.code]
-            if (instruction.next_ip > unwinding.end and kind is not Kind.CALL) or kind in _UNKNOWN:
+            if (instruction.next_ip > unwinding.end and kind not in CALLS) or kind in _UNKNOWN:
                 raise Mismatch(f"`{self._isa.as_text(instruction)}` cannot be moved, or has two unwind states")
             skipped.append(unwinding.state)
         for state in skipped:
