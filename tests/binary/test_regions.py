@@ -94,6 +94,13 @@ def test_an_inlined_tail_call_into_a_library_is_made_from_a_frame_that_was_put_o
     assert changes["prologues_sunk"] == changes["calls_inlined"] == 1 and changes["plt_calls_bypassed"]
 
 
+def test_a_region_may_lead_to_an_endless_loop(tmp_path):
+    body = (
+        "mov ecx, edi; mov edx, ecx; imul eax, edx, 3; cmp ecx, 9999; ja 1f; xor ecx, ecx; xor edx, edx; ret; 1: jmp 1b"
+    )
+    assert assembled(tmp_path, subject=body).optimize(only=["subject"])[1].changes["regions_rewritten"]
+
+
 def test_padding_after_an_inlined_call_is_not_taken_for_the_call(tmp_path):
     trained = assembled(
         tmp_path,

@@ -103,6 +103,8 @@ class _Path:
         """To its end, or to a branch. Yields the paths that go on from that."""
         for _ in range(_MAX_STEPS):
             instruction = self._next_instruction()
+            if instruction is None:
+                return self._end_in_endless_loop()
             if isinstance(instruction, int):
                 return self._leave(self._new.address(instruction), None)
             origin, size = self._files.origin(instruction.ip)
@@ -135,13 +137,11 @@ class _Path:
 
     # The new side.
 
-    def _next_instruction(self) -> Instruction | int:
+    def _next_instruction(self) -> Instruction | int | None:
         skipped: list[State] = []
         instruction = self._pairs.next_new(self._new_address, skipped, bool(self._new.calls))
-        if instruction is None:
-            raise Mismatch("the new code only jumps from here on, but the old does not")
         self._may_loop |= bool(skipped)
-        if not isinstance(instruction, int):
+        if instruction is not None and not isinstance(instruction, int):
             unwinding, self._new_address = self._files.new_frames.at(instruction.ip), instruction.ip
             # An unwinder looks up a caller by the last byte of its call.
             kind = self._isa.KIND[instruction.code]
@@ -348,6 +348,15 @@ class _Path:
         relation = claimed_relation(claim, self._new, self._old)
         self._pairs.push(instruction.ip, claim.old, relation, self._came_from(), is_claimed=True)
         return True
+
+    def _end_in_endless_loop(self) -> None:
+        def jumps_to_itself() -> bool:
+            jump = self._files.old_code.at(self._old_address)
+            return self._isa.KIND[jump.code] is Kind.JUMP and jump.near_branch_target == jump.ip
+
+        if not self._catch_up(jumps_to_itself):
+            raise Mismatch("the new code only jumps from here on, but the old does not")
+        self._callers.check(self._pairs)
 
     def _came_from(self) -> State | None:
         return self._files.old_frames.at(self._old_address).state if self._has_old_moved else self._start.came_from
