@@ -86,9 +86,8 @@ class Linker:
         self._name_frames()
         writer.place_tables()
         self._entries = {
-            address: self.addresses[first + chunk] + offset
+            unit.address: self.addresses[first + unit.entries[unit.address][0]] + unit.entries[unit.address][1]
             for unit, first in zip(self._units, self._first_chunks, strict=False)
-            for address, (chunk, offset) in unit.entries.items()
         }
 
     def write(self) -> None:
@@ -223,7 +222,8 @@ class Linker:
         """Also writes the patches, which are among the entries that it lists."""
         entries: set[tuple[int, int, int]] = set()
         for unit, first in zip(self._units, self._first_chunks, strict=False):
-            entries.update((self._entries[address], address, unit.address) for address in unit.entries)
+            for address, (chunk, offset) in unit.entries.items():
+                entries.add((self.addresses[first + chunk] + offset, address, unit.address))
             for address, (chunk, offset) in unit.patches.items():
                 target = self.addresses[first + chunk] + offset
                 distance = (target - address - self._target.isa.JUMP_BYTES).to_bytes(4, "little", signed=True)
