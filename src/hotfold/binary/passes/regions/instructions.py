@@ -59,7 +59,6 @@ class Rewrite:
                 self._inputs.store(location)
             else:
                 self._inputs.put(location, step.before[location])
-        self._inputs.locked &= ~in_place | fixed.reads | fixed.writes
         result = None
         for position, field in enumerate(self._operation.fields):
             if field.role in (Role.RESULT, Role.UPDATED):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 
 from hotfold.binary.analysis.liveness import OtherCode
 from hotfold.binary.arch.kinds import CALLS, Kind
@@ -18,6 +19,7 @@ _LEAST_CHANCE = 0.25
 """Of returning, from a block on."""
 _LEAST_INLINED_SHARE = 0.5
 _SWEEPS = 6
+_PLACE = attrgetter("origin", "state", "handler")
 _CALL_COST = 6
 """In instructions: the call, the return, and a guess at the moves for arguments."""
 
@@ -142,11 +144,11 @@ def may_take_apart(function: Function, block: Block) -> bool:
 
 
 def isolate_first_call(function: Function, block: Block) -> None:
-    """Afterwards the block has no call, or is one and nothing else: not even padding that was dropped."""
+    """Afterwards the block has no call, or is one and nothing else. Its end is then that call's place."""
     position = next((position for position, piece in enumerate(block.pieces) if piece.kind in CALLS), None)
     if position:
         function.insert_after(block, block.split_before(position))
-    elif position == 0 and (len(block.pieces) > 1 or block.exit is not Exit.GOTO or block.site != block.start.origin):
+    elif position == 0 and (len(block.pieces) > 1 or _PLACE(block.end) != _PLACE(block.start)):
         function.insert_after(block, block.split_after(0))
 
 
