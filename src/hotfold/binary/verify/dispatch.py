@@ -91,8 +91,6 @@ class Tables:
         """As far as the new code stands for it."""
         pairs, paths, frames = self._pairs, self._pairs.old_paths, self._files.old_frames
         ranges = set(map(frames.range_at, paths.addresses | pairs.old_addresses()))
-        if None in ranges:
-            raise Mismatch("a register may not hold what a jump through a table needs")
         leaving = {
             call
             for call, returns in paths.returns.items()

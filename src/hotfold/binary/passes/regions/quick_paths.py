@@ -148,8 +148,11 @@ def isolate_first_call(function: Function, block: Block) -> None:
     position = next((position for position, piece in enumerate(block.pieces) if piece.kind in CALLS), None)
     if position:
         function.insert_after(block, block.split_before(position))
-    elif position == 0 and (len(block.pieces) > 1 or _PLACE(block.end) != _PLACE(block.start)):
-        function.insert_after(block, block.split_after(0))
+    elif position == 0:
+        call = block.pieces[0]
+        goes_on = len(block.pieces) > 1 or block.exit is not Exit.GOTO or block.jump_bytes
+        if goes_on or (not call.is_added and _PLACE(block.end) != _PLACE(call)):
+            function.insert_after(block, block.split_after(0))
 
 
 def _chances(blocks: list[Block], callees: dict[Node, QuickPath]) -> dict[Node, float]:
