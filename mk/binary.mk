@@ -15,7 +15,7 @@ corpus: .venv/installed packages-corpus
 	$(BIN)/python benchmarks/corpus/run.py $(PROGRAMS)
 
 test-binary-long: .venv/installed packages-test-binary
-	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py
+	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py tests/binary/test_regions.py
 	$(BIN)/pytest -q -n auto -m long tests/binary
 
 # Two programs for each seed.
