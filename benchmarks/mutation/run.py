@@ -115,6 +115,17 @@ class Mutants:
         result = "harmless" if self._behaviour(data) == self._expected else self._verdict(bytes(data), kind, address)
         return kind, result, f"{self.name}, seed {seed}: {address:#x} ^= {mask:#x}"
 
+    def _around(self, address):
+        """Its function and the next, whose code may start a little before its first entry."""
+        position = bisect_right(self._functions, (address, 1 << 32))
+        return [function for _, function in self._functions[max(position - 1, 0) : position + 1]]
+
+    def _inliners(self, functions):
+        """Those that hold code of these. A callee's stubs for late calls are checked with its callers."""
+        starts = [0, *sorted({function for _, function in self._functions})]
+        rows = read_map(self.new).rows.tolist()
+        return {self._around(new)[0] for new, old, _ in rows if starts[bisect_right(starts, old) - 1] in functions}
+
     def _verdict(self, data, kind, address):
         try:
             failures = Verifier(self.old, ElfFile("mutant", data)).failures()
@@ -122,10 +133,8 @@ class Mutants:
             return "unreadable"
         if not failures:
             return "accepted"
-        # A function's code may start a little before its first entry.
-        position = bisect_right(self._functions, (address, 1 << 32))
-        suspects = {function for _, function in self._functions[max(position - 1, 0) : position + 1]}
-        is_blamed = kind != "code" or any(each.function in suspects for each in failures)
+        suspects = set(self._around(address))
+        is_blamed = kind != "code" or any(each.function in suspects | self._inliners(suspects) for each in failures)
         return "rejected" if is_blamed else "rejected for another function"
 
 
