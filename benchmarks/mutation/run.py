@@ -133,8 +133,8 @@ class Mutants:
             return "unreadable"
         if not failures:
             return "accepted"
-        suspects = set(self._around(address))
-        is_blamed = kind != "code" or any(each.function in suspects | self._inliners(suspects) for each in failures)
+        blamed, suspects = {each.function for each in failures}, set(self._around(address))
+        is_blamed = kind != "code" or blamed & suspects or blamed & self._inliners(suspects)
         return "rejected" if is_blamed else "rejected for another function"
 
 

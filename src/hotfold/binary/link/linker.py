@@ -2,15 +2,16 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.arch.fixups import Refers
-from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Unit
+from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Place, Unit
 from hotfold.binary.formats.address_map import FILLER, MAP_SECTION, AddressMap
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf import probes
@@ -27,6 +28,7 @@ from hotfold.binary.program.header_references import is_referenced, reads_own_he
 Integers = NDArray[np.int64]
 _HUGE_PAGE_BYTES = 2 << 20
 _SECTIONS = (".hotfold.hot", ".hotfold.warm", ".hotfold.cold", ".hotfold.tables", ".hotfold.except")
+Key = TypeVar("Key")
 
 
 def link(
@@ -85,10 +87,8 @@ class Linker:
         self._rows = self._origin_rows()
         self._name_frames()
         writer.place_tables()
-        self._entries = {
-            unit.address: self.addresses[first + unit.entries[unit.address][0]] + unit.entries[unit.address][1]
-            for unit, first in zip(self._units, self._first_chunks, strict=False)
-        }
+        self.entries = {old: new for unit, old, new in self._placed(lambda unit: unit.entries) if old == unit.address}
+        """Each moved function's new address."""
 
     def write(self) -> None:
         self._fill_sections()
@@ -153,9 +153,9 @@ class Linker:
         fields = addresses[first_chunk + chunk] + offset
         values = target.astype(np.int64)
         hookable = self._program.observers.hookable  # A hook on the old entry must see every call.
-        callees = {old: new for old, new in self._entries.items() if old not in hookable}
+        callees = {old: new for old, new in self.entries.items() if old not in hookable}
         values[kind == Refers.CODE] = _translated(target[kind == Refers.CODE], callees)
-        pointers = {address: self._entries[address] for address in self._redirected}
+        pointers = {address: self.entries[address] for address in self._redirected}
         values[kind == Refers.POINTER] = _translated(target[kind == Refers.POINTER], pointers)
         first_resumes = list(accumulate((len(unit.resumed) for unit in self._units), initial=0))
         resume = np.repeat(np.array(first_resumes[:-1], np.int32), row_counts) + target
@@ -171,12 +171,14 @@ class Linker:
         values[base >= 0] -= addresses[(first_chunk + base)[base >= 0]]
         return fields, values
 
+    def _placed(self, places_of: Callable[[Unit], Mapping[Key, Place]]) -> Iterator[tuple[Unit, Key, int]]:
+        """With the new address of each."""
+        for unit, first in zip(self._units, self._first_chunks, strict=False):
+            for key, (chunk, offset) in places_of(unit).items():
+                yield unit, key, self.addresses[first + chunk] + offset
+
     def _resumed_addresses(self) -> Integers:
-        stubs = {
-            resume: self.addresses[first + chunk] + offset
-            for unit, first in zip(self._units, self._first_chunks, strict=False)
-            for resume, (chunk, offset) in unit.resumes.items()
-        }
+        stubs = {resume: new for _, resume, new in self._placed(lambda unit: unit.resumes)}
         return np.array([stubs[resume] for unit in self._units for resume in unit.resumed], np.int64)
 
     def _write_unwind_tables(self) -> None:
@@ -214,21 +216,15 @@ class Linker:
         if file.segment(elf.PT_GNU_EH_FRAME) or offset is None or offset > elf.PAGE_BYTES:
             return set()
         span = range(old.address, old.address + offset + 1)
-        return (
-            set() if is_referenced(self._program, span, list(span[::4])) else {entry, self._entries.get(entry, entry)}
-        )
+        return set() if is_referenced(self._program, span, list(span[::4])) else {entry, self.entries.get(entry, entry)}
 
     def _write_map(self, is_counting: bool) -> AddressMap:
         """Also writes the patches, which are among the entries that it lists."""
-        entries: set[tuple[int, int, int]] = set()
-        for unit, first in zip(self._units, self._first_chunks, strict=False):
-            for address, (chunk, offset) in unit.entries.items():
-                entries.add((self.addresses[first + chunk] + offset, address, unit.address))
-            for address, (chunk, offset) in unit.patches.items():
-                target = self.addresses[first + chunk] + offset
-                distance = (target - address - self._target.isa.JUMP_BYTES).to_bytes(4, "little", signed=True)
-                self.writer.patch(address, self._target.snippets.jump(None, is_short=False) + distance)
-                entries.add((target, address, unit.address))
+        entries = {(new, old, unit.address) for unit, old, new in self._placed(lambda unit: unit.entries)}
+        for unit, old, new in self._placed(lambda unit: unit.patches):
+            distance = (new - old - self._target.isa.JUMP_BYTES).to_bytes(4, "little", signed=True)
+            self.writer.patch(old, self._target.snippets.jump(None, is_short=False) + distance)
+            entries.add((new, old, unit.address))
         rows = np.array(sorted(entries), np.uint32).reshape(-1, 3)
         jumps = [(unit.address, *jump) for unit in self._units for jump in unit.table_claims]
         tables = np.array(jumps, np.uint32).reshape(-1, 5)
@@ -275,9 +271,9 @@ class Linker:
         for row in np.flatnonzero(
             (entries["type"] == elf.R_X86_64_RELATIVE) & np.isin(entries["addend"], self._redirected)
         ):
-            target = self._entries[int(entries["addend"][row])]
+            target = self.entries[int(entries["addend"][row])]
             self.writer.patch(int(relocations.addend_addresses[row]), target.to_bytes(8, "little"))
-        self.writer.exported_at = {address: self._entries[address] for address in self._redirected}
+        self.writer.exported_at = {address: self.entries[address] for address in self._redirected}
 
     def _new_bytes(self, address: int, size: int) -> bytes:
         start, chunk = self._code[bisect_right(self._code, address, key=lambda pair: pair[0]) - 1]

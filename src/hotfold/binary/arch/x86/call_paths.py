@@ -14,7 +14,7 @@ from hotfold.binary.arch.fixups import Refers, Snippet
 from hotfold.binary.arch.operations import Decoded
 from hotfold.binary.arch.path_code import Frame, PathRoutine
 from hotfold.binary.arch.x86 import instructions as x86
-from hotfold.binary.arch.x86.runtime import keeping_flags
+from hotfold.binary.arch.x86.runtime import keeping_flags, naming_snippet
 from hotfold.binary.arch.x86.runtime_source import source_lines
 from hotfold.binary.arch.x86.snippets import push_target, snippet, uses
 from hotfold.calltree import recording_layout as layout
@@ -94,12 +94,7 @@ def constants(recording: bytes, run: bytes) -> dict[str, bytes]:
 
 
 def line_snippet(line: str, constants: Sequence[str] = (), original: int = 0) -> Snippet:
-    name = next(iter(re.findall(r"\b[A-Z][A-Z_]+", line)), "")
-    if name in constants:
-        return snippet(line, Refers.TABLE, constants.index(name))
-    if name in PathRoutine.__members__:
-        return snippet(line, Refers.CODE, PathRoutine[name])
-    return snippet(line, Refers.DATA, _VARIABLES[name]) if name in _VARIABLES else snippet(line)
+    return naming_snippet(line, constants, PathRoutine, _VARIABLES, original)
 
 
 @cache

@@ -6,7 +6,8 @@ descendants share the second under a lock. An exact copy has one counter, and al
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from functools import lru_cache
 
 from hotfold.binary.arch.fixups import Refers, Snippet
@@ -44,13 +45,19 @@ def record_lines(image_end: int, counter_bytes: int, hash_bits: int, exact: bool
 
 def line_snippet(line: str, constants: Sequence[str] = (), original: int = 0) -> Snippet:
     """The line may name a variable, a routine, one of `constants`, or the old address `ORIGINAL`."""
+    return naming_snippet(line, constants, Routine, _VARIABLES, original)
+
+
+def naming_snippet(
+    line: str, constants: Sequence[str], routines: type[IntEnum], variables: Mapping[str, int], original: int
+) -> Snippet:
     name = next(iter(re.findall(r"\b[A-Z][A-Z_]+", line)), "")
     if name in constants:
         return snippet(line, Refers.TABLE, constants.index(name))
-    if name in Routine.__members__:
-        return snippet(line, Refers.CODE, Routine[name])
-    if name in _VARIABLES:
-        return snippet(line, Refers.DATA, _VARIABLES[name])
+    if name in routines.__members__:
+        return snippet(line, Refers.CODE, routines[name])
+    if name in variables:
+        return snippet(line, Refers.DATA, variables[name])
     return snippet(line, Refers.OLD, original if name == "ORIGINAL" else 0)
 
 

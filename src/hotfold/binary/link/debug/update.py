@@ -70,11 +70,6 @@ class _Update:
     def __init__(self, program: Program, units: Sequence[Unit], linker: Linker) -> None:
         self._program, self._units, self._linker = program, units, linker
         self._sections = sections = read_sections(program.debug_file)
-        self._entries = {
-            unit.address: linker.chunk_addresses(position)[unit.entries[unit.address][0]]
-            + unit.entries[unit.address][1]
-            for position, unit in enumerate(units)
-        }
         self._old = list(read_units(sections))
         self.has_split_units = any(
             {dw.AT_dwo_name, dw.AT_GNU_dwo_name} & unit.root.attributes.keys() for unit in self._old
@@ -126,7 +121,7 @@ class _Update:
     def _update_unit(self, item: tuple[int, list[int]]) -> tuple[list[Edit], Contribution | None]:
         number, positions = item
         old = self._opened(number)
-        companion = Companion(old, self._unit_at, self._program, self._entries)
+        companion = Companion(old, self._unit_at, self._program, self._linker.entries)
         edits, is_empty = list(old.line_edits(self._patch_ends)), True
         for position in positions:
             unit = self._units[position]
