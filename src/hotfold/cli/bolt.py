@@ -120,7 +120,7 @@ def merge_fdata() -> None:
     files = [each for path in map(Path, paths) for each in (sorted(path.rglob("*.fdata")) if path.is_dir() else [path])]
     with exit_on_error():
         if given.get("o", "-") == "-":
-            data, problems = merged_file(files, _is_on(given, "ignore-bad"))
+            data, problems, _ = merged_file(files, _is_on(given, "ignore-bad"))
             stand_in.write_to_stdout(data)
         else:
             problems = hotfold.merge_profiles(files, given["o"], ignore_bad=_is_on(given, "ignore-bad"))

@@ -10,6 +10,8 @@ import hotfold
 from hotfold.cli.binary import DebugFile, Output, show
 from hotfold.cli.output import JsonFlag, print_json, warn
 from hotfold.cli.progress import terminal_progress
+from hotfold.jobs import profiles as jobs
+from hotfold.profile.merge import unnamed_siblings
 from hotfold.report import summary
 
 app = typer.Typer(no_args_is_help=True, help="Look at, add up, reset and convert profiles.", rich_markup_mode=None)
@@ -45,6 +47,8 @@ def merge(
     problems = hotfold.merge_profiles(profiles, output, ignore_bad=ignore_bad)
     for problem in problems:
         warn(f"Left out: {problem}")
+    for sibling in unnamed_siblings(profiles):
+        warn(f"Note: another program or build counted into {sibling}, which was not merged.")
     if json:
         print_json({"merged": len(profiles) - len(problems), "left_out": problems})
 
@@ -63,8 +67,10 @@ def convert(
 ) -> None:
     """Write a profile of any kind as BOLT's if the output ends in .fdata, or else as ours."""
     with terminal_progress() as progress:
-        matched = hotfold.convert_profile(profile, binary, output, debug_file=debug_file, progress=progress)
+        matching = jobs.convert(profile, binary, output, debug_file, progress)
+    for note in matching.notes:
+        warn(note)
     if json:
-        print_json({"profile_matched": matched})
-    elif matched < 1:
-        warn(f"{matched:.1%} of the counts fit {binary}.")
+        print_json({"profile_matched": matching.matched, "profile_is_stale": matching.is_stale})
+    elif matching.matched < 1:
+        warn(f"{matching.matched:.1%} of the counts fit {binary}.")

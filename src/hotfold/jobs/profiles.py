@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hotfold.binary.program import Program
 from hotfold.binary.summary.results import FunctionCount, ProfileSummary
-from hotfold.binary.weights import match_profiles
-from hotfold.binary.weights.bolt import as_fdata
+from hotfold.binary.weights import MatchedProfile, match_profiles
+from hotfold.binary.weights.bolt import as_fdata, locator
 from hotfold.binary.weights.load import own_counts
 from hotfold.binary.weights.stale import shapes_of
 from hotfold.profile.counts import RESUMED
@@ -24,10 +24,11 @@ def show_profile(
 ) -> ProfileSummary:
     """The functions of `binary` that ran. The profile may still be growing, or be freshly reset."""
     program = Program.open(binary, debug_file)
-    counts = own_counts(profile, program)
-    matched = 1.0
-    if counts is None:
-        counts, matched, *_ = match_profiles([profile], program, progress)
+    if own := own_counts(profile, program):
+        matching = MatchedProfile(own, 1.0, notes=spare_notes(program.file.code_id, profile))
+    else:
+        matching = match_profiles([profile], program, progress)
+    counts = matching.profile
     inner = counts.edges[counts.edges["source"] > RESUMED]
     totals: Counter[int] = Counter()
     for start, count in zip(
@@ -40,14 +41,14 @@ def show_profile(
         FunctionCount(program.name_of(start), start, entries.get(start, 0), totals[start]) for start in sorted(ran)
     ]
     functions.sort(key=lambda function: -function.entries - function.edges)
-    return ProfileSummary(functions, matched, spare_notes(program.file.code_id, profile))
+    return ProfileSummary(functions, matching.matched, list(matching.notes), matching.is_stale)
 
 
 def merge_profiles(profiles: Paths, output: StrPath, *, ignore_bad: bool = False) -> list[str]:
     """Add up hotfold profiles of one build, or `.fdata` files. Returns why any were left out, if that is allowed."""
     profiles = path_list(profiles)
     check_output(output, profiles)
-    data, problems = merged_file(profiles, ignore_bad)
+    data, problems, _ = merged_file(profiles, ignore_bad)
     write_output(output, data)
     return problems
 
@@ -61,13 +62,21 @@ def convert_profile(
     progress: Progress = silent,
 ) -> float:
     """Write a profile of any kind as `.fdata` if `output` ends so, or else as hotfold's. Returns the share that fit."""
+    return convert(profile, binary, output, debug_file, progress).matched
+
+
+def convert(
+    profile: StrPath, binary: StrPath, output: StrPath, debug_file: StrPath | None, progress: Progress
+) -> MatchedProfile:
     check_output(output, [profile, binary])
     program = Program.open(binary, debug_file)
-    counts, matched, *_ = match_profiles([profile], program, progress)
+    matching = match_profiles([profile], program, progress)
+    counts = matching.profile
     if os.fspath(output).lower().endswith(".fdata"):
-        write_output(output, as_fdata(counts, program, progress).encode())
+        location = locator(program, program.debug_file if debug_file else program.file)
+        write_output(output, as_fdata(counts, program, location, progress).encode())
     else:
         write_output(
             output, encode_profile(replace(counts, shapes=counts.shapes or Shapes.of(shapes_of(program, progress))))
         )
-    return matched
+    return matching

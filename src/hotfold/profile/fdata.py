@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +30,10 @@ class Fdata:
     branches: Counter[tuple[Location, Location]] = field(default_factory=Counter)
     samples: Counter[Location] = field(default_factory=Counter)
 
+    @property
+    def total(self) -> int:
+        return self.branches.total() + self.samples.total()
+
     def encode(self) -> bytes:
         """BOLT's format holds branches or samples, so samples are written only where there are no branches."""
         lines = [
@@ -50,10 +55,15 @@ def _location(kind: str, name: str, offset: str) -> Location:
     return NOWHERE if kind == "0" else Location(re.sub(r"\\(.)", r"\1", name), int(offset, 16))
 
 
+def text_lines(path: StrPath) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    text = read_input(path, MAX_FILE_BYTES).decode("utf-8-sig", errors="surrogateescape")
+    return ((number, line) for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), 1) if line)
+
+
 def read_fdata(path: StrPath) -> Fdata:
     fdata, is_sampled = Fdata(), False
-    text = read_input(path, MAX_FILE_BYTES).decode("utf-8-sig", errors="surrogateescape")
-    for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), 1):
+    for number, line in text_lines(path):
         if line.lower().startswith("no_lbr"):
             is_sampled = True
         elif line.lower() == "boltedcollection":
@@ -64,7 +74,7 @@ def read_fdata(path: StrPath) -> Fdata:
                 fdata.samples[_location(*places)] += int(count)
             elif places[0] in "012":  # Kinds 3 to 5 are memory events.
                 fdata.branches[_location(*places[:3]), _location(*places[3:])] += int(count)
-        elif line and not _MEMORY_LOAD.fullmatch(line):
+        elif not _MEMORY_LOAD.fullmatch(line):
             is_first = not (fdata.branches or fdata.samples or is_sampled)
             kind = "is not a profile of hotfold, BOLT or perf" if is_first else "is damaged"
             raise HotfoldError(f"{path} {kind}: line {number} is no .fdata record ({line[:60]!r}).")

@@ -12,6 +12,7 @@ from hotfold.support.demangle import demangle
 _LISTED_DECLINES = 500
 # Below this share of matched counts, the work that is missing could overturn a conclusion.
 _WELL_MATCHED = 0.9
+_STALE = "The profile is of an older or other build. These figures leave out the code that is new since then."
 
 
 def binary_page(title: str, result: Optimized, page: PageData, spread: Concentration) -> str:
@@ -23,7 +24,7 @@ def binary_page(title: str, result: Optimized, page: PageData, spread: Concentra
     summary = vars(result) | {"declined": declined, "declined_count": len(result.declined)}
     data = vars(page) | {"title": printable(title), "functions": functions, "summary": summary}
     conclusions = prospects(Path(title).name, result, *spread) if result.profile_matched >= _WELL_MATCHED else []
-    return page_with("binary.html", data | {"conclusions": conclusions})
+    return page_with("binary.html", data | {"conclusions": [_STALE] * result.profile_is_stale + conclusions})
 
 
 def _name(symbol: str) -> str:

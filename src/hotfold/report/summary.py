@@ -23,7 +23,7 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
         f"Wrote and verified {output} ({result.size_after / result.size_before:.2f} times the size).",
         f"  Moved:    {_functions(result.functions_rewritten)}, {result.executed_covered:.1%} of executed instructions",
         f"  Changed:  {changed or 'only the order'}",
-        f"  Profile:  {result.profile_matched:.1%} of its counts matched",
+        f"  Profile:  {result.profile_matched:.1%} of its counts matched{_age(result.profile_is_stale)}",
         f"  Estimate: {before:,} taken branches become {after:,}. That is a count, not a timing.",
         *(checked(result.check) if result.check else ()),
         *declined(result.declined),
@@ -31,6 +31,10 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
         "Time it, best on input that it was not trained on:",
         *_bench_lines(binary, output, command, result),
     ]
+
+
+def _age(is_stale: bool) -> str:
+    return ", but it is of another build" * is_stale
 
 
 def _bench_lines(binary: Path, output: Path, command: Sequence[str], result: "results.Optimized") -> list[str]:
@@ -105,5 +109,6 @@ def profile_table(result: "results.ProfileSummary", top: int) -> list[str]:
             f"{(each.entries + each.edges) / total:7.1%} {each.entries:15,}  {each.address:#10x}  {each.name}"
             for each in shown
         ),
-        f"{_functions(len(result.functions))} ran. Shares are of counts; {result.profile_matched:.1%} matched.",
+        f"{_functions(len(result.functions))} ran. Shares are of counts; "
+        f"{result.profile_matched:.1%} of the profile matched{_age(result.profile_is_stale)}.",
     ]

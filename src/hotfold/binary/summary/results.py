@@ -76,6 +76,8 @@ class Optimized:
     check: Check | None = None
     saw_server: bool = False
     """Whether the command at some point did nothing but wait for connections."""
+    profile_is_stale: bool = False
+    """Whether any counts are known to come from another build."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class ProfileSummary:
     """Those that ran, the busiest first."""
     profile_matched: float
     notes: list[str]
+    profile_is_stale: bool = False
 
 
 @dataclass(frozen=True)

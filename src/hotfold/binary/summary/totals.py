@@ -22,6 +22,7 @@ def summarize(program: Program, matching: MatchedProfile, rewritten: Rewritten) 
         functions_rewritten=sum(bool(function.unit) for function in rewritten.functions),
         declined=declined_functions(program, coverage.reasons),
         profile_matched=matching.matched * coverage.matched,
+        profile_is_stale=matching.is_stale,
         executed_covered=coverage.share,
         changes={name: count for name, count in sorted(stats.items()) if name not in _NAMED_COUNTS},
         size_before=len(program.file.data),

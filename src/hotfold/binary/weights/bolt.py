@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.mir.cfg import Block, Declined, Exit, Node
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
@@ -17,31 +18,51 @@ from hotfold.profile.fdata import NOWHERE, Fdata, Location
 from hotfold.support.parallel import map_in_parallel
 from hotfold.support.progress import Progress
 
+Locator = Callable[[int], Location]
+
 _UNNAMED = "__BOLT_FDE_FUNCat"
 # What follows these may differ between builds.
 _UNSTABLE_SUFFIX = re.compile(r"(\.(?:__uniq|lto_priv|constprop|llvm)\.).*")
 
 
 def bolt_names(program: Program) -> dict[str, int]:
-    """A local symbol is `name/N` and `name/file/N`, where N counts equal names in the order of their addresses."""
-    symbols, strings = program.debug_file.symbol_table(elf.SHT_SYMTAB)
-    if not len(symbols):
-        symbols, strings = program.file.symbol_table(elf.SHT_DYNSYM)
+    symbols = _spellings(program.debug_file, elf.SHT_SYMTAB) or _spellings(program.file, elf.SHT_DYNSYM)
+    return {name: address for name, address, _ in symbols}
+
+
+def locator(program: Program, named: ElfFile) -> Locator:
+    """Spells addresses as BOLT does when it gets `named`. It looks at no symbols but those of `.symtab`."""
+    symbols = sorted(_spellings(named, elf.SHT_SYMTAB), key=lambda symbol: symbol[2] != elf.STT_FUNC)
+    names = {address: name for name, address, _ in reversed(symbols)}
+
+    def location(address: int) -> Location:
+        part = program.part_at(address)
+        return Location(names.get(part.start) or f"{_UNNAMED}{part.start:x}", address - part.start) if part else NOWHERE
+
+    return location
+
+
+def _spellings(file: ElfFile, table: int) -> list[tuple[str, int, int]]:
+    """With each symbol's address and type.
+
+    A local symbol is `name/N` and `name/file/N`, where N counts equal names in the order of their addresses.
+    """
+    symbols, strings = file.symbol_table(table)
     rows, source_file = [], ""
     for name_offset, info, _, section, address, _ in symbols.tolist():
         name = elf.c_string(strings, name_offset)
         if info & 15 == elf.STT_FILE:
             source_file = name
         elif name and section and info & 15 != elf.STT_SECTION:
-            rows.append((address, info >> 4 == 0, name, source_file))
-    names: dict[str, int] = {}
+            rows.append((address, info >> 4 == 0, name, source_file, info & 15))
+    names = []
     seen: Counter[str] = Counter()
-    for address, is_local, name, source_file in sorted(rows):
+    for address, is_local, name, source_file, kind in sorted(rows):
         for stem in (name, f"{name}/{source_file}") if is_local else ():
             seen[stem] += 1
-            names[f"{stem}/{seen[stem]}"] = address
+            names.append((f"{stem}/{seen[stem]}", address, kind))
         if not is_local:
-            names[name] = address
+            names.append((name, address, kind))
     return names
 
 
@@ -70,15 +91,7 @@ def observed_in(fdata: Fdata, program: Program) -> Observed:
     return observed
 
 
-def as_fdata(profile: Profile, program: Program, progress: Progress) -> Fdata:
-    names = {address: name for name, address in reversed(bolt_names(program).items())}
-
-    def location(address: int) -> Location:
-        part = program.part_at(address)
-        return (
-            Location(names.get(part.start) or f"{_UNNAMED}{part.start:x}/1", address - part.start) if part else NOWHERE
-        )
-
+def as_fdata(profile: Profile, program: Program, location: Locator, progress: Progress) -> Fdata:
     program.prepare_for_workers()
     counts, ran = Weights(profile), set(program.parts_holding(profile.addresses()).tolist())
     parts = [part for part in program.parts if part.start in ran and program.is_function(part)]

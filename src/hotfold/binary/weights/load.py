@@ -1,21 +1,22 @@
 """Open profiles, told apart by their first bytes, and fit each to the program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from hotfold.binary.program import Program
-from hotfold.binary.weights import bolt, perf, stale
+from hotfold.binary.weights import stale
 from hotfold.binary.weights.call_paths import calls_by_caller, has_call_paths
+from hotfold.binary.weights.foreign import read_foreign
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
+from hotfold.profile.bundle import read_bundle
 from hotfold.profile.counts import MAX_TOTAL, Profile, merged
-from hotfold.profile.fdata import read_fdata
 from hotfold.profile.kinds import kind_of
-from hotfold.profile.perf_data import read_perf_data
 from hotfold.profile.places import spare_notes
 from hotfold.profile.sampling import COUNT_PER_SAMPLE
+from hotfold.profile.shapes import FunctionShape
 from hotfold.profile.storage import read_profile, siblings, stored_code_id
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
@@ -30,6 +31,20 @@ class MatchedProfile(NamedTuple):
     """The share of the given counts that it holds."""
     is_sampled: bool = False
     notes: Sequence[str] = ()
+    is_stale: bool = False
+    """Whether any counts are known to come from another build."""
+
+
+class _Fit(NamedTuple):
+    profile: Profile
+    given: int
+    fitting: int
+    is_sampled: bool = False
+    is_stale: bool = False
+
+    @property
+    def is_usable(self) -> bool:
+        return self.profile.total > 0 and self.fitting >= _LEAST_MATCH * self.given
 
 
 def match_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
@@ -38,7 +53,7 @@ def match_profiles(paths: Sequence[StrPath], program: Program, progress: Progres
     with _naming_spares(counts, program) as notes:
         found = _match([_own_file(path, program) for path in counts], program, progress)
     ratios = [each for path in paths if path not in counts for each in calls_by_caller(path, program).items()]
-    return found._replace(profile=replace(found.profile, calls_by_caller=dict(ratios)), notes=notes)
+    return found._replace(profile=replace(found.profile, calls_by_caller=dict(ratios)), notes=[*found.notes, *notes])
 
 
 def own_counts(path: StrPath, program: Program) -> Profile | None:
@@ -68,45 +83,66 @@ def _own_file(path: StrPath, program: Program) -> StrPath:
 
 def _match(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
     shapes = cache(lambda: stale.shapes_of(program, progress))
-    profiles, given, kept, is_sampled = [], 0, 0, True
+    fits: list[_Fit] = []
+    notes = []
     for path in paths:
-        kind = kind_of(path)
-        profile = read_profile(path) if kind == "hotfold" else None
-        observed, total = (None, profile.total) if profile else _foreign(path, kind, program)
-        if profile and not total:
-            raise HotfoldError(f"The profile {path} holds no counts; run the counting copy first.")
-        if profile and profile.code_id != program.file.code_id:
-            observed = stale.carried_over(profile, profile.shapes, shapes()) if profile.shapes else Observed()
-        if given + total > MAX_TOTAL // (100 * COUNT_PER_SAMPLE if observed and observed.samples else 1):
-            raise HotfoldError(f"The profile {path} is damaged: no run could reach its counts.")
-        fitting, is_sampled = total, is_sampled and bool(observed and observed.samples and not observed.branches)
-        if observed is not None:
-            erratum = profile.has_jump_erratum if profile else program.target.padding.has_jump_erratum()
-            profile, fitting = edges_from_observations(program, observed, progress)
-            profile = replace(profile, has_jump_erratum=erratum)
-        if profile is None or not profile.total or fitting < _LEAST_MATCH * total:
+        found = _fits(path, program, shapes, progress, room=MAX_TOTAL - sum(fit.given for fit in fits))
+        if not (usable := [fit for fit in found if fit.is_usable]):
             advice = "; it names functions, so give the unstripped file or --debug-file" * (
-                kind == "fdata" and not program.has_symbols
+                kind_of(path) == "fdata" and not program.has_symbols
             )
+            share = max(fit.fitting / max(fit.given, 1) for fit in found)
             raise HotfoldError(
                 f"The profile {path} is not of {program.file.path}, or is too old: "
-                f"{fitting / max(total, 1):.0%} of its counts fit{advice or '; record it again'}."
+                f"{share:.0%} of its counts fit{advice or '; record it again'}."
             )
-        profiles.append(profile)
-        given, kept = given + total, kept + fitting
-    return MatchedProfile(merged(profiles), min(kept / given, 1.0), is_sampled)
-
-
-def _foreign(path: StrPath, kind: str, program: Program) -> tuple[Observed, int]:
-    """What a profile of BOLT or perf saw, and the sum of its counts for this file."""
-    if kind == "fdata":
-        fdata = read_fdata(path)
-        total = fdata.branches.total() or sum(count for place, count in fdata.samples.items() if place.symbol)
-        return bolt.observed_in(fdata, program), total
-    observed = perf.observed_in(perf.without_other_builds(read_perf_data(path), program), program.file)
-    total = observed.branches.total() or sum(
-        count for address, count in observed.samples.items() if program.part_at(address)
+        if len(usable) < len(found):
+            notes.append(
+                f"{path} holds counts of {len(found)} programs or builds, of which {len(usable)} fit this one."
+            )
+        if any(fit.is_stale for fit in usable):
+            notes.append(
+                f"{path} holds counts of an older or other build. Code that is new since then has few or none, "
+                "whatever share matched; record this build to cover it."
+            )
+        fits += usable
+    return MatchedProfile(
+        merged([fit.profile for fit in fits]),
+        min(sum(fit.fitting for fit in fits) / sum(fit.given for fit in fits), 1.0),
+        all(fit.is_sampled for fit in fits),
+        notes,
+        any(fit.is_stale for fit in fits),
     )
-    if not total:
-        raise HotfoldError(f"{path} has no samples of {program.file.path}; record this build, or hotfold's copy of it.")
-    return observed, total
+
+
+def _fits(
+    path: StrPath, program: Program, shapes: Callable[[], list[FunctionShape]], progress: Progress, room: int
+) -> list[_Fit]:
+    """One for each build that the file has counts of. They may add up to `room`."""
+    kind = kind_of(path)
+    if kind not in ("hotfold", "bundle"):
+        observed, total, is_stale = read_foreign(path, program)
+        _check_room(path, total * (100 * COUNT_PER_SAMPLE if observed.samples else 1), room)
+        profile, fitting = edges_from_observations(program, observed, progress)
+        profile = replace(profile, has_jump_erratum=program.target.padding.has_jump_erratum())
+        return [_Fit(profile, total, fitting, bool(observed.samples and not observed.branches), is_stale)]
+    profiles = [each for each in (read_bundle(path) if kind == "bundle" else [read_profile(path)]) if each.total]
+    if not profiles:
+        raise HotfoldError(f"The profile {path} holds no counts; run the counting copy first.")
+    _check_room(path, sum(profile.total for profile in profiles), room)
+    return [_fit_counted(profile, program, shapes, progress) for profile in profiles]
+
+
+def _fit_counted(
+    profile: Profile, program: Program, shapes: Callable[[], list[FunctionShape]], progress: Progress
+) -> _Fit:
+    if profile.code_id == program.file.code_id:
+        return _Fit(profile, profile.total, profile.total)
+    observed = stale.carried_over(profile, profile.shapes, shapes()) if profile.shapes else Observed()
+    carried, fitting = edges_from_observations(program, observed, progress)
+    return _Fit(replace(carried, has_jump_erratum=profile.has_jump_erratum), profile.total, fitting, is_stale=True)
+
+
+def _check_room(path: StrPath, total: int, room: int) -> None:
+    if total > room:
+        raise HotfoldError(f"The profile {path} is damaged: no run could reach its counts.")
