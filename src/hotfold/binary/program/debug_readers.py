@@ -9,19 +9,19 @@ from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.program.program import Program
 
-_VERSION_WRITTEN = 4
+_FIRST_SAFE_VERSION = 4
 
 
 def read_by_old_reader(program: Program) -> list[int]:
     """The functions of units before DWARF 4, if the program reads its own lines, as Free Pascal's backtraces do.
 
-    Its reader may know no later version than its compiler writes, and moved code is described in version 4.
+    Such a reader knows only what its own compiler writes, and so perhaps no function that lies in several ranges.
     """
     debug_file = program.debug_file
     if not debug_file.section(INFO) or not program.file.mentions(".debug_line"):
         return []
     try:
-        units = [unit for unit in read_units(read_sections(debug_file)) if unit.version < _VERSION_WRITTEN]
+        units = [unit for unit in read_units(read_sections(debug_file)) if unit.version < _FIRST_SAFE_VERSION]
         spans = [span for unit in units for span in spans_of(unit, unit.root) if span.start > 1]
     except (DwarfError, UnwindError, struct.error, LookupError, OverflowError):
         return []  # The output gets no debug data then, and says so.

@@ -36,7 +36,7 @@ class Selection:
         if address in self.skipped:
             return "it was named by --skip"
         if address in self.with_old_dwarf:
-            return "the program reads its own debug data, which is older than the DWARF 4 of moved code"
+            return "the program reads its own debug data, with a reader that may be too old for moved code"
         if address in self.blamed:
             return self.blamed[address]
         if not self.may_run(address):

@@ -10,7 +10,7 @@ from hotfold.binary.formats.dwarf.sections import DwarfError
 from hotfold.binary.formats.dwarf.units import Unit, read_value
 from hotfold.binary.formats.unwind.encoding import Cursor, sleb, uleb
 
-LINE = ".debug_line"
+LINE, LINE_STRINGS = ".debug_line", ".debug_line_str"
 STATEMENT, PROLOGUE_END, EPILOGUE_BEGIN, SEQUENCE_END = 1, 2, 4, 8
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE, _BASIC_BLOCK, _CONST_ADD, _FIXED_ADVANCE = range(
     1, 10
@@ -18,6 +18,7 @@ _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE, _BASIC_BLOCK
 _FLAG_OPCODES = {10: PROLOGUE_END, 11: EPILOGUE_BEGIN}
 _END_SEQUENCE, _SET_ADDRESS, _SET_DISCRIMINATOR = 1, 2, 4
 _PATH, _FOLDER = 1, 2
+_OPERAND_COUNTS = bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])
 NO_OPERATION = bytes([_BASIC_BLOCK])
 
 
@@ -51,7 +52,9 @@ class LineTable:
         self.files: list[SourceFile] = []
         """By number."""
         self.rows: list[Row] = []
-        self.coding, self.start, self.end = Coding(), 0, 0
+        self.coding, self.start, self.end, self.version = Coding(), 0, 0, unit.version
+        self.folder = unit.string(unit.root.attributes.get(dw.AT_comp_dir))
+        """The unit's own."""
         if dw.AT_stmt_list in unit.root.attributes:
             self._run(self._read_header(unit.root.number(dw.AT_stmt_list)))
         self._sorted = sorted(_live_rows(self.rows), key=lambda row: (row.address, not row.flags & SEQUENCE_END))
@@ -72,7 +75,7 @@ class LineTable:
         """Returns how many operands each standard opcode has."""
         data = self._unit.sections[LINE]
         length, version = struct.unpack_from("<IH", data, offset)
-        self.end = min(offset + 4 + length, len(data))
+        self.end, self.version = min(offset + 4 + length, len(data)), version
         cursor = Cursor(data, 0, offset + 6 + 2 * (version >= 5), self.end)
         self.start = cursor.fixed(4) + cursor.position
         steps = cursor.take(1 + (version >= 4))
@@ -81,7 +84,8 @@ class LineTable:
             raise DwarfError("a line program's header is unusual")
         operand_counts = cursor.take(self.coding.opcode_base - 1)
         if version >= 5:
-            folders = [b"", *(path for path, _ in self._read_paths(cursor)[1:])]
+            folders = [path for path, _ in self._read_paths(cursor)] or [self.folder]
+            self.folder, folders[0] = folders[0], b""
             files = self._read_paths(cursor)
         else:
             folders, files = [b"", *iter(lambda: read_value(cursor, dw.FORM_string).data, b"")], [(b"", 0)]
@@ -185,14 +189,41 @@ def encode_rows(rows: Iterable[Row], coding: Coding) -> bytes:
     return bytes(program)
 
 
-def encode_table(files: Iterable[SourceFile], rows: Iterable[Row]) -> bytes:
-    """A whole table of version 4. Files are numbered from 1."""
-    header = bytes([1, 1]) + struct.pack("BbBB", *Coding()) + bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])
+class EncodedTable(NamedTuple):
+    data: bytes
+    strings: bytes
+    """For `.debug_line_str`."""
+    string_fields: list[int]
+    """The fields of `data` that hold an offset into `strings`."""
+
+
+def encode_table(version: int, unit: SourceFile, files: Iterable[SourceFile], rows: Iterable[Row]) -> EncodedTable:
+    """Files are numbered from 1. From version 5 on, number 0 is the unit's own folder and file."""
     folders: dict[bytes, int] = {}
-    names = b""
-    for folder, name in files:
-        number = folders.setdefault(folder, len(folders) + 1) if folder else 0
-        names += (name or b"?") + b"\0" + uleb(number) + bytes(2)
-    header += b"".join(folder + b"\0" for folder in folders) + b"\0" + names + b"\0"
-    body = struct.pack("<HI", 4, len(header)) + header + encode_rows(rows, Coding())
-    return struct.pack("<I", len(body)) + body
+    names = [(name or b"?", folders.setdefault(folder, len(folders) + 1) if folder else 0) for folder, name in files]
+    data = bytearray(struct.pack("<IH", 0, version) + bytes([8, 0]) * (version >= 5) + bytes(4))
+    header_start = len(data)
+    data += bytes([1] * (1 + (version >= 4))) + struct.pack("BbBB", *Coding()) + _OPERAND_COUNTS
+    strings, fields = bytearray(), []
+
+    def add_path(path: bytes) -> None:
+        """As an offset: `debugedit` cannot change a path that a table of version 5 holds itself."""
+        fields.append(len(data))
+        data.extend(struct.pack("<I", len(strings)))
+        strings.extend(path + b"\0")
+
+    if version >= 5:
+        data += bytes([1, _PATH, dw.FORM_line_strp]) + uleb(len(folders) + 1)
+        for folder in (unit.folder, *folders):
+            add_path(folder)
+        data += bytes([2, _PATH, dw.FORM_line_strp, _FOLDER, dw.FORM_udata]) + uleb(len(names) + 1)
+        for name, number in ((unit.name or b"?", 0), *names):
+            add_path(name)
+            data += uleb(number)
+    else:
+        data += b"".join(folder + b"\0" for folder in folders) + b"\0"
+        data += b"".join(name + b"\0" + uleb(number) + bytes(2) for name, number in names) + b"\0"
+    struct.pack_into("<I", data, header_start - 4, len(data) - header_start)
+    data += encode_rows(rows, Coding())
+    struct.pack_into("<I", data, 0, len(data) - 4)
+    return EncodedTable(bytes(data), bytes(strings), fields)

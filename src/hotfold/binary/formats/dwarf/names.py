@@ -4,7 +4,7 @@ TAG_class_type, TAG_formal_parameter, TAG_label, TAG_lexical_block, TAG_compile_
 TAG_structure_type, TAG_union_type, TAG_unspecified_parameters, TAG_inlined_subroutine = 0x13, 0x17, 0x18, 0x1D
 TAG_module, TAG_subprogram, TAG_variable, TAG_namespace, TAG_imported_module = 0x1E, 0x2E, 0x34, 0x39, 0x3A
 TAG_template_type_parameter, TAG_template_value_parameter, TAG_GNU_formal_parameter_pack = 0x2F, 0x30, 0x4108
-TAG_call_site, TAG_GNU_call_site, TAG_GNU_call_site_parameter = 0x48, 0x4109, 0x410A
+TAG_call_site, TAG_call_site_parameter, TAG_GNU_call_site, TAG_GNU_call_site_parameter = 0x48, 0x49, 0x4109, 0x410A
 
 AT_sibling, AT_location, AT_name, AT_stmt_list, AT_low_pc, AT_high_pc = 0x01, 0x02, 0x03, 0x10, 0x11, 0x12
 AT_language, AT_comp_dir, AT_inline, AT_producer, AT_abstract_origin, AT_artificial = 0x13, 0x1B, 0x20, 0x25, 0x31, 0x34
@@ -15,7 +15,7 @@ AT_object_pointer, AT_str_offsets_base, AT_addr_base, AT_rnglists_base, AT_locli
 AT_dwo_name, AT_GNU_dwo_name, AT_GNU_addr_base = 0x76, 0x2130, 0x2133
 AT_call_return_pc, AT_call_value, AT_call_origin, AT_call_tail_call = 0x7D, 0x7E, 0x7F, 0x82
 AT_GNU_call_site_value, AT_GNU_call_site_target, AT_GNU_tail_call = 0x2111, 0x2113, 0x2115
-AT_GNU_all_tail_call_sites = 0x2116
+AT_call_all_tail_calls, AT_call_target, AT_GNU_all_tail_call_sites = 0x7C, 0x83, 0x2116
 ATS_ABOUT_CALL_SITES = (0x7A, 0x7B, 0x7C, 0x2116, 0x2117, 0x2118)
 ATS_ABOUT_VIEWS = (0x2137, 0x2138)
 

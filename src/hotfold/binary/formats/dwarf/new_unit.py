@@ -1,4 +1,4 @@
-"""Write one compile unit of DWARF 4, with its own abbreviations, lists and lines. It may be placed anywhere."""
+"""Write one compile unit of DWARF 2 to 5, with its own abbreviations, lists and lines. It may be placed anywhere."""
 
 import struct
 from collections import defaultdict
@@ -6,13 +6,26 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hotfold.binary.formats.dwarf import names as dw
-from hotfold.binary.formats.dwarf.lines import LINE, Row, SourceFile, encode_table
+from hotfold.binary.formats.dwarf.lines import LINE, LINE_STRINGS, Row, SourceFile, encode_table
 from hotfold.binary.formats.dwarf.units import INFO
 from hotfold.binary.formats.unwind.encoding import uleb
 
-_ABBREVIATIONS, _RANGES, _LOCATIONS = ".debug_abbrev", ".debug_ranges", ".debug_loc"
+_ABBREVIATIONS = ".debug_abbrev"
+_RANGES, _LOCATIONS = (".debug_ranges", ".debug_rnglists"), (".debug_loc", ".debug_loclists")
 _PAIR = struct.Struct("<QQ")
-_LIST_SECTIONS = {dw.AT_ranges: _RANGES, dw.AT_stmt_list: LINE}
+_LISTS_HEADER = struct.pack("<IHBBI", 0, 5, 8, 0, 0)
+_FULL_UNIT, _RANGE_START_LENGTH, _LOCATION_START_LENGTH = 1, 7, 8
+# Entries are made in the terms of version 4. These tables translate them.
+_OLDER_FORMS = {dw.FORM_flag_present: dw.FORM_flag, dw.FORM_exprloc: dw.FORM_block, dw.FORM_sec_offset: dw.FORM_data4}
+_STANDARD_TAGS = {dw.TAG_GNU_call_site: dw.TAG_call_site, dw.TAG_GNU_call_site_parameter: dw.TAG_call_site_parameter}
+_OF_FUNCTIONS = {dw.AT_GNU_all_tail_call_sites: dw.AT_call_all_tail_calls}
+_OF_CALL_SITES = {
+    dw.AT_low_pc: dw.AT_call_return_pc,
+    dw.AT_abstract_origin: dw.AT_call_origin,
+    dw.AT_GNU_call_site_target: dw.AT_call_target,
+    dw.AT_GNU_call_site_value: dw.AT_call_value,
+    dw.AT_GNU_tail_call: dw.AT_call_tail_call,
+}
 Attribute = tuple[int, int, bytes]
 """Its code, its form and its bytes."""
 
@@ -45,13 +58,14 @@ class NewEntry:
 @dataclass
 class Contribution:
     sections: dict[str, bytearray]
-    offsets: list[tuple[int, str]]
-    """The fields of `.debug_info` that hold an offset into this unit's part of a section."""
+    offsets: list[tuple[str, int, str]]
+    """The section and place of each field that holds an offset into this unit's part of a section, and that one."""
     spans: list[tuple[int, int]]
 
 
 class NewUnit:
-    def __init__(self) -> None:
+    def __init__(self, version: int, line_version: int, source: SourceFile) -> None:
+        self.version, self._line_version, self._source = version, line_version, source
         self._sections: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._files: dict[SourceFile, int] = {}
         self.rows: list[Row] = []
@@ -62,7 +76,9 @@ class NewUnit:
     def extent(self, spans: list[tuple[int, int]], entry: int | None = None) -> list[Attribute]:
         """Where an entry's code is. Older debuggers take the start of the first range for the way in."""
         if len(spans) == 1 and entry in (None, spans[0][0]):
-            return [address(dw.AT_low_pc, spans[0][0]), number(dw.AT_high_pc, spans[0][1] - spans[0][0])]
+            low, high = spans[0]
+            size = number(dw.AT_high_pc, high - low) if self.version >= 4 else address(dw.AT_high_pc, high)
+            return [address(dw.AT_low_pc, low), size]
         if entry is None or not any(start <= entry < end for start, end in spans):
             return [self._ranges(spans)]
         later = [(max(start, entry), end) for start, end in spans if end > entry]
@@ -70,22 +86,49 @@ class NewUnit:
         return [address(dw.AT_entry_pc, entry), self._ranges(later + earlier)]
 
     def _ranges(self, spans: Iterable[tuple[int, int]]) -> Attribute:
-        return dw.AT_ranges, *self._list(_RANGES, (_PAIR.pack(*span) for span in spans))
+        return self._list(dw.AT_ranges, (self._span(_RANGE_START_LENGTH, *span) for span in spans))
 
     def locations(self, attribute: int, places: Iterable[tuple[int, int, bytes]]) -> Attribute:
-        items = (_PAIR.pack(start, end) + struct.pack("<H", len(code)) + code for start, end, code in places)
-        return attribute, *self._list(_LOCATIONS, items)
+        size = uleb if self.version >= 5 else struct.Struct("<H").pack
+        items = (self._span(_LOCATION_START_LENGTH, start, end) + size(len(code)) + code for start, end, code in places)
+        return self._list(attribute, items)
 
-    def _list(self, section: str, items: Iterable[bytes]) -> tuple[int, bytes]:
-        offset = len(self._sections[section])
-        self._sections[section] += b"".join(items) + bytes(_PAIR.size)
-        return dw.FORM_sec_offset, struct.pack("<I", offset)
+    def _span(self, kind: int, start: int, end: int) -> bytes:
+        return struct.pack("<BQ", kind, start) + uleb(end - start) if self.version >= 5 else _PAIR.pack(start, end)
+
+    def _list(self, attribute: int, items: Iterable[bytes]) -> Attribute:
+        section = self._sections[self._section_of(attribute)]
+        if self.version >= 5 and not section:
+            section += _LISTS_HEADER
+        offset = len(section)
+        section += b"".join(items) + bytes(1 if self.version >= 5 else _PAIR.size)
+        if self.version >= 5:
+            struct.pack_into("<I", section, 0, len(section) - 4)
+        return attribute, dw.FORM_sec_offset, struct.pack("<I", offset)
+
+    def _section_of(self, attribute: int) -> str:
+        if attribute == dw.AT_stmt_list:
+            return LINE
+        return (_RANGES if attribute == dw.AT_ranges else _LOCATIONS)[self.version >= 5]
+
+    def _code_in_version(self, tag: int, code: int) -> int:
+        if self.version < 5:
+            return code
+        return (_OF_CALL_SITES if tag in _STANDARD_TAGS else _OF_FUNCTIONS).get(code, code)
+
+    def _value_in_version(self, form: int, data: bytes) -> tuple[int, bytes]:
+        if self.version < 4 and form in _OLDER_FORMS:
+            return _OLDER_FORMS[form], data or b"\1"
+        return form, data + bytes(4) if (self.version, form) == (2, dw.FORM_ref_addr) else data
 
     def finish(
         self, attributes: list[Attribute], children: Sequence[NewEntry], spans: list[tuple[int, int]]
     ) -> Contribution:
         own = [address(dw.AT_low_pc, 0), self._ranges(spans), (dw.AT_stmt_list, dw.FORM_sec_offset, bytes(4))]
-        info, offsets = bytearray(struct.pack("<IHIB", 0, 4, 0, 8)), [(6, _ABBREVIATIONS)]
+        if self.version >= 5:
+            info, offsets = bytearray(struct.pack("<IHBBI", 0, 5, _FULL_UNIT, 8, 0)), [(INFO, 8, _ABBREVIATIONS)]
+        else:
+            info, offsets = bytearray(struct.pack("<IHIB", 0, self.version, 0, 8)), [(INFO, 6, _ABBREVIATIONS)]
         codes: dict[bytes, int] = {}
         placed: dict[NewEntry, int] = {}
         references: list[tuple[int, NewEntry]] = []
@@ -98,17 +141,21 @@ class NewUnit:
             values = entry.attributes
             if entry.origin:
                 values = [(dw.AT_abstract_origin, dw.FORM_ref4, bytes(4)), *values]
+            stored = [
+                (self._code_in_version(entry.tag, code), *self._value_in_version(form, data))
+                for code, form, data in values
+            ]
             shape = (
-                uleb(entry.tag)
+                uleb(_STANDARD_TAGS.get(entry.tag, entry.tag) if self.version >= 5 else entry.tag)
                 + bytes([bool(entry.children)])
-                + b"".join(uleb(code) + uleb(form) for code, form, _ in values)
+                + b"".join(uleb(code) + uleb(form) for code, form, _ in stored)
             )
             info += uleb(codes.setdefault(shape, len(codes) + 1))
             if entry.origin:
                 references.append((len(info), entry.origin))
-            for code, form, data in values:
+            for (code, form, _), (_, _, data) in zip(values, stored, strict=True):
                 if form == dw.FORM_sec_offset:
-                    offsets.append((len(info), _LIST_SECTIONS.get(code, _LOCATIONS)))
+                    offsets.append((INFO, len(info), self._section_of(code)))
                 info += data
             pending += [None, *reversed(entry.children)] if entry.children else []
         for position, origin in references:
@@ -118,5 +165,8 @@ class NewUnit:
         self._sections[_ABBREVIATIONS] += (
             b"".join(uleb(code) + shape + b"\0\0" for shape, code in codes.items()) + b"\0"
         )
-        self._sections[LINE] += encode_table(self._files, self.rows)
+        table = encode_table(self._line_version, self._source, self._files, self.rows)
+        self._sections[LINE] += table.data
+        self._sections[LINE_STRINGS] += table.strings
+        offsets += [(LINE, position, LINE_STRINGS) for position in table.string_fields]
         return Contribution(dict(self._sections), offsets, spans)

@@ -34,7 +34,7 @@ class Placed(NamedTuple):
 class OldUnit:
     def __init__(self, unit: Unit) -> None:
         self.unit, self.lines = unit, LineTable(unit)
-        self.folder = unit.string(unit.root.attributes.get(dw.AT_comp_dir))
+        self.folder = self.lines.folder
         self._trees: dict[int, Entry] = {}
         self._spans: dict[Entry, list[tuple[int, int]]] = {}
         self.functions: dict[int, Placed] = {}

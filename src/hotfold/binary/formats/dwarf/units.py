@@ -10,6 +10,8 @@ from hotfold.binary.formats.dwarf.sections import DwarfError, Sections
 from hotfold.binary.formats.unwind.encoding import Cursor
 
 INFO = ".debug_info"
+FORM_WIDE_REFERENCE = -dw.FORM_ref_addr
+"""Stands for `DW_FORM_ref_addr` in version 2, where that has the size of an address."""
 _COMPILE_UNITS = {1: 0, 3: 0, 4: 8}  # By type: the bytes that follow the common header.
 _SIZES = {
     **dict.fromkeys((dw.FORM_flag_present, dw.FORM_implicit_const), 0),
@@ -20,6 +22,7 @@ _SIZES = {
     **dict.fromkeys((dw.FORM_ref_addr, dw.FORM_sec_offset, dw.FORM_GNU_ref_alt, dw.FORM_GNU_strp_alt), 4),
     **dict.fromkeys((dw.FORM_addr, dw.FORM_data8, dw.FORM_ref8, dw.FORM_ref_sig8), 8),
     dw.FORM_data16: 16,
+    FORM_WIDE_REFERENCE: 8,
 }
 _VARIABLE = (
     dw.FORM_udata,
@@ -183,7 +186,8 @@ class Unit:
         while until not in table and (code := cursor.uleb()):
             tag, has_children, forms = cursor.uleb(), bool(cursor.byte()), []
             while any(pair := (cursor.uleb(), cursor.uleb())):
-                forms.append((*pair, cursor.sleb() if pair[1] == dw.FORM_implicit_const else 0))
+                form = FORM_WIDE_REFERENCE if (self.version, pair[1]) == (2, dw.FORM_ref_addr) else pair[1]
+                forms.append((pair[0], form, cursor.sleb() if form == dw.FORM_implicit_const else 0))
             size = sum(_SIZES[form] for _, form, _ in forms) if all(form in _SIZES for _, form, _ in forms) else None
             has_addresses = any(attribute in (dw.AT_low_pc, dw.AT_ranges, dw.AT_location) for attribute, _, _ in forms)
             table[code] = _Abbreviation(tag, has_children, forms, size, has_addresses)

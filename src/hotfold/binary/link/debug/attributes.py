@@ -9,7 +9,7 @@ from hotfold.binary.formats.dwarf.lines import SourceFile
 from hotfold.binary.formats.dwarf.lists import locations_of
 from hotfold.binary.formats.dwarf.new_unit import Attribute, NewUnit, expression, number
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
-from hotfold.binary.formats.dwarf.units import Entry, Value
+from hotfold.binary.formats.dwarf.units import FORM_WIDE_REFERENCE, Entry, Value
 from hotfold.binary.formats.unwind.encoding import sleb
 from hotfold.binary.link.debug.instance import Instance
 
@@ -74,9 +74,11 @@ class Carrier:
             return number(code, self.file(old, value.number))
         if form in dw.UNIT_REFERENCES:
             return code, dw.FORM_ref_addr, struct.pack("<I", unit.offset + value.number)
+        if form == FORM_WIDE_REFERENCE:
+            return code, dw.FORM_ref_addr, struct.pack("<I", value.number)
         if form in dw.STRING_INDEXES:
             return code, dw.FORM_strp, struct.pack("<I", unit.string_offset(value))
-        if form == dw.FORM_line_strp:
+        if form == dw.FORM_line_strp and self._new.version < 5:
             return code, dw.FORM_string, unit.string(value) + b"\0"
         if form == dw.FORM_sdata:
             return (code, form, sleb(value.number)) if value.number < 0 else number(code, value.number)

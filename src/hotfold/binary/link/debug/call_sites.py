@@ -15,7 +15,7 @@ _TAGS = (dw.TAG_call_site, dw.TAG_GNU_call_site)
 
 
 class CallSites:
-    """They are written with GNU's codes, which belong to DWARF 4."""
+    """They are made with GNU's codes, which a unit of version 5 turns into its own."""
 
     def __init__(self, carrier: Carrier, reader: CodeReader, entries: Mapping[int, int]) -> None:
         """`entries` gives each moved function's new address."""

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from hotfold.binary.formats.dwarf import names as dw
+from hotfold.binary.formats.dwarf.lines import SourceFile
 from hotfold.binary.formats.dwarf.new_unit import Attribute, Contribution, NewEntry, NewUnit, address, flag, number
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.formats.dwarf.units import Entry
@@ -44,7 +45,7 @@ class Companion:
     ) -> None:
         """`entries` gives each moved function's new address."""
         self._old, self._unit_at, self._program, self._entries = old, unit_at, program, entries
-        self._new = NewUnit()
+        self._new = NewUnit(old.unit.version, old.lines.version, SourceFile(old.folder, old.name_of(old.unit.root)))
         self._carrier = Carrier(old, self._new)
         self._call_sites = CallSites(self._carrier, program.reader, entries)
         self._lines = NewLines(old, unit_at, program, self._carrier)

@@ -142,9 +142,9 @@ class _Update:
 
 def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:
     starts = {name: len(sections.setdefault(name, bytearray())) for name in contribution.sections}
-    info = contribution.sections[INFO]
-    for field, name in contribution.offsets:
-        struct.pack_into("<I", info, field, struct.unpack_from("<I", info, field)[0] + starts[name])
+    for holder, field, name in contribution.offsets:
+        data = contribution.sections[holder]
+        struct.pack_into("<I", data, field, struct.unpack_from("<I", data, field)[0] + starts[name])
     for name, data in contribution.sections.items():
         sections[name] += data
     if sections.get(_ADDRESS_INDEX):
