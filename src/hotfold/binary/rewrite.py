@@ -78,8 +78,7 @@ def rewrite(
     for _ in range(_MAX_ATTEMPTS):
         rewritten = _link(_in_order(compilation) + left, compilation.compiler, with_debug_data, progress)
         if debug_link and program.debug_file is not program.file:
-            keeps_symbols = program.file.section(".symtab") is not None
-            data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, keeps_symbols)
+            data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, program.file)
             rewritten = replace(rewritten, data=data, debug_file=debug_file)
         failures = Verifier(program.file, ElfFile("The output", rewritten.data)).failures(progress)
         if not failures:
@@ -145,5 +144,5 @@ def _link(functions: list[Compiled], compiler: Compiler, with_debug_data: bool, 
     for unit in units:
         stats.update(unit.stats)
     notes = add_debug_data(compiler.callees.program, units, linker, progress) if with_debug_data else []
-    data = linker.writer.finish()
+    data = linker.finish()
     return Rewritten(data, functions, compiler, linker, stats, [*linker.notes, *notes])

@@ -117,7 +117,7 @@ class _Emitter:
                     # An unwinder looks up a caller by the last byte of its call, and an interrupted one by the first.
                     unwind += cfi.advance(offset + 1 - state_offset) + cfi.transition(state, piece.state_in_call)
                     state, state_offset = piece.state_in_call, offset + 1
-                if piece.stale or piece.views:
+                if piece.stale or piece.views or piece.depth:
                     notes.add(offset, piece)
         fragment = next(iter(placement.jumps)).fragment
         align = max(self._function.align if fragment == HOT else 1, *(block.align for block in placement.jumps))

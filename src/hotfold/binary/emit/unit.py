@@ -32,6 +32,7 @@ class DebugNotes:
     stale: Spans[int] = field(default_factory=list)
     views: Spans[tuple[View, ...]] = field(default_factory=list)
     absorbed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    depths: dict[int, int] = field(default_factory=dict)
 
     def add(self, offset: int, piece: Piece) -> None:
         end = offset + len(piece.data)
@@ -40,6 +41,8 @@ class DebugNotes:
         _extend(self.views, offset, end, piece.views)
         if piece.absorbed:
             self.absorbed[offset] = piece.absorbed
+        if piece.depth:
+            self.depths[offset] = piece.depth
 
 
 def _extend(spans: Spans[Value], start: int, end: int, value: Value) -> None:

@@ -14,8 +14,9 @@ from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Place, Unit
 from hotfold.binary.formats.address_map import FILLER, MAP_SECTION, AddressMap
 from hotfold.binary.formats.elf import format as elf
-from hotfold.binary.formats.elf import probes
+from hotfold.binary.formats.elf import mini_debug, probes
 from hotfold.binary.formats.elf.aliases import DynamicNames
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.symbols import Symbol
 from hotfold.binary.formats.elf.writer import ElfWriter
 from hotfold.binary.formats.unwind.encoding import UnwindError
@@ -62,7 +63,8 @@ class Linker:
             program.file, 3 if runtime_bytes else 2, partial(is_referenced, program), partial(reads_own_header, program)
         )
         self.notes += writer.notes
-        writer.symbols_from = program.debug_file if program.has_symbols else program.file
+        if fault := program.mini_debug_fault:
+            self.notes.append(f"Its {mini_debug.SECTION} was left as it is, and names no moved code: {fault}.")
         self._sections: dict[Section, elf.Section] = {}
         self._runtime_address = 0
 
@@ -97,6 +99,14 @@ class Linker:
         self._write_symbols()
         self._redirect_pointers()
         self._copy_probes()
+
+    def finish(self) -> bytes:
+        data, program = self.writer.finish(), self._program
+        if not self._mini_debug:
+            return data
+        moved = [symbol for symbol, _ in self.writer.symbols]
+        is_only_source = not any(each.name.startswith((".debug", ".zdebug")) for each in program.debug_file.sections)
+        return mini_debug.with_mini_debug(ElfFile("The output", data), self._mini_debug, moved, is_only_source)
 
     def chunk_addresses(self, position: int) -> list[int]:
         """Of the unit at this position."""
@@ -264,6 +274,16 @@ class Linker:
                     suffix = ("", ".warm", ".cold" if cold_count == 1 else f".cold.{cold_count}")[chunk.section]
                     symbol = Symbol(unit.name + suffix, address, len(chunk.data))
                     self.writer.symbols.append((symbol, self._sections[chunk.section]))
+        old, source = self._program.mini_debug, self._program.symbol_file
+        self._mini_debug = old and old.giving_up(self._leading_to_copies())
+        self.writer.symbols_from = self._mini_debug if self._mini_debug and source is old else source
+
+    def _leading_to_copies(self) -> set[tuple[str, int]]:
+        """The functions whose first instruction jumps to the start of their copy's symbol.
+
+        A breakpoint on the copy alone then stops once for each call. After `endbr64`, the jump would pass it.
+        """
+        return {(unit.name, unit.address) for unit in self._units if unit.patches.get(unit.address) == (0, 0)}
 
     def _redirect_pointers(self) -> None:
         relocations = self._program.relocations

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hotfold.binary.arch.fixups import Fixup, Snippet
 from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.formats.unwind.cfi import State, with_deeper_stack
+from hotfold.binary.formats.unwind.cfi import UNDESCRIBED, State, with_deeper_stack
 from hotfold.binary.formats.unwind.exceptions import Handler
 
 
@@ -57,6 +57,8 @@ class Piece:
     """Only in a region: for the function's own frame, and then for each that was inlined."""
     state_in_call: State | None = None
     """For a call: the unwind state that holds while the callee runs, if that is another."""
+    depth: int = 0
+    """How far added code has lowered the stack pointer, where there is no unwind state to say so."""
 
     @property
     def is_in_region(self) -> bool:
@@ -78,6 +80,7 @@ def added(snippets: Iterable[Snippet], place: Piece, last_kind: Kind = Kind.PLAI
         pieces.append(piece := place.standing_for(data, fixup))
         if depth:
             piece.state = with_deeper_stack(place.state, depth)
+            piece.depth = depth if place.state is UNDESCRIBED else 0
     if last_kind:
         pieces[-1].kind = last_kind
     return pieces

@@ -12,7 +12,9 @@ from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.arch.targets import target_of
+from hotfold.binary.formats.dwarf.sections import find_section
 from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.mini_debug import open_mini_debug
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
 from hotfold.binary.formats.elf.symbols import function_symbols, symbol_addresses
@@ -44,7 +46,8 @@ class CodeIndex:
         self._symbols = function_symbols(file)
         self.parts = self._find_parts()
         self.debug_file = debug_file or file
-        self._symbols += function_symbols(debug_file) if debug_file else []
+        self.mini_debug, self.mini_debug_fault = open_mini_debug(file)
+        self._symbols += [symbol for each in (debug_file, self.mini_debug) if each for symbol in function_symbols(each)]
         self.names = {symbol.address: symbol.name for symbol in reversed(self._symbols)}
         self._starts = [part.start for part in self.parts]
         self.probes = self.reader.probes
@@ -92,13 +95,24 @@ class CodeIndex:
         """The large code model gives addresses by their distance from one of these."""
         return [section.address for section in self.file.sections if section.name in (".got", ".got.plt")]
 
+    @cached_property
+    def symbol_file(self) -> ElfFile:
+        """The one with the fullest symbol table."""
+        files = (self.debug_file, self.file, self.mini_debug)
+        return next((each for each in files if each and each.section(".symtab")), self.file)
+
+    @cached_property
+    def dwarf_file(self) -> ElfFile:
+        files = (self.debug_file, self.mini_debug)
+        return next((each for each in files if each and find_section(each, ".debug_info")), self.debug_file)
+
     @property
     def has_symbols(self) -> bool:
-        return self.debug_file.section(".symtab") is not None
+        return self.symbol_file.section(".symtab") is not None
 
     @property
     def has_debug_data(self) -> bool:
-        return any(map(self.debug_file.section, (".debug_info", ".zdebug_info")))
+        return find_section(self.dwarf_file, ".debug_info") is not None
 
     def name_of(self, address: int) -> str:
         return self.names.get(address) or f"func_{address:x}"

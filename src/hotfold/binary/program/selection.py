@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from hotfold.binary.program.debug_readers import read_by_old_reader
+from hotfold.binary.program.debug_readers import reasons_to_stay
 from hotfold.binary.program.program import Program
 
 Functions = str | int | Iterable[str | int]
@@ -16,14 +16,14 @@ class Selection:
     only: frozenset[int] = frozenset()
     blamed: Mapping[int, str] = field(default_factory=dict)
     """Those that `--check` leaves in place, with the reason."""
-    with_old_dwarf: frozenset[int] = frozenset()
+    kept_for_debugging: Mapping[int, str] = field(default_factory=dict)
     reached: frozenset[int] | None = None
     """Where it is known which functions the workload enters. The others then cost no work."""
 
     @classmethod
     def named(cls, program: Program, skip: Functions = (), only: Functions = ()) -> "Selection":
         skipped, wanted = (program.find([each] if isinstance(each, str | int) else each) for each in (skip, only))
-        return cls(frozenset(skipped), frozenset(wanted), with_old_dwarf=frozenset(read_by_old_reader(program)))
+        return cls(frozenset(skipped), frozenset(wanted), kept_for_debugging=reasons_to_stay(program))
 
     def blaming(self, addresses: Iterable[int], reason: str) -> "Selection":
         """An earlier reason stays."""
@@ -35,8 +35,8 @@ class Selection:
     def reason_against(self, address: int) -> str | None:
         if address in self.skipped:
             return "it was named by --skip"
-        if address in self.with_old_dwarf:
-            return "the program reads its own debug data, with a reader that may be too old for moved code"
+        if address in self.kept_for_debugging:
+            return self.kept_for_debugging[address]
         if address in self.blamed:
             return self.blamed[address]
         if not self.may_run(address):

@@ -1,6 +1,7 @@
 """What the unwinder finds at an address, and the check of the index that it searches."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind import cfi, encoding
-from hotfold.binary.formats.unwind.eh_frame import EhFrame, Personality, read_frames
+from hotfold.binary.formats.unwind.eh_frame import EhFrame, Frame, Personality, read_frames
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
 from hotfold.binary.verify.failure import Mismatch
 
@@ -27,10 +28,12 @@ class Unwinding(NamedTuple):
 
 
 class Frames:
-    def __init__(self, file: ElfFile) -> None:
+    def __init__(self, file: ElfFile, more: Sequence[Frame] = ()) -> None:
+        """`more` are for code that `.eh_frame` does not describe."""
         self._file = file
         self.eh_frame = read_frames(file)
-        self._starts = [frame.start for frame in self.eh_frame.frames]
+        self._frames = sorted([*self.eh_frame.frames, *more], key=lambda frame: frame[:2])
+        self._starts = [frame.start for frame in self._frames]
         self._rows = lru_cache(maxsize=256)(self._read_rows)
         self._recent: tuple[list[int], list[Unwinding]] = [0], []
 
@@ -38,7 +41,7 @@ class Frames:
         starts, rows = self._recent
         if not starts[0] <= address < starts[-1]:
             position = bisect_right(self._starts, address) - 1
-            if position < 0 or address >= self.eh_frame.frames[position].end:
+            if position < 0 or address >= self._frames[position].end:
                 end = self._starts[position + 1] if position + 1 < len(self._starts) else 1 << 62
                 return Unwinding(address, end, cfi.UNDESCRIBED, PASS_THROUGH, Actions(), None)
             self._recent = starts, rows = self._rows(position)
@@ -47,11 +50,11 @@ class Frames:
     def range_at(self, address: int) -> tuple[int, int] | None:
         """That of the unwind entry."""
         position = bisect_right(self._starts, address) - 1
-        frame = self.eh_frame.frames[position] if position >= 0 else None
+        frame = self._frames[position] if position >= 0 else None
         return frame[:2] if frame and address < frame.end else None
 
     def _read_rows(self, position: int) -> tuple[list[int], list[Unwinding]]:
-        frame = self.eh_frame.frames[position]
+        frame = self._frames[position]
         unwind, table = cfi.rows_of(frame), read_table(self._file, frame)
         states = dict(zip((frame.start + offset for offset in unwind.offsets), unwind.states, strict=True))
         handlers = dict(zip(table.starts, table.handlers, strict=True))

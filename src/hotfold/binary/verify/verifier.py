@@ -6,6 +6,7 @@ from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.format import PT_GNU_EH_FRAME
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.symbols import function_symbols
+from hotfold.binary.verify.debug_frames import as_debuggers_unwind, check_debug_frames
 from hotfold.binary.verify.equivalence import check_function
 from hotfold.binary.verify.failure import Failure, Mismatch
 from hotfold.binary.verify.files import Files
@@ -46,9 +47,10 @@ class Verifier:
                 *check_patches(files, changes.patches, references),
                 *check_pointers(files, changes.pointers, references),
             ]
+            files.accept(changes.patches, changes.pointers, references.branches)
+            self._for_debuggers = as_debuggers_unwind(files)
         except Mismatch as mismatch:
             return [Failure(0, "", str(mismatch))]
-        files.accept(changes.patches, changes.pointers, references.branches)
         causes = map_in_parallel(self._check, list(self._roots), "Verifying", progress)
         found += [(function, cause) for function, cause in zip(self._roots, causes, strict=True) if cause]
         names = {symbol.address: symbol.name for symbol in reversed(function_symbols(files.old))} if found else {}
@@ -63,4 +65,7 @@ class Verifier:
         return set() if self._files.old.segment(PT_GNU_EH_FRAME) else {entry, *copies}
 
     def _check(self, function: int) -> str | None:
-        return check_function(self._files, function, self._roots[function])
+        entries = self._roots[function]
+        return check_function(self._files, function, entries) or check_debug_frames(
+            self._files, self._for_debuggers, function, entries
+        )

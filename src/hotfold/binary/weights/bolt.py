@@ -26,7 +26,7 @@ _UNSTABLE_SUFFIX = re.compile(r"(\.(?:__uniq|lto_priv|constprop|llvm)\.).*")
 
 
 def bolt_names(program: Program) -> dict[str, int]:
-    symbols = _spellings(program.debug_file, elf.SHT_SYMTAB) or _spellings(program.file, elf.SHT_DYNSYM)
+    symbols = _spellings(program.symbol_file, elf.SHT_SYMTAB) or _spellings(program.file, elf.SHT_DYNSYM)
     return {name: address for name, address, _ in symbols}
 
 
@@ -78,6 +78,9 @@ def observed_in(fdata: Fdata, program: Program) -> Observed:
         if not symbol or "@PLT" in symbol:
             return 0
         start = names.get(symbol) or loose.get(_UNSTABLE_SUFFIX.sub(r"\1", symbol))
+        # MiniDebugInfo names no source files. A name that only one function has needs none.
+        if not start and f"{(stem := symbol.partition('/')[0])}//2" not in names:
+            start = names.get(f"{stem}//1")
         return start + location.offset if start and start + location.offset < program.file.image_end else None
 
     observed = Observed()

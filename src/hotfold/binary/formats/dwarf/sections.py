@@ -26,11 +26,25 @@ def read_sections(file: ElfFile) -> Sections:
     for section in file.sections:
         name = section.name.replace(".zdebug_", ".debug_")
         if name.startswith((".debug_", ".gnu_debugaltlink")) and name not in _INDEXES and not section.is_loaded:
-            try:
-                sections[name] = _expanded(file.contents(section), section)
-            except (zlib.error, zstandard.ZstdError, struct.error) as error:
-                raise DwarfError(f"{name} does not decompress") from error
+            sections[name] = _contents(file, section)
     return sections
+
+
+def find_section(file: ElfFile, name: str) -> elf.Section | None:
+    section = file.section(name) or file.section(name.replace(".debug_", ".zdebug_"))
+    return section if section and section.file_size and not section.is_loaded else None
+
+
+def read_section(file: ElfFile, name: str) -> bytes:
+    section = find_section(file, name)
+    return _contents(file, section) if section else b""
+
+
+def _contents(file: ElfFile, section: elf.Section) -> bytes:
+    try:
+        return _expanded(file.contents(section), section)
+    except (zlib.error, zstandard.ZstdError, struct.error) as error:
+        raise DwarfError(f"{section.name} does not decompress") from error
 
 
 def is_compressed(file: ElfFile) -> bool:

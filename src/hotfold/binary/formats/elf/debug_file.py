@@ -53,5 +53,13 @@ def _belongs_to(debug_file: ElfFile, file: ElfFile) -> bool:
         return debug_file.build_id_bytes == file.build_id_bytes
     if link := file.section(".gnu_debuglink"):
         return zlib.crc32(debug_file.data).to_bytes(4, "little") == file.contents(link)[-4:]
-    code = [(section.address, section.size) for section in debug_file.sections if section.flags & elf.SHF_EXECINSTR]
-    return sorted(code) == [(section.address, section.size) for section in file.code_sections]
+    return _code_of(debug_file) == _code_of(file)
+
+
+def has_same_code(debug_file: ElfFile, file: ElfFile) -> bool:
+    """Whether the sections of code that it lists lie where the file has them."""
+    return _code_of(debug_file) <= _code_of(file)
+
+
+def _code_of(file: ElfFile) -> set[tuple[int, int]]:
+    return {(each.address, each.size) for each in file.sections if each.flags & elf.SHF_EXECINSTR and each.size}

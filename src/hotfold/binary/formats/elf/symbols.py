@@ -73,7 +73,10 @@ def exported_functions(table: NDArray[Any], names: bytes) -> tuple[NDArray[Any],
 def with_local_functions(
     table: NDArray[Any], names: bytes, added: Sequence[tuple[Symbol, int]]
 ) -> tuple[NDArray[Any], bytes]:
-    """The table and its strings, with local symbols added: each with the index of its section."""
+    """The table and its strings, with local symbols added: each with the index of its section.
+
+    gdb ends a backtrace at the global `main`, so an added `main` changes places with that one.
+    """
     strings = bytearray(names)
     offsets = {elf.c_string(names, offset): offset for offset in table["name"].tolist()}
     # A local symbol belongs to the last file named before it.
@@ -86,4 +89,10 @@ def with_local_functions(
         if symbol.name not in offsets:
             strings += elf.string_bytes(symbol.name)
     is_local = table["info"] >> 4 == 0
-    return np.concatenate([table[is_local], np.array(rows, elf.SYMBOL), table[~is_local]]), bytes(strings)
+    new, others = np.array(rows, elf.SYMBOL), table[~is_local]
+    if (main := offsets.get("main")) is not None:
+        copies, originals = np.flatnonzero(new["name"] == main), np.flatnonzero(others["name"] == main)
+        if len(copies) == len(originals) == 1 and others["shndx"][originals]:
+            for field in ("shndx", "value", "size"):
+                new[field][copies], others[field][originals] = others[field][originals], new[field][copies]
+    return np.concatenate([table[is_local], new, others]), bytes(strings)

@@ -51,7 +51,7 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
     for chunk, address in fragments:
         found: list[Stretch] = []
         previous, generation = None, 0
-        for origin, start, end, kind, site, *_ in _instructions(target, chunk, address):
+        for origin, start, end, kind, site, *_ in instructions_of(target, chunk, address):
             absorbed = chunk.notes.absorbed.get(start - address, ())
             keys = [(each, site) for each in absorbed]
             if kind != GLUE and (origin, site) != previous:
@@ -73,7 +73,7 @@ def stretches_of(target: Target, fragments: Iterable[tuple[Chunk, int]]) -> list
     return result
 
 
-def _instructions(target: Target, chunk: Chunk, address: int) -> Iterator[Stretch]:
+def instructions_of(target: Target, chunk: Chunk, address: int) -> Iterator[Stretch]:
     rows = {chunk.origins[row]: chunk.origins[row + 1 : row + 3] for row in range(0, len(chunk.origins), 3)}
     inlined = chunk.notes.inlined_at
     sites = {end: tuple[int, ...]() for _, end, _ in inlined} | {start: calls for start, _, calls in inlined}

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
+from hotfold.binary.formats.dwarf.frames import FRAME, read_debug_frames, with_frames
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.new_unit import Contribution
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
@@ -15,16 +16,20 @@ from hotfold.binary.formats.dwarf.sections import (
     DwarfError,
     compressed,
     is_compressed,
+    read_section,
     read_sections,
 )
 from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
+from hotfold.binary.link.debug.frames import FrameCopier
 from hotfold.binary.link.debug.registers import Registers
 from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
+from hotfold.binary.program.debug_readers import frames_file
 from hotfold.support.parallel import map_in_parallel
 from hotfold.support.progress import Progress
 
@@ -36,9 +41,13 @@ _DAMAGE = (DwarfError, UnwindError, struct.error, LookupError, OverflowError, Re
 
 def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
     """Returns notes on what was lost."""
-    debug_file = program.debug_file
+    return [*_add_units(program, units, linker, progress), *_add_frames(program, units, linker)]
+
+
+def _add_units(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
+    source = program.dwarf_file
     if not program.has_debug_data:
-        link = debug_file.section(".gnu_debuglink")
+        link = program.debug_file.section(".gnu_debuglink")
         return (
             ["The link to its debug file was dropped; pass that file with --debug-file to keep lines and variables."]
             if link
@@ -48,14 +57,10 @@ def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, prog
         update = _Update(program, units, linker)
         sections = update.run(progress)
     except _DAMAGE as error:
-        return [f"The debug data of {debug_file.path} could not be read ({error}), so the copy has none."]
+        return [f"The debug data of {source.path} could not be read ({error}), so the copy has none."]
     for name, data in sections.items():
-        if data:
-            is_packed = is_compressed(debug_file) and name.startswith(".debug_")
-            section = linker.writer.set_unloaded(name, compressed(bytes(data)) if is_packed else bytes(data))
-            section.flags, section.align = (elf.SHF_COMPRESSED, 8) if is_packed else (0, 1)
-            if name in _STRINGS:
-                section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
+        if data and name != FRAME:
+            _set_section(linker, name, bytes(data), source)
     notes = []
     if program.file.mentions(".text"):
         notes.append("valgrind will have no lines for moved code: the program may look up its .text section by name.")
@@ -66,10 +71,36 @@ def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, prog
     return notes
 
 
+def _add_frames(program: Program, units: Sequence[Unit], linker: Linker) -> list[str]:
+    if not (source := frames_file(program)):
+        return []
+    try:
+        copier = FrameCopier(program, read_debug_frames(source, program.eh_frame))
+    except DwarfError as error:
+        return [f"The {FRAME} of {source.path} is damaged ({error}), so the copy has none."]
+    frames = (
+        frame
+        for position, unit in enumerate(units)
+        for chunk, address in zip(unit.chunks, linker.chunk_addresses(position), strict=True)
+        if chunk.origins and chunk.unwind is None
+        for frame in copier.frames_of(chunk, address)
+    )
+    _set_section(linker, FRAME, with_frames(read_section(source, FRAME), frames), source)
+    return []
+
+
+def _set_section(linker: Linker, name: str, data: bytes, source: ElfFile) -> None:
+    is_packed = is_compressed(source) and name.startswith(".debug_")
+    section = linker.writer.set_unloaded(name, compressed(data) if is_packed else data)
+    section.flags, section.align = (elf.SHF_COMPRESSED, 8) if is_packed else (0, 8 if name == FRAME else 1)
+    if name in _STRINGS:
+        section.flags, section.entry_size = section.flags | elf.SHF_MERGE | elf.SHF_STRINGS, 1
+
+
 class _Update:
     def __init__(self, program: Program, units: Sequence[Unit], linker: Linker) -> None:
         self._program, self._units, self._linker = program, units, linker
-        self._sections = sections = read_sections(program.debug_file)
+        self._sections = sections = read_sections(program.dwarf_file)
         self._old = list(read_units(sections))
         self.has_split_units = any(
             {dw.AT_dwo_name, dw.AT_GNU_dwo_name} & unit.root.attributes.keys() for unit in self._old

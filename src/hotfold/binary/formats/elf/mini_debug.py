@@ -1,0 +1,113 @@
+"""MiniDebugInfo: a debug file that a stripped program holds in `.gnu_debugdata`, compressed with xz.
+
+Fedora's and RHEL's list the functions that the dynamic symbols lack.
+"""
+
+import lzma
+from collections.abc import Container, Iterator, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold.binary.formats.elf import format as elf
+from hotfold.binary.formats.elf.debug_file import DebugFile, has_same_code
+from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.split_debug import debug_part, program_part, unloaded_contents
+from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, with_local_functions
+from hotfold.binary.formats.elf.writer import OLD_SECTION_PREFIX, describes_old_code
+from hotfold.support.errors import HotfoldError
+
+SECTION, OLD_SUFFIX = ".gnu_debugdata", ".original"
+_BASE_BYTES, _BYTES_PER_FILE_BYTE = 32 << 20, 4
+_MAX_DECODER_BYTES = 128 << 20  # Twice what `xz -9` needs.
+
+
+class MiniDebugFile(DebugFile):
+    """Its symbol table counts as if it listed the functions that its program exports too, as debuggers take it."""
+
+    def __init__(self, program: ElfFile, data: bytes) -> None:
+        super().__init__("its content", data)
+        self.path = program.path
+        own, names = super().symbol_table(elf.SHT_SYMTAB)
+        self.own_symbols = own if len(own) else np.zeros(1, elf.SYMBOL), names or b"\0"
+        exported, exported_names = exported_functions(*program.symbol_table(elf.SHT_DYNSYM))
+        known = set(_pairs(*self.own_symbols))
+        exported = exported[[bool(pair[0]) and pair not in known for pair in _pairs(exported, exported_names)]]
+        exported["shndx"] = _indexes_in(self, program)[exported["shndx"]]
+        self._exported = exported, exported_names
+
+    def symbol_table(self, section_type: int) -> tuple[NDArray[Any], bytes]:
+        if section_type != elf.SHT_SYMTAB:
+            return np.empty(0, elf.SYMBOL), b""
+        (own, names), (exported, exported_names) = self.own_symbols, self._exported
+        table = np.concatenate([own, exported])
+        table["name"][len(own) :] += len(names)
+        return table, names + exported_names
+
+    def giving_up(self, functions: Container[tuple[str, int]]) -> "MiniDebugFile":
+        """One in which these names and addresses have a suffix, so that the plain name is their copy's alone."""
+        table, names = self.own_symbols[0].copy(), bytearray(self.own_symbols[1])
+        for row, pair in enumerate(_pairs(*self.own_symbols)):
+            if pair in functions:
+                table["name"][row] = len(names)
+                names += elf.string_bytes(pair[0] + OLD_SUFFIX)
+        other = copy(self)
+        other.own_symbols = table, bytes(names)
+        return other
+
+
+def _pairs(table: NDArray[Any], names: bytes) -> Iterator[tuple[str, int]]:
+    return ((elf.c_string(names, name), address) for name, address in table[["name", "value"]].tolist())
+
+
+def open_mini_debug(file: ElfFile) -> tuple[MiniDebugFile | None, str]:
+    """It only names things, so one that cannot be used stops nothing. The text then says why."""
+    section = file.section(SECTION)
+    if not section or not section.file_size or section.is_loaded:
+        return None, ""
+    limit = _BASE_BYTES + _BYTES_PER_FILE_BYTE * len(file.data)
+    decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, _MAX_DECODER_BYTES)
+    try:
+        data = decoder.decompress(file.contents(section), limit + 1)
+    except lzma.LZMAError as error:
+        return None, f"it does not decompress: {str(error).lower()}"
+    if len(data) > limit:
+        return None, f"it expands to more than {limit >> 20} MiB"
+    if not decoder.eof:
+        return None, "it is cut short"
+    try:
+        mini = MiniDebugFile(file, data)
+    except HotfoldError:
+        return None, "it holds no intact debug file"
+    return (mini, "") if has_same_code(mini, file) else (None, "it describes other code")
+
+
+def with_mini_debug(output: ElfFile, old: MiniDebugFile, moved: Sequence[Symbol], is_only_source: bool) -> bytes:
+    """The output, with a section that names moved code too. It has the kinds of debug data that the old one had.
+
+    If no debug data came from anywhere else, the output keeps none outside that section.
+    """
+    table, names = old.own_symbols
+    table = table.copy()
+    table["shndx"] = _indexes_in(output, old)[table["shndx"]]
+    code = [(index, section) for index, section in enumerate(output.sections) if section.is_code]
+    holders = [next(index for index, each in reversed(code) if each.address <= symbol.address) for symbol in moved]
+    table, names = with_local_functions(table, names, list(zip(moved, holders, strict=True)))
+    contents = unloaded_contents(output)
+    had = {section.name.replace(".zdebug", ".debug") for section in old.sections if section.file_size}
+    debug_data = {section.name for section in output.sections if describes_old_code(section)}
+    inner = {name: contents[name] for name in debug_data if name in had or ".debug_info" in had}
+    packed = lzma.compress(debug_part(output, {**inner, ".symtab": table.tobytes(), ".strtab": names}))
+    outer = {name: data for name, data in contents.items() if not (is_only_source and name in inner)}
+    return program_part(output, {**outer, SECTION: packed})
+
+
+def _indexes_in(file: ElfFile, other: ElfFile) -> NDArray[np.uint16]:
+    """For each index of a section of `other`, that of the same loaded section in `file`."""
+    own = {section.name: index for index, section in enumerate(file.sections) if section.is_loaded}
+    indexes = np.arange(1 << 16, dtype=np.uint16)
+    for index, section in enumerate(other.sections[1:], 1):
+        indexes[index] = own.get(OLD_SECTION_PREFIX + section.name) or own.get(section.name, elf.SHN_ABS)
+    return indexes
