@@ -22,6 +22,8 @@ class Program(CodeIndex):
     """A private scratch file, for a job that opens this very program in several processes, one after another."""
     overlooks_lone_marks = False
     """For a copy that lives for one run, and whose counts are wrong for each function that stays."""
+    is_traced = False
+    """Whether tracers must find each call at the function's old entry."""
 
     @classmethod
     def open(cls, path: StrPath, debug_path: StrPath | None = None) -> "Program":

@@ -118,8 +118,9 @@ class PatchPlanner:
             index = pending.pop()
             # An indirect call must still find its `endbr64`.
             patched = index + self._program.reader.has_landing_mark(listing.addresses[index])
-            if patched < len(listing.addresses) and self._has_room(patched):
-                patches[listing.addresses[patched]] = patched
+            place = self._past_entry_padding(patched)
+            if place < len(listing.addresses) and self._has_room(place):
+                patches[listing.addresses[place]] = patched
                 continue
             for successor in self._next_places(index):
                 if successor not in seen:
@@ -130,6 +131,11 @@ class PatchPlanner:
             if following < address + self._program.isa.JUMP_BYTES:
                 del patches[address]
         return patches
+
+    def _past_entry_padding(self, index: int) -> int:
+        """A tracer writes its call over the no-operations that a function starts with."""
+        kinds = self._listing.kinds[index:] if self._program.is_traced and index <= 1 else []
+        return index + len(list(takewhile(Kind.NOP.__eq__, kinds)))
 
     def _next_places(self, index: int) -> list[int]:
         listing = self._listing
