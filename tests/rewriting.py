@@ -11,6 +11,7 @@ from elftools.elf.elffile import ELFFile
 import hotfold
 
 PROGRAMS = Path(__file__).parent / "binary" / "programs"
+_MOVED_CODE = (".hotfold.hot", ".hotfold.warm", ".hotfold.cold")
 _numbers = count()
 
 
@@ -47,10 +48,14 @@ def stripped(program):
 
 
 def symbols(path):
-    """Each name's address and size. Of a moved function, those of its copy."""
+    """Each name's address and size. Of a moved function, those of its copy, without the jump that fences it."""
     with open(path, "rb") as stream:
-        table = ELFFile(stream).get_section_by_name(".symtab")
-        found = sorted((each["st_value"], each["st_size"], each.name) for each in table.iter_symbols())
+        file = ELFFile(stream)
+        fences = {index: 2 for index, each in enumerate(file.iter_sections()) if each.name in _MOVED_CODE}
+        found = sorted(
+            (each["st_value"], each["st_size"] - fences.get(each["st_shndx"], 0), each.name)
+            for each in file.get_section_by_name(".symtab").iter_symbols()
+        )
     return {name: (address, size) for address, size, name in found}
 
 

@@ -10,7 +10,7 @@ from rewriting import Trained, build, sections, symbols, tool
 
 import hotfold
 from hotfold.binary.arch.x86.instructions import nops
-from hotfold.binary.formats.address_map import COPIED, read_map
+from hotfold.binary.formats.address_map import COPIED, FILLER, read_map
 from hotfold.binary.formats.elf.format import SHT_DYNSYM
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.eh_frame import read_frames
@@ -28,11 +28,15 @@ class Subject:
         hot = self.new.section(".hotfold.hot")
         decoder = Decoder(64, self.new.contents(hot), ip=hot.address)
         code = [(each, decoder.get_constant_offsets(each)) for each in decoder]
-        self.code = [(each, offsets) for each, offsets in code if each.mnemonic not in (Mnemonic.NOP, Mnemonic.INT3)]
         self._rows = read_map(self.new).rows
+        code = [(each, offsets) for each, offsets in code if self._kind_of(each) != FILLER]
+        self.code = [(each, offsets) for each, offsets in code if each.mnemonic not in (Mnemonic.NOP, Mnemonic.INT3)]
+
+    def _kind_of(self, instruction):
+        return self._rows[self._rows[:, 0].searchsorted(instruction.ip, side="right") - 1, 2]
 
     def is_copied(self, instruction):
-        return self._rows[self._rows[:, 0].searchsorted(instruction.ip, side="right") - 1, 2] == COPIED
+        return self._kind_of(instruction) == COPIED
 
     def flipped(self, address, mask):
         return address, bytes([self.new.read(address, 1)[0] ^ mask])

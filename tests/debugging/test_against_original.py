@@ -79,6 +79,9 @@ def test_gdb_shows_the_originals_values_at_every_instruction(build):
 def test_every_moved_instruction_has_its_origins_lines_and_inlined_frames(build, tool):
     origins = builds.moved_instructions(build.optimized)
     new = builds.inline_stacks(tool, build.optimized, origins)
+    for position, address in enumerate(origins):
+        if address % 256 == 255:  # Once it has indexed a unit of many ranges, addr2line 2.40 loses these addresses.
+            (new[position],) = builds.inline_stacks(tool, build.optimized, [address])
     old = builds.inline_stacks("llvm-addr2line-22", build.original, origins.values())
     assert len(new) == len(origins) > 50
     skip = tool == "addr2line"  # Unless it finds a linkage name, it calls the innermost function by the symbol.

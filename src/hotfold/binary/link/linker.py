@@ -17,11 +17,11 @@ from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf import mini_debug, probes
 from hotfold.binary.formats.elf.aliases import DynamicNames
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.binary.formats.elf.symbols import Symbol
 from hotfold.binary.formats.elf.writer import ElfWriter
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.formats.unwind.writer import NewFrame, index_size, write_frames
 from hotfold.binary.link.frame_names import named_runs
+from hotfold.binary.link.tracer_symbols import chunk_symbol, fence_after
 from hotfold.binary.mir.fragments import CODE_SECTIONS, Section
 from hotfold.binary.program import Program
 from hotfold.binary.program.header_references import is_referenced, reads_own_header
@@ -134,7 +134,7 @@ class Linker:
         for number in numbers:
             chunk = self._chunks[number]
             self.addresses[number] = address = address + -address % chunk.align
-            address += len(chunk.data)
+            address += len(chunk.data) + len(fence_after(chunk, self._target))
         self._sections[kind] = self.writer.place(_SECTIONS[kind], address - start, align)
 
     def _fill_sections(self) -> None:
@@ -144,7 +144,8 @@ class Linker:
             if kind in CODE_SECTIONS:
                 image[section.address - base : section.end - base] = self._target.isa.TRAP_BYTE * section.size
         for chunk, address in zip(self._chunks, self.addresses, strict=True):
-            image[address - base : address - base + len(chunk.data)] = chunk.data
+            data = chunk.data + fence_after(chunk, self._target)
+            image[address - base : address - base + len(data)] = data
         fields, values = self._resolve_fixups()
         words: NDArray[np.int32] = np.ndarray((max(len(image) - 3, 0),), "<i4", image, 0, (1,))
         words[fields - base] = values
@@ -272,7 +273,7 @@ class Linker:
                 if chunk.section in CODE_SECTIONS:
                     cold_count += chunk.section == Section.COLD
                     suffix = ("", ".warm", ".cold" if cold_count == 1 else f".cold.{cold_count}")[chunk.section]
-                    symbol = Symbol(unit.name + suffix, address, len(chunk.data))
+                    symbol = chunk_symbol(self._program, unit, chunk, address, suffix)
                     self.writer.symbols.append((symbol, self._sections[chunk.section]))
         old, source = self._program.mini_debug, self._program.symbol_file
         self._mini_debug = old and old.giving_up(self._leading_to_copies())

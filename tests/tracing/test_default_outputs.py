@@ -1,0 +1,43 @@
+"""Tools that expect one segment of code, on outputs and on files that hotfold never touched."""
+
+import subprocess
+
+import pytest
+from rewriting import Trained, build, build_text, stripped, tool
+from tracing.tracers import CALLS, uftrace_calls
+
+SECOND_SEGMENT = "SECTIONS { .second ALIGN(4096) : { *(.second) } } INSERT AFTER .bss;"
+
+
+def with_second_segment(output, source, command):
+    (script := output.with_suffix(".ld")).write_text(SECOND_SEGMENT)
+    build_text(output, source, f"{command} -Wl,-T,{script}")
+    assert tool("readelf", "-lW", output).count(" R E ") == 2
+    return output
+
+
+def test_uftrace_by_itself_faults_in_a_second_segment(tmp_path):
+    source = """
+        __attribute__((noipa, section(".second"))) int far(int x) { return x * x + 1000; }
+        int main(void) { return far(0) != 1000; }
+    """
+    program = with_second_segment(tmp_path / "program", source, "gcc -O2")
+    tool(program)
+    run = subprocess.run(["uftrace", "record", "-P", ".", program], capture_output=True, text=True, cwd=tmp_path)
+    assert "Segmentation fault" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "prepare", "settings"),
+    [
+        ("gcc -O2", lambda program: program, {}),
+        ("gcc -O2 -rdynamic -no-pie -fcf-protection", stripped, {"split": "all"}),
+    ],
+)
+def test_uftrace_runs_an_output_and_hooks_what_stayed(command, prepare, settings, tmp_path):
+    trained = Trained(prepare(build(tmp_path / "program", CALLS, command)))
+    output, result = trained.optimize(skip=["inlinable"], **settings)
+    expected = uftrace_calls(trained.program, options=["-P", "."])["inlinable"]
+    assert result.functions_rewritten > 8 and expected == 358
+    assert uftrace_calls(output, options=["-P", "."])["inlinable"] == expected
+    assert uftrace_calls(trained.counting, options=["-P", "."])["getenv"] == 162
