@@ -16,6 +16,7 @@ from hotfold.binary.passes.pipeline import Pass, pipeline
 from hotfold.binary.program import Part
 from hotfold.binary.recover import recover
 from hotfold.binary.settings import Settings
+from hotfold.binary.tracers import reason_against_tracing, starts_gprof
 from hotfold.binary.weights import estimates
 from hotfold.layout.splits import Surroundings
 
@@ -52,6 +53,10 @@ class Compiler:
     def passes(self) -> dict[str, Pass]:
         return pipeline(self.settings, self.callees, self.other, self.inlinings, self.surroundings)
 
+    @cached_property
+    def _is_for_gprof(self) -> bool:
+        return starts_gprof(self.callees.program)
+
     def weighted(self, part: Part) -> Function:
         """As recovered, with its counts. Raises `Declined`."""
         function = recover(self.callees.program, part)
@@ -73,6 +78,8 @@ class Compiler:
             function = recover(self.callees.program, part)
         except Declined as declined:
             return Compiled(part.start, reason=reason or str(declined))
+        if self.settings.traceable:
+            reason = reason or reason_against_tracing(function, self.callees.program, self._is_for_gprof)
         rows = weights.attach(function)
         executed, departures = estimates.executed_instructions(function), estimates.departures(function, weights)
         if reason or not executed:

@@ -15,6 +15,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.program.redirectable import redirectable
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.settings import Settings
+from hotfold.binary.tracers import as_traced, torn_instructions
 from hotfold.binary.verify import Verifier
 from hotfold.binary.waves import Compilation
 from hotfold.binary.weights.attached import Weights
@@ -45,6 +46,7 @@ class Rewritten:
 
 def compiler_for(program: Program, profile: Profile, settings: Settings, selection: Selection) -> Compiler:
     program.prepare_for_workers()
+    program = as_traced(program) if settings.traceable else program
     weights = Weights(profile)
     pointers = redirectable(program, weights.entries) if settings.redirect_pointers else frozenset()
     callees = Callees(program, weights, selection, pointers, settings.promote_exports)
@@ -140,6 +142,9 @@ def _link(functions: list[Compiled], compiler: Compiler, with_debug_data: bool, 
     units = [result.unit for result in functions if result.unit]
     redirected = compiler.callees.redirectable.intersection(unit.address for unit in units)
     linker = link(compiler.callees.program, units, redirected, huge_pages=compiler.settings.huge_pages)
+    if compiler.settings.traceable:
+        for address, traps in torn_instructions(compiler.callees.program, units):
+            linker.writer.patch(address, traps)
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)

@@ -36,6 +36,7 @@ class Settings:
     bypass_plt: bool = True
     align: bool = True
     huge_pages: bool = False
+    traceable: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("split", Split), ("tail_duplication", TailDuplication), ("tune", Tune)):

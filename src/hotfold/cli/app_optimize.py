@@ -9,7 +9,16 @@ from typer import Argument, Option
 import hotfold
 from hotfold.binary.settings import Settings
 from hotfold.cli import app_summary
-from hotfold.cli.binary import CheckFile, Exact, HugePages, IgnoreFailure, PromoteExports, RedirectPointers, show
+from hotfold.cli.binary import (
+    CheckFile,
+    Exact,
+    HugePages,
+    IgnoreFailure,
+    PromoteExports,
+    RedirectPointers,
+    Traceable,
+    show,
+)
 from hotfold.cli.output import JsonFlag, warn
 from hotfold.cli.progress import terminal_progress
 
@@ -29,6 +38,7 @@ def optimize(
     redirect_pointers: RedirectPointers = False,
     huge_pages: HugePages = False,
     promote_exports: PromoteExports = False,
+    traceable: Traceable = False,
     json: JsonFlag = False,
 ) -> None:
     """Find the files in which a command spends its time, and write faster copies of them to a folder."""
@@ -40,7 +50,10 @@ def optimize(
             include=include or (),
             exclude=exclude or (),
             settings=Settings(
-                redirect_pointers=redirect_pointers, huge_pages=huge_pages, promote_exports=promote_exports
+                redirect_pointers=redirect_pointers,
+                huge_pages=huge_pages,
+                promote_exports=promote_exports,
+                traceable=traceable,
             ),
             exact=exact,
             ignore_failure=ignore_failure,

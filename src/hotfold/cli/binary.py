@@ -41,6 +41,7 @@ PromoteExports = Annotated[
     bool, Option(help="Let a library call its own exports directly. Another file's patch on one then misses calls.")
 ]
 HugePages = Annotated[bool, Option(help="Ask for huge pages for large hot code. Adds two madvise calls at start-up.")]
+Traceable = Annotated[bool, Option(help="Let tracers see every call: none is inlined or sent past the PLT. Slower.")]
 DebugFile = Annotated[Path | None, Option(help="The program's separate debug file.", readable=False)]
 
 
@@ -95,6 +96,7 @@ def optimize(
     align: Annotated[bool, _switch("Align hot functions and loops.")] = _DEFAULT.align,
     huge_pages: HugePages = _DEFAULT.huge_pages,
     promote_exports: PromoteExports = _DEFAULT.promote_exports,
+    traceable: Traceable = _DEFAULT.traceable,
     json: JsonFlag = False,
 ) -> None:
     """Train a program, and write a faster copy that has passed the verifier."""

@@ -19,6 +19,7 @@ from hotfold.binary.passes.resumes import open_resumes
 from hotfold.binary.passes.split import split_function
 from hotfold.binary.passes.stale import mark_stale_registers
 from hotfold.binary.passes.tails import copy_dispatch, duplicate_tails
+from hotfold.binary.passes.tracing import hide_new_entry, pass_old_entries
 from hotfold.binary.settings import Settings
 from hotfold.layout.splits import Surroundings
 
@@ -35,6 +36,7 @@ def pipeline(
     """By the names that `hotfold dump --after` takes. The last two are empty until all has been compiled once."""
     program, weights, hot = callees.program, callees.weights, callees.weights.hot
     is_fixed, case_count = not program.file.is_position_independent, hot if settings.promote_cases else None
+    bypasses_plt = settings.bypass_plt and not settings.traceable
     promote = partial(promote_calls, callees=callees, other=other)
 
     def callee_at(address: int) -> tuple[Function, int] | None:
@@ -58,10 +60,11 @@ def pipeline(
         program.has_debug_data,
     )
     table: list[tuple[str, bool, Pass]] = [
+        ("pass-old-entries", settings.traceable, partial(pass_old_entries, program=program)),
         ("open-late-entries", settings.inline, partial(open_resumes, inlinings=inlinings)),
         (
             "promote-exports",
-            settings.bypass_plt and settings.promote_exports,
+            bypasses_plt and settings.promote_exports,
             partial(bypass_plt_to_own_exports, callees=callees),
         ),
         # Before the regions, which then see direct calls.
@@ -73,7 +76,7 @@ def pipeline(
         ("sink-prologues", settings.sink_prologues, sink_prologue),
         ("propagate", settings.propagate or settings.inline, partial(regions.propagate, is_wanted=settings.propagate)),
         ("mark-stale-registers", program.has_debug_data, partial(mark_stale_registers, other=other)),
-        ("bypass-plt", settings.bypass_plt, partial(bypass_plt, slot_of=program.import_slot)),
+        ("bypass-plt", bypasses_plt, partial(bypass_plt, slot_of=program.import_slot)),
         ("thread-jumps-again", settings.thread_jumps, thread_jumps),
         ("reorder-blocks", settings.reorder_blocks, reorder_blocks),
         # After the order, which tells which jumps remain.
@@ -81,6 +84,7 @@ def pipeline(
         ("split", True, partial(split_function, settings=settings, entries=weights.entries, surroundings=surroundings)),
         ("align", settings.align, partial(align_code, entries=weights.entries, hot=hot)),
         ("keep-pointer-alignment", True, partial(keep_pointer_alignment, redirectable=callees.redirectable)),
+        ("hide-new-entry", settings.traceable, hide_new_entry),
         ("mark-indirect-targets", True, partial(mark_indirect_targets, was_marked=program.reader.has_landing_mark)),
     ]
     return {name: step for name, is_wanted, step in table if is_wanted}

@@ -48,7 +48,7 @@ class Files:
 
     def accept(self, patches: dict[int, int], pointers: dict[int, int], branch_targets: Addresses) -> None:
         self._branch_targets = branch_targets
-        self.inside_patches = {address + skip for address in patches for skip in range(1, self.isa.JUMP_BYTES)}
+        self.inside_patches = {address for start, end in patches.items() for address in range(start + 1, end)}
         self.pointers = {new: old for old, new in pointers.items()}
 
     def origin(self, address: int) -> tuple[int, int]:

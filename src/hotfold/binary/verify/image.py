@@ -25,8 +25,9 @@ _MOVABLE_SEGMENTS = (elf.PT_NOTE, elf.PT_INTERP, elf.PT_GNU_PROPERTY)
 @dataclass
 class Changes:
     patches: dict[int, int] = field(default_factory=dict)
+    """From the start of each to its end."""
     pointers: dict[int, int] = field(default_factory=dict)
-    """Each from an old address to a new one."""
+    """From an old address to a new one."""
 
 
 def compare_images(target: Target, old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
@@ -201,12 +202,24 @@ def _find_patches(
             address, covered = section.address + start, start + size
             copy = address + size + int.from_bytes(after[start + 1 : covered], "little", signed=True)
             if after.startswith(opcode, start) and (copy, address) in claims:
-                changes.patches[address] = copy
+                covered += _traps_after_patch(target, before, after, start)
+                changes.patches[address] = section.address + covered
                 break
         else:
             raise Mismatch(
                 f"the old code at {section.address + offset:#x} changed to something other than a jump to its copy"
             )
+
+
+def _traps_after_patch(target: Target, before: bytes, after: bytes, start: int) -> int:
+    """The rest of the instruction in which the jump ends may be filled with them. They then count as the patch."""
+    end = start + target.isa.JUMP_BYTES
+    if not after.startswith(target.isa.TRAP_BYTE, end):
+        return 0
+    ends = (each.next_ip for each in target.isa.decode_from(before, start, start))
+    rest = slice(end, next((each for each in ends if each >= end), end))
+    is_filled = before[rest] != after[rest] and not after[rest].strip(target.isa.TRAP_BYTE)
+    return (rest.stop - end) * is_filled
 
 
 def _check_data(old: ElfFile, section: Section, before: bytes, after: bytes, redirected_words: set[int]) -> None:

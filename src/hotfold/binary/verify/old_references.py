@@ -55,7 +55,7 @@ def _references_in(files: Files, ranges: list[tuple[int, int]]) -> tuple[Address
 
 
 def check_patches(files: Files, patches: dict[int, int], references: NamedAddresses) -> Iterator[tuple[int, str]]:
-    starts = np.array(sorted(patches), np.int64)
+    starts, ends = np.array(sorted(patches.items()), np.int64).reshape(-1, 2).T
     users = {
         "a branch target": (references.branches, 1),
         "an address that code takes": (references.addressed, 1),
@@ -64,9 +64,7 @@ def check_patches(files: Files, patches: dict[int, int], references: NamedAddres
         "a symbol": (symbol_addresses(files.old), 1),
     }
     for what, (addresses, skip) in users.items():
-        for start in starts[
-            addresses.searchsorted(starts + skip) != addresses.searchsorted(starts + files.isa.JUMP_BYTES)
-        ].tolist():
+        for start in starts[addresses.searchsorted(starts + skip) != addresses.searchsorted(ends)].tolist():
             yield start, f"the patch at {start:#x} covers {what}"
     for start in patches:
         if files.old_code.has_landing_mark(start):

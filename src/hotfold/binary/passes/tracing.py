@@ -1,0 +1,32 @@
+"""For `--traceable`: a probe on a function's old entry fires as often as it did."""
+
+from dataclasses import replace
+
+from hotfold.binary.mir.cfg import Block, External, Function
+from hotfold.binary.program import Program
+
+
+def pass_old_entries(function: Function, program: Program) -> None:
+    """A loop may start at the entry, and a function that is only jumped to may have been taken for a part of this."""
+    parts = filter(None, (program.part_at(part.start) for part in function.parts))
+    entries = {part.start: External(part.start) for part in parts if program.is_function(part)}
+    for node in function.nodes:
+        node.successors = [
+            entries.get(each.origin, each) if isinstance(each, Block) else each for each in node.successors
+        ]
+    function.drop_unreachable()
+    for address, block in function.entries.patches.items():
+        if block.origin < address:  # The patch spares the no-operations that the block starts with.
+            block.origin, block.pieces = address, [piece for piece in block.pieces if piece.origin >= address]
+
+
+def hide_new_entry(function: Function) -> None:
+    """Start the copy with an instruction that the old entry jumps past.
+
+    Tools that go by debug data probe the copy too, and would count each call twice.
+    """
+    entry = function.entry
+    if entry in function.entries.patches.values():
+        place = replace(entry.start, origin=function.address)
+        function.entry = entry.lead_in([place.standing_for(function.target.isa.nops(1))], 0, place)
+        function.blocks.insert(function.blocks.index(entry), function.entry)

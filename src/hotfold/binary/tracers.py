@@ -1,0 +1,63 @@
+"""What `--traceable` asks of a rewrite: that each call passes the old entry of its function, where tracers wait."""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+from hotfold.binary.arch.fixups import Refers
+from hotfold.binary.arch.kinds import CALLS
+from hotfold.binary.emit import Unit
+from hotfold.binary.mir.cfg import Function
+from hotfold.binary.mir.pieces import Piece
+from hotfold.binary.program import Program
+from hotfold.support.sorted_addresses import holds
+
+_GPROF_STARTERS = ("__monstartup", "monstartup")
+
+
+def as_traced(program: Program) -> Program:
+    """A view of the program in which every function may be hooked, so that no call is inlined or goes to a copy."""
+    traced = copy(program)
+    traced.is_traced, traced.observers = True, copy(program.observers)
+    traced.observers.hookable = frozenset(part.start for part in program.parts)
+    return traced
+
+
+def reason_against_tracing(function: Function, program: Program, is_for_gprof: bool) -> str | None:
+    if not function.entries.patches:
+        return "it has no room for a jump, and with --traceable every call goes to its old entry"
+    pieces = (piece for block in function.blocks for piece in block.pieces)
+    if is_for_gprof and any(_may_call_own_code(piece, program) for piece in pieces):
+        return "gprof would drop its calls, as it counts only those from the old code"
+    return None
+
+
+def starts_gprof(program: Program) -> bool:
+    """A static program holds the code that writes the file."""
+    imports = program.relocations.imports
+    return not imports.isdisjoint(_GPROF_STARTERS) if any(imports) else program.file.mentions("gmon.out")
+
+
+def _may_call_own_code(piece: Piece, program: Program) -> bool:
+    if piece.kind not in CALLS or not piece.fixup:
+        return piece.kind in CALLS
+    slot = program.import_slot(piece.fixup.target) if piece.fixup.kind is Refers.CODE else piece.fixup.target
+    return not slot or not program.import_name(slot) or bool(program.relocations.binding_at(slot))
+
+
+def torn_instructions(program: Program, units: Iterable[Unit]) -> Iterator[tuple[int, bytes]]:
+    """What a patch leaves of the instruction in which it ends, and traps to put there.
+
+    uftrace decodes a whole function before it hooks it, and gives up if such a remnant looks like a stray jump.
+    """
+    references = program.references
+    for patch in (patch for unit in units for patch in unit.patches):
+        start, part = patch + program.isa.JUMP_BYTES, program.part_at(patch)
+        end = next((each.next_ip for each in program.reader.following(patch) if each.next_ip >= start), start)
+        is_named = (
+            any(holds(each, start, end) for each in (program.named_addresses, program.relocations.code_pointers))
+            or program.observers.marks.within(start, end)
+            or references.is_entered_within(start, end)
+            or references.is_addressed_within(start, end)
+        )
+        if part and start < end <= part.end and not is_named:
+            yield start, program.isa.TRAP_BYTE * (end - start)
