@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hotfold
+from hotfold.binary.program import Program
 from hotfold.profile.fdata import Fdata, Location, read_fdata
 
 
@@ -45,6 +46,30 @@ def test_bolt_optimizes_from_ours_with_nothing_stale(machine, counts, bolts_fdat
         our_count, their_count = (int(re.search(rf"(\d+) : {figure}", each.stdout)[1]) for each in (ours, theirs))
         assert our_count == pytest.approx(their_count, rel=0.001)
     assert tools.run(tmp_path / "bolted").stdout == tools.run(machine).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "change"),
+    [
+        ([], "strip"),
+        ([], "strip --strip-symbol=scramble"),
+        (["-rdynamic"], "strip"),
+        ([], "objcopy --add-symbol=.annobin.start=.text:{scramble},local"),
+    ],
+)
+def test_bolt_knows_each_name_that_we_give_a_function(tmp_path, flags, change):
+    program = tools.compiled(tmp_path / "app", "-fno-reorder-blocks-and-partition", *flags)
+    profile, opened = tools.recorded(program, 1000), Program.open(program)
+    scramble = next(address for address, name in opened.names.items() if name == "scramble")
+    tools.run(*change.format(scramble=scramble - opened.file.section(".text").address).split(), program)
+    hotfold.convert_profile(profile, program, ours := tmp_path / "ours.fdata")
+    shown = tools.run("llvm-bolt-22", program, "-data", ours, "-o", "/dev/null", "-allow-stripped", "-print-cfg").stdout
+    found = re.findall(r"Address +: 0x(\w+)(?:(?!Address).)*?Exec Count +: (\d+)", shown, re.DOTALL)
+    entries = {each.address: each.entries for each in hotfold.show_profile(profile, program).functions}
+    assert {int(address, 16): int(count) for address, count in found} == entries and entries[scramble] == 1000
+    # Earlier releases wrote `/1` after the name of a function that has no symbol.
+    (tmp_path / "earlier").write_text(re.sub(r"(__BOLT_FDE_FUNCat\w+)", r"\1/1", ours.read_text()))
+    assert tools.edge_counts(tmp_path / "earlier", program) == tools.edge_counts(ours, program)
 
 
 def test_the_sample_form_of_perf2bolt_is_read(machine, rounds, tmp_path):

@@ -47,7 +47,7 @@ def on_terminal(*command, interrupt_at=None, **environment):
     return child.wait(), text
 
 
-@pytest.mark.parametrize("tool", ["hotfold", "hotfold-bolt", "hotfold-merge-fdata"])
+@pytest.mark.parametrize("tool", ["hotfold", "hotfold-bolt", "hotfold-perf2bolt", "hotfold-merge-fdata"])
 def test_version(tool):
     assert tools.run(tool, "--version").stdout.startswith(f"hotfold {version('hotfold')}")
 

@@ -3,21 +3,31 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program, parse_address
-from hotfold.binary.weights.bolt import bolt_names
+from hotfold.binary.weights import match_profiles
+from hotfold.binary.weights.aggregation import aggregated
+from hotfold.binary.weights.bolt import as_fdata, bolt_names, locator
+from hotfold.binary.weights.foreign import read_foreign
+from hotfold.binary.weights.inferred import Observed
 from hotfold.jobs.outputs import write_program
-from hotfold.profile.fdata import read_fdata
+from hotfold.profile import bundle
+from hotfold.profile.fdata import Fdata, read_fdata, starts_as_fdata
+from hotfold.profile.kinds import kind_of
+from hotfold.profile.merge import unnamed_siblings
 from hotfold.profile.storage import MAGIC, stored_code_id
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import check_output, read_input, read_start, write_output
+from hotfold.support.progress import Progress
 
+RAW_KINDS = ("perf", "pre-aggregated")
 _MAX_LIST_BYTES = 64 << 20
+_START_BYTES = 1 << 16
 
 
 class Matches(NamedTuple):
@@ -27,7 +37,7 @@ class Matches(NamedTuple):
     """Whether every function has a symbol, so that what matches none is truly not there."""
 
 
-def functions_matching(binary: Path, patterns: str | None, list_file: str | None) -> Matches:
+def functions_matching(binary: Path, patterns: str | None, list_file: str | None, literally: bool = False) -> Matches:
     """BOLT takes regular expressions, and lets them match nothing. An address such as `0x1a40` works too."""
     wanted = (patterns or "").split(",")
     if list_file:
@@ -44,7 +54,7 @@ def functions_matching(binary: Path, patterns: str | None, list_file: str | None
     for pattern in wanted:
         if re.fullmatch("(0x|func_)[0-9a-fA-F]+", pattern) and program.part_at(address := parse_address(pattern) or 0):
             named.setdefault(pattern, [address])
-    matches = {pattern: [pattern] if pattern in named else _matching(pattern, named) for pattern in wanted}
+    matches = {each: [each] if each in named else [] if literally else _matching(each, named) for each in wanted}
     found = [address for names in matches.values() for name in names for address in named[name]]
     has_name = {address for addresses in named.values() for address in addresses}
     is_fully_named = all(part.start in has_name for part in program.functions())
@@ -74,13 +84,70 @@ def counts_path(binary: Path, wanted: str, append_pid: bool) -> str:
 
 
 def _is_profile(path: str) -> bool:
-    if read_start(path, len(MAGIC)) in (b"", MAGIC):
+    if read_start(path, len(MAGIC)) in (b"", MAGIC, bundle.MAGIC):
         return True
     try:
         fdata = read_fdata(path)
     except HotfoldError:
         return False
     return bool(fdata.branches or fdata.samples)
+
+
+def aggregate(
+    binary: Path, profile: str, only_samples: bool, ignore_build_id: bool, progress: Progress
+) -> tuple[Fdata, list[str]]:
+    """A profile of any kind as `.fdata`, and notes. Samples stay samples."""
+    program, kind = Program.open(binary), kind_of(profile)
+    location = locator(program, program.file)
+    if kind not in RAW_KINDS:
+        matching = match_profiles([profile], program, progress)
+        fdata = read_fdata(profile) if kind == "fdata" else as_fdata(matching.profile, program, location, progress)
+        return fdata, list(matching.notes)
+    observed = read_foreign(profile, program, ignore_build_id=ignore_build_id).observed
+    if only_samples and observed.samples:
+        observed = Observed(samples=observed.samples)
+    if not (fdata := aggregated(observed, program, location, progress)).total:
+        raise HotfoldError(f"{profile} has no counts in any function of {binary}; record it for longer.")
+    return fdata, []
+
+
+def require_fit(binary: Path, profile: str, most_stale_percent: int, progress: Progress) -> None:
+    stale = 1 - match_profiles([profile], Program.open(binary), progress).matched
+    if 100 * stale > most_stale_percent:
+        raise HotfoldError(
+            f"{stale:.1%} of the counts in {profile} do not fit {binary}, which is more than -stale-threshold allows."
+        )
+
+
+def profiles_among(paths: Sequence[str], output: str) -> tuple[list[str], list[str]]:
+    """The files to merge, with those in folders and with their siblings; and what in the folders was passed over."""
+    files, passed_over = [], []
+    for path in paths:
+        if not os.path.isdir(path):
+            files.append(path)
+            continue
+        inside = [
+            each for each in _files_below(path) if not (os.path.exists(output) and os.path.samefile(each, output))
+        ]
+        profiles = dict.fromkeys(each for each in inside if each.lower().endswith(".fdata") or _looks_mergeable(each))
+        if not profiles:
+            raise HotfoldError(f"The folder {path} holds no profile; run the counting copy first.")
+        files += profiles
+        passed_over += [f"{each} is no .fdata file or profile of hotfold." for each in inside if each not in profiles]
+    return files + unnamed_siblings(files), passed_over
+
+
+def _files_below(folder: str) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise HotfoldError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    found = (os.path.join(parent, name) for parent, _, names in os.walk(folder, onerror=refuse) for name in names)
+    return sorted(filter(os.path.isfile, found))
+
+
+def _looks_mergeable(path: str) -> bool:
+    start = read_start(path, _START_BYTES)
+    return start.startswith((MAGIC, bundle.MAGIC)) or starts_as_fdata(start)
 
 
 def copy_unchanged(binary: Path, output: Path) -> list[str]:

@@ -55,6 +55,11 @@ def _location(kind: str, name: str, offset: str) -> Location:
     return NOWHERE if kind == "0" else Location(re.sub(r"\\(.)", r"\1", name), int(offset, 16))
 
 
+def starts_as_fdata(start: bytes) -> bool:
+    text = start.decode("utf-8-sig", errors="surrogateescape").lstrip()
+    return text.lower().startswith(("no_lbr", "boltedcollection")) or bool(_BRANCH.match(text))
+
+
 def text_lines(path: StrPath) -> Iterator[tuple[int, str]]:
     """Those that are not blank, with their numbers."""
     text = read_input(path, MAX_FILE_BYTES).decode("utf-8-sig", errors="surrogateescape")
