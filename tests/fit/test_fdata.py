@@ -21,6 +21,29 @@ def test_bolts_counts_become_the_edges_that_we_count(machine, counts, bolts_fdat
     assert tools.check_optimized(machine, bolts_fdata).profile_matched > 0.999
 
 
+def test_a_fall_into_a_jump_counts_though_bolt_lists_only_the_jump(tmp_path):
+    lines = [".globl main", ".type main, @function", "main: .cfi_startproc", "mov $9, %eax", "1: dec %eax", "jz 3f"]
+    lines += [
+        "test $3, %al",
+        "jz 2f",
+        "jmp 1b",
+        "2: inc %ecx",
+        "jmp 1b",
+        "3: ret",
+        ".cfi_endproc",
+        ".size main, .-main",
+    ]
+    (source := tmp_path / "main.s").write_text("\n".join([*lines, ""]))
+    program = tools.compiled(tmp_path / "app", "-Wl,--emit-relocs,-znoexecstack", source=source)
+    flags = "-instrument", f"-instrumentation-file={tmp_path}/bolts", tools.BOLT_RUNTIME
+    tools.run("llvm-bolt-22", program, "-o", tmp_path / "counting", *flags)
+    tools.run(tmp_path / "counting")
+    theirs, ours = (tools.edge_counts(each, program) for each in (tmp_path / "bolts", tools.recorded(program)))
+    assert (
+        [count for count in theirs.values() if count == 6] == [count for count in ours.values() if count == 6] == [6, 6]
+    )
+
+
 def test_jumps_back_from_a_cold_part_are_no_calls(tmp_path):
     program, fdata = tools.compiled(tmp_path / "split", "-Wl,--emit-relocs"), tmp_path / "bolt.fdata"
     flags = "-instrument", f"-instrumentation-file={fdata}", tools.BOLT_RUNTIME

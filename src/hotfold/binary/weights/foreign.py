@@ -76,14 +76,19 @@ def _from_fdata(path: StrPath, program: Program) -> Foreign:
     # The format names no build, and a sample would fit anywhere in a function that has changed.
     if is_stale := _misplaced_share(observed, program, instructions) > _STALE_SHARE:
         observed.samples = Counter({place: count for place, count in observed.samples.items() if place in instructions})
-    lists_falls = False
+    jumps = {address: each for address, each in instructions.items() if kinds[each.code] in DIRECT_JUMPS}
     for source, target in list(observed.branches):
-        if (jump := instructions.get(source)) is not None and kinds[jump.code] in DIRECT_JUMPS:
-            lists_falls |= kinds[jump.code] == Kind.BRANCH and target == jump.next_ip
-            if not target and not program.part_at(jump.near_branch_target):  # A tail call of another library.
-                observed.branches[source, jump.near_branch_target] += observed.branches.pop((source, 0))
-    if lists_falls:  # Then a branch without such a record never fell through. An empty run says so.
+        if not target and source in jumps and not program.part_at(stub := jumps[source].near_branch_target):
+            observed.branches[source, stub] += observed.branches.pop((source, 0))  # A tail call of another library.
+    conditional = [each for each in jumps.values() if kinds[each.code] == Kind.BRANCH]
+    if any((each.ip, each.next_ip) in observed.branches for each in conditional):
+        # The file lists falls, so a branch without such a record had none. An empty run says so.
         observed.runs.update((source, source) for source, _ in observed.branches if source)
+        # But BOLT ends no block between a branch and a jump that nothing else leads to.
+        targets, taken = {target for _, target in observed.branches}, _places(observed)
+        for each in conditional:
+            if each.next_ip in jumps and kinds[jumps[each.next_ip].code] == Kind.JUMP and each.next_ip not in targets:
+                observed.runs[each.ip, each.next_ip] += taken[each.next_ip]
     return Foreign(observed, total, is_stale)
 
 
@@ -96,9 +101,15 @@ def _places(observed: Observed) -> Counter[int]:
 
 
 def _instructions_at(observed: Observed, program: Program) -> dict[int, Instruction]:
+    """Those at the places, and just before them."""
     places = _places(observed)
     parts = {part.start: part for address in places if (part := program.part_at(address))}
-    return {each.ip: each for part in parts.values() for each in program.instructions_of(part) if each.ip in places}
+    return {
+        each.ip: each
+        for part in parts.values()
+        for each in program.instructions_of(part)
+        if each.ip in places or each.next_ip in places
+    }
 
 
 def _misplaced_share(observed: Observed, program: Program, instructions: dict[int, Instruction]) -> float:
