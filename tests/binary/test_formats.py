@@ -9,6 +9,7 @@ from rewriting import behaviour, entries, symbols
 import hotfold
 from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.profile.bundle import read_bundle
 from hotfold.profile.storage import read_profile
 
 
@@ -28,6 +29,11 @@ def test_profiles(name, runs, samples):
     assert sorted(shape.name for shape in profile.shapes) == ["_start", "tick"]
     assert hotfold.optimize(program, samples / "out", profiles=[samples / name]).profile_matched == 1
     assert behaviour(samples / "out") == behaviour(program)
+
+
+def test_a_bundle(samples):
+    assert entries(samples / "bundle.profile", samples / "program") == {"_start": 4, "tick": 2400}
+    assert len({profile.code_id for profile in read_bundle(samples / "bundle.profile") if profile.shapes}) == 2
 
 
 def test_a_new_counting_copy_adds_to_an_old_profile(samples):

@@ -16,11 +16,10 @@ from hotfold.binary.weights.bolt import as_fdata, bolt_names, locator
 from hotfold.binary.weights.foreign import read_foreign
 from hotfold.binary.weights.inferred import Observed
 from hotfold.jobs.outputs import write_program
-from hotfold.profile import bundle
 from hotfold.profile.fdata import Fdata, read_fdata, starts_as_fdata
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.merge import unnamed_siblings
-from hotfold.profile.storage import MAGIC, stored_code_id
+from hotfold.profile.storage import BUNDLE_MAGIC, MAGIC, stored_code_id
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import check_output, read_input, read_start, write_output
 from hotfold.support.progress import Progress
@@ -84,7 +83,7 @@ def counts_path(binary: Path, wanted: str, append_pid: bool) -> str:
 
 
 def _is_profile(path: str) -> bool:
-    if read_start(path, len(MAGIC)) in (b"", MAGIC, bundle.MAGIC):
+    if read_start(path, len(MAGIC)) in (b"", MAGIC, BUNDLE_MAGIC):
         return True
     try:
         fdata = read_fdata(path)
@@ -147,7 +146,7 @@ def _files_below(folder: str) -> list[str]:
 
 def _looks_mergeable(path: str) -> bool:
     start = read_start(path, _START_BYTES)
-    return start.startswith((MAGIC, bundle.MAGIC)) or starts_as_fdata(start)
+    return start.startswith((MAGIC, BUNDLE_MAGIC)) or starts_as_fdata(start)
 
 
 def copy_unchanged(binary: Path, output: Path) -> list[str]:

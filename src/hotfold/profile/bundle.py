@@ -8,18 +8,18 @@ import numpy as np
 
 from hotfold.profile.counts import EDGE, Profile, check_counts, merged
 from hotfold.profile.shapes import Shapes
-from hotfold.profile.storage import MAX_FILE_BYTES
+from hotfold.profile.storage import BUNDLE_MAGIC, MAX_FILE_BYTES
 from hotfold.support import packing
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath, read_input
 
-MAGIC, VERSION = b"HOTFOLDB", 1
+VERSION = 1
 _HEADER = struct.Struct("<8sII")  # Magic, version, and the number of profiles.
 
 
 def encode_bundle(profiles: Iterable[Profile]) -> bytes:
     members = [_member(profile) for profile in sorted(profiles, key=attrgetter("code_id"))]
-    return _HEADER.pack(MAGIC, VERSION, len(members)) + packing.pack(members, level=0)
+    return _HEADER.pack(BUNDLE_MAGIC, VERSION, len(members)) + packing.pack(members, level=0)
 
 
 def _member(profile: Profile) -> bytes:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from hotfold.calltree import layout, recording_layout
-from hotfold.profile import bundle, perf_data, pre_aggregated, storage
+from hotfold.profile import perf_data, pre_aggregated, storage
 from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath, read_start
 
@@ -25,4 +25,4 @@ def kind_of(path: StrPath) -> ProfileKind:
         return "hotfold"
     if pre_aggregated.START.match(start):
         return "pre-aggregated"
-    return "bundle" if magic == bundle.MAGIC else "perf" if magic == perf_data.MAGIC else "fdata"
+    return "bundle" if magic == storage.BUNDLE_MAGIC else "perf" if magic == perf_data.MAGIC else "fdata"

@@ -23,6 +23,7 @@ from hotfold.support.errors import HotfoldError
 from hotfold.support.files import StrPath
 
 MAGIC, VERSION = b"HOTFOLDP", 1
+BUNDLE_MAGIC = b"HOTFOLDB"
 PAGE_BYTES = 4096
 MAX_FILE_BYTES = 64 << 30
 HEADER = struct.Struct("<8sQ32sQ")  # Magic, version, code ID, and the end of the last whole record.
@@ -72,6 +73,8 @@ class _ProfileFile:
         start = os.pread(descriptor, HEADER.size, 0)
         if not start:
             raise HotfoldError(f"The profile {path} is empty; leave it out, or record it again.")
+        if start.startswith(BUNDLE_MAGIC):
+            raise HotfoldError(f"{path} holds merged profiles of several builds, and can only be read; name another.")
         if not start.startswith(MAGIC):
             raise HotfoldError(f"{path} is not a hotfold profile; make one with `hotfold record`.")
         _, version, self.code_id, self.end = HEADER.unpack(start.ljust(HEADER.size, b"\xff"))
