@@ -19,6 +19,8 @@ _ENGINE_SYMBOLS = (
     "_kDartVmSnapshotInstructions",
     "mono_aot_file_info",
 )
+_DEBUGGER_HOOK = b"_dl_debug_state\0"
+_DT_FLAGS_1, _DF_1_PIE = 0x6FFFFFFB, 1 << 27
 _MAX_TRAILING_BYTES = 16
 
 
@@ -64,9 +66,12 @@ def _trailing_bytes(file: ElfFile) -> bool:
 
 
 def _is_dynamic_loader(file: ElfFile) -> bool:
-    if elf.DT_SONAME not in file.dynamic:
+    """Each defines the function at which debuggers stop to learn of new libraries. musl's has no name of its own."""
+    if not file.is_position_independent or file.segment(elf.PT_INTERP) or file.dynamic.get(_DT_FLAGS_1, 0) & _DF_1_PIE:
         return False
-    return file.read(file.dynamic.get(elf.DT_STRTAB, 0) + file.dynamic[elf.DT_SONAME], 8) in (b"ld-linux", b"ld-musl-")
+    symbols, names = file.symbol_table(elf.SHT_DYNSYM)
+    defined = symbols["name"][symbols["shndx"] != 0].tolist()
+    return _DEBUGGER_HOOK in names and any(names.startswith(_DEBUGGER_HOOK, offset) for offset in defined)
 
 
 def _is_checked_as_a_file(file: ElfFile) -> bool:
