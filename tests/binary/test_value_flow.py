@@ -10,6 +10,7 @@ from iced_x86 import Mnemonic, OpKind
 from hotfold.binary.arch.evidence import Place, Use
 from hotfold.binary.arch.liveness import plainly_reads_flags
 from hotfold.binary.arch.terms import as_signed
+from hotfold.binary.arch.x86 import apx
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.assembler import assemble
 from hotfold.binary.arch.x86.columns import Columns
@@ -31,6 +32,11 @@ class Code:
 
     def read(self, address, size):
         return self.data[address - START :][:size] if address >= START else b""
+
+    bytes_at = read
+
+    def thunk_at(self, address):
+        return None
 
     def following(self, address):
         return iter(x86.decode(self.read(address, len(self.data)), address))
@@ -87,7 +93,7 @@ def test_the_quick_search_misses_no_read_of_the_flags(pieces):
 @given(st.randoms(use_true_random=True))
 def test_columns_skip_no_instruction_that_has_the_operand(random):
     data = random.randbytes(20_000)
-    columns, instructions = Columns(Code(data), [(START, START + len(data))]), x86.decode(data, START)
+    columns, instructions = Columns(Code(data), [(START, START + len(data))]), apx.decode_with_stand_ins(data, START)[0]
     assert columns.branch_targets.view(np.uint64).tolist() == [each.near_branch_target for each in instructions]
     for row, each in enumerate(instructions):
         kinds = set(map(each.op_kind, range(each.op_count)))

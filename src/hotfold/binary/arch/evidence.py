@@ -1,6 +1,6 @@
 """What a target finds out about how a program uses the addresses of its own code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import NamedTuple, Protocol
@@ -37,7 +37,11 @@ class IndexedCode(Protocol):
     def offset_tables(self) -> list[int]: ...
     @property
     def segment_end(self) -> int: ...
+    @property
+    def references(self) -> "CrossReferences": ...
     def part_at(self, address: int) -> Part | None: ...
+    def may_return_from(self, call: Instruction) -> bool: ...
+    def finds_offset_table(self, taker: Instruction) -> bool: ...
 
 
 class CrossReferences(Protocol):
@@ -49,6 +53,8 @@ class CrossReferences(Protocol):
 
     def ranges(self) -> list[tuple[int, int]]: ...
     def branches_to(self, start: int, end: int) -> Iterator[tuple[int, Instruction]]: ...
+    def plain_forms(self, address: int) -> Mapping[int, Decoded]: ...
+    def distant_operand(self, instruction: Decoded) -> int: ...
     def is_entered_within(self, start: int, end: int) -> bool: ...
     def is_read_within(self, start: int, end: int) -> bool: ...
     def is_addressed_within(self, start: int, end: int) -> bool: ...
@@ -66,9 +72,10 @@ class Use(Flag):
     HANDED_OUT = auto()  # It is an argument of a function in another file.
     RETURNED = auto()
     EXPOSED = auto()  # Memory is written through it, or it is stored or masked, so that other code may write there.
+    UNSEEN = auto()  # An instruction that the decoder does not know may use it, in any way.
 
 
-AS_BOUND = Use.SCANNED | Use.MEASURED | Use.COMPARED
+AS_BOUND = Use.SCANNED | Use.MEASURED | Use.COMPARED | Use.UNSEEN
 
 
 class Place(NamedTuple):
@@ -98,7 +105,7 @@ class Uses:
     @property
     def reach_bytes(self) -> bool:
         """Whether code is read, written or entered at some distance from the address."""
-        return bool(self.kinds & (Use.SCANNED | Use.JUMPED_PAST) or self.accessed)
+        return bool(self.kinds & (Use.SCANNED | Use.JUMPED_PAST | Use.UNSEEN) or self.accessed)
 
     @property
     def are_telling(self) -> bool:

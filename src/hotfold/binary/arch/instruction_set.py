@@ -5,7 +5,7 @@ from re import Pattern
 from typing import Protocol
 
 from hotfold.binary.arch.kinds import Kind
-from hotfold.binary.arch.operations import Decoded, Effects, Instruction
+from hotfold.binary.arch.operations import Decoded, Effects, Instruction, Thunk
 
 
 class InstructionSet(Protocol):
@@ -35,6 +35,7 @@ class InstructionSet(Protocol):
     JUMP_BYTES: int
     """Of a direct call, and of a jump that reaches as far."""
     LONGEST_BYTES: int
+    LONGEST_THUNK_BYTES: int
     TRAP_BYTE: bytes
     LANDING_MARK: bytes
     """What the target of an indirect jump starts with, where the CPU tracks them."""
@@ -69,5 +70,6 @@ class InstructionSet(Protocol):
     def is_filler(self, instruction: Decoded) -> bool: ...
     def is_entry_padding(self, instruction: Decoded) -> bool: ...
     def jumps_to_flagless_sum(self, instructions: Sequence[Decoded]) -> bool: ...
+    def thunks(self, data: bytes, address: int) -> Iterator[Thunk]: ...
     def prefix_skips(self, data: bytes) -> Iterator[int]: ...
     def zeroes_among(self, instructions: Sequence[Decoded], codes: list[int]) -> Iterator[int]: ...

@@ -18,6 +18,7 @@ class Kind(IntEnum):
     TRAP = auto()
     UNMOVABLE = auto()  # A transfer that we cannot give another target.
     INVALID = auto()
+    THUNK = auto()  # No instruction by itself: one of the two before the return of a `Thunk`.
 
 
 STRAIGHT = frozenset((Kind.PLAIN, Kind.NOP))

@@ -112,6 +112,16 @@ class Operation(NamedTuple):
     """Whether it must stay in its place and frame as it is, like the load of a stack protector's value."""
 
 
+class Thunk(NamedTuple):
+    """A return or an indirect jump that cannot be steered by the CPU's guesses: a call over a trap, which catches the
+    guess; an instruction that drops or replaces the call's return address; and a return."""
+
+    start: int
+    target: int  # Of the call.
+    end: int
+    instead_of: bytes  # The return or the jump.
+
+
 class Dispatch(NamedTuple):
     """A jump through a table. Instructions are given by their index in a listing."""
 

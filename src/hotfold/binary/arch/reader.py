@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hotfold.binary.arch.instruction_set import InstructionSet
-from hotfold.binary.arch.operations import Instruction
+from hotfold.binary.arch.operations import Instruction, Thunk
 from hotfold.binary.formats.elf.probes import read_probes
 from hotfold.binary.formats.elf.reader import ElfFile
 
@@ -32,6 +32,13 @@ class CodeReader:
     def at(self, address: int) -> Instruction:
         """Outside code, the invalid instruction."""
         return next(self.following(address), None) or self.isa.invalid_instruction()
+
+    def bytes_at(self, address: int, size: int) -> bytes:
+        return self._file.read(address, size)
+
+    def thunk_at(self, address: int) -> Thunk | None:
+        thunk = next(self.isa.thunks(self._file.read(address, self.isa.LONGEST_THUNK_BYTES), address), None)
+        return thunk if thunk and thunk.start == address else None
 
     def has_landing_mark(self, address: int) -> bool:
         return self._file.read(address, len(self.isa.LANDING_MARK)) == self.isa.LANDING_MARK

@@ -124,6 +124,7 @@ class Target:
     # Reading a program.
     cross_references: Callable[[ElfFile, list[int], list[int]], CrossReferences]
     scanner: Callable[[IndexedCode], Callable[[list[tuple[int, int]]], Scan]]
+    extension_of: Callable[[bytes], str]
     value_flow: Callable[[IndexedCode], ValueFlow]
     tables: Tables
     paths: Callable[[Listing, set[int], bool, Callable[[int], bool], Mapping[int, int]], Paths]

@@ -22,6 +22,7 @@ class BoundaryPadding:
         for position, piece in enumerate([*block.pieces[:last], None]):
             size = len(piece.data) if piece else jump_bytes + sum(len(rest.data) for rest in block.pieces[last:])
             is_branch = piece.kind not in (Kind.PLAIN, Kind.SYSTEM_CALL) if piece else jump_bytes
+            is_branch = is_branch and not (position and block.pieces[position - 1].kind == Kind.THUNK)
             is_tied = piece and self._target.padding.is_tied_to_previous(piece.data)
             if is_branch and not is_tied and (extra := self._target.padding.padding_before(offset, size)):
                 planned[position] = extra

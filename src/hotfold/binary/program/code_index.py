@@ -31,6 +31,7 @@ _NEVER_RETURNS = frozenset(
 )
 _MAX_CALLEE_DEPTH = 3
 _MAX_CALLEE_BYTES = 4096
+_MAX_PROLOGUE_BYTES = 256
 
 
 class CodeIndex:
@@ -93,7 +94,11 @@ class CodeIndex:
     @cached_property
     def offset_tables(self) -> list[int]:
         """The large code model gives addresses by their distance from one of these."""
-        return [section.address for section in self.file.sections if section.name in (".got", ".got.plt")]
+        return [section.address for section in self._offset_sections]
+
+    @cached_property
+    def _offset_sections(self) -> list[elf.Section]:
+        return [section for section in self.file.sections if section.name in (".got", ".got.plt")]
 
     @cached_property
     def symbol_file(self) -> ElfFile:
@@ -144,7 +149,7 @@ class CodeIndex:
     def is_known_entry(self, address: int) -> bool:
         """Whether anything but a jump leads to this address. A leaf's cold part looks like a function, but for that."""
         is_named = any(holds(each, address, address + 1) for each in (self.references.called, self.global_addresses))
-        return is_named or self.is_pointed_at(address)
+        return is_named or self.is_pointed_at(address) or address == self.file.header.entry
 
     def is_self_contained(self, part: Part) -> bool:
         """Whether it has a symbol, and nothing branches into it or out of it but as a tail call does."""
@@ -164,9 +169,27 @@ class CodeIndex:
             holds(each, address, address + 1) for each in (self.references.taken, self.relocations.code_pointers)
         )
 
+    def finds_offset_table(self, taker: Instruction) -> bool:
+        """The large code model adds a constant to its own address to get that of the GOT, which holds in a copy too."""
+        part, target = self.part_at(taker.ip), taker.memory_displacement
+        if not part or not part.start <= target <= taker.ip:
+            return False
+        nearby = self.file.read(target, min(part.end - target, _MAX_PROLOGUE_BYTES))
+        return any((table - target).to_bytes(8, "little", signed=True) in nearby for table in self.offset_tables)
+
     def callee_name(self, address: int) -> str:
         slot = self.import_slot(address)
         return self.names.get(address, "") if slot is None else self.import_name(slot)
+
+    def may_return_from(self, call: Instruction) -> bool:
+        """Like `never_returns`, a belief. The call may go through the GOT, or be one of the large code model."""
+        call = self.references.plain_forms(call.ip).get(call.ip, call)
+        if call.is_ip_rel_memory_operand:
+            slot = call.memory_displacement
+            is_in_got = any(each.address <= slot < each.end for each in self._offset_sections)  # Else it may change.
+            callee = self.relocations.binding_at(slot) or 0
+            return not (is_in_got and (_is_final(self.import_name(slot)) or self.never_returns(callee)))
+        return not self.never_returns(call.near_branch_target)
 
     def instructions_of(self, part: Part) -> Sequence[Instruction]:
         return self.isa.decode(self.file.read(part.start, part.end - part.start), part.start)
@@ -177,7 +200,10 @@ class CodeIndex:
         return {target for target in targets if self.part_at(target) is not self.part_at(address)}
 
     def callees_of(self, address: int) -> set[int]:
-        return self._direct_targets(address, (Kind.CALL,))
+        distant = (
+            each for each in self.references.plain_forms(address).values() if self.isa.KIND[each.code] == Kind.CALL
+        )
+        return self._direct_targets(address, (Kind.CALL,)) | {each.near_branch_target for each in distant}
 
     def _direct_targets(self, address: int, kinds: tuple[Kind, ...]) -> set[int]:
         instructions = self.instructions_of(part) if (part := self.part_at(address)) else []
@@ -189,14 +215,16 @@ class CodeIndex:
     def _never_returns(self, address: int, depth: int = 0) -> bool:
         """A belief, not a proof: after such a call, moved code continues in the old code."""
         slot, part = self.import_slot(address), self.part_at(address)
-        name = self.import_name(slot) if slot else ""
-        if name in _NEVER_RETURNS or (name.startswith("_ZSt") and "__throw_" in name):
+        if slot and _is_final(self.import_name(slot)):
             return True
         if not part or part.start != address or part.end - address > _MAX_CALLEE_BYTES or depth > _MAX_CALLEE_DEPTH:
             return False
         instructions = self.instructions_of(part)
         kinds = {self.isa.KIND[instruction.code] for instruction in instructions}
-        if Kind.RETURN in kinds or Kind.INDIRECT_JUMP in kinds or self.isa.KIND[instructions[-1].code] == Kind.PLAIN:
+        if (
+            kinds & {Kind.RETURN, Kind.INDIRECT_JUMP, Kind.INVALID}
+            or self.isa.KIND[instructions[-1].code] == Kind.PLAIN
+        ):
             return False
         return all(self.never_returns(target, depth + 1) for target in self.jumps_out_of(address))
 
@@ -207,7 +235,7 @@ class CodeIndex:
         bare = set()
         for _, start, size in () if embeds_an_engine(self.file) else self._symbols:
             position = bisect_right(starts, start + size - 1)
-            if size and start != self.file.header.entry and not (position and frames[position - 1].end > start):
+            if size and not (position and frames[position - 1].end > start):
                 bare.add(Part(start, start + size, None))
         parts = sorted([*(Part(frame.start, frame.end, frame) for frame in frames), *bare], key=lambda part: part[:2])
         sections = [section for section in self.file.code_sections if not section.name.startswith((".plt", ".iplt"))]
@@ -216,6 +244,10 @@ class CodeIndex:
             for part in _without_overlaps(parts)
             if any(section.address <= part.start and part.end <= section.end for section in sections)
         ]
+
+
+def _is_final(name: str) -> bool:
+    return name in _NEVER_RETURNS or (name.startswith("_ZSt") and "__throw_" in name)
 
 
 def _without_overlaps(parts: list[Part]) -> list[Part]:

@@ -19,6 +19,7 @@ from hotfold.binary.recording.old_code import entry_patches, instructions_before
 from hotfold.binary.recover import Recovered
 
 _CALLS = (Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL)
+_LEAVING = (Kind.RETURN, Kind.INDIRECT_JUMP, Kind.THUNK)
 
 
 class PathCounters:
@@ -103,7 +104,8 @@ class PathCounters:
         left = self._owed[block.successors[0]] if block.exit is Exit.DISPATCH else 0
         pieces[last_run:last_run] = self._pay(owed - left, address, pieces[last_run])
         if block.exit is Exit.LEAVE:
-            pieces[-1:-1] = added(self._before_leaving(pieces[-1]), pieces[-1])
+            position = next(position for position, piece in enumerate(pieces) if piece.kind in _LEAVING)
+            pieces[position:position] = added(self._before_leaving(pieces[position]), pieces[position])
         return []
 
     def _around_call(self, call: Piece, owed: int) -> list[Piece]:
@@ -122,6 +124,10 @@ class PathCounters:
 
     def _before_leaving(self, transfer: Piece) -> Sequence[Snippet]:
         keeps_flags = self._are_flags_live(transfer.origin)
+        if thunk := self._listing.thunks.get(self._listing.index_at[transfer.origin]):
+            transfer = transfer.standing_for(
+                thunk.instead_of, None, self._isa.KIND[self._isa.decode(thunk.instead_of)[0].code]
+            )
         if transfer.kind == Kind.RETURN:
             return self._code.leave(keeps_flags)
         self.may_leave_unseen = True

@@ -26,7 +26,7 @@ from hotfold.binary.recover.labels import check_unmarked
 from hotfold.binary.recover.patches import PatchPlanner
 from hotfold.binary.recover.tables import Resolved, TableFinder
 
-_OWN_PIECES = frozenset((Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP))
+_OWN_PIECES = frozenset((Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP, Kind.THUNK))
 _PIECE_KINDS = tuple(kind if kind in _OWN_PIECES else Kind.PLAIN for kind in Kind)
 
 
@@ -101,7 +101,7 @@ class _GraphBuilder:
         body, listing = self._body, self._listing
         instructions, addresses, kinds = listing.instructions, listing.addresses, listing.kinds
         states, handlers, relative = body.states, body.handlers, set(listing.relative)
-        leaders = {*entries, *listing.range_starts, *(call + 1 for call in self._tables.no_return)}
+        leaders = {*entries, *listing.range_starts, *listing.thunks, *(call + 1 for call in self._tables.no_return)}
         leaders.update([index for index in listing.arrivals if index >= 0])
         leaders.update([index + 1 for index in listing.special if kinds[index] in ENDS_BLOCK])
         leaders.add(len(kinds))
@@ -110,7 +110,7 @@ class _GraphBuilder:
         cuts.update([index + 1 for index in (*listing.special, *relative)])
         for table in self._tables.resolved.values():
             cuts.update((table.dispatch.load, table.dispatch.load + 1))
-        if cuts & listing.inseparable:
+        if cuts & listing.inseparable or (listing.thunks and any(map(listing.is_inside_thunk, leaders))):
             raise Declined("its instructions overlap")
         ranges = dict(zip(listing.range_starts, zip(body.parts, body.data, strict=True), strict=True))
         pieces: list[Piece] = []
@@ -125,7 +125,8 @@ class _GraphBuilder:
             kind = kinds[last]
             if not kind or (kind not in DIRECT_JUMPS and (kind != Kind.NOP or self._is_wanted_nop(last))):
                 instruction = instructions[last]
-                code = data[start - part.start : instruction.next_ip - part.start]
+                end = addresses[following] if kind == Kind.THUNK else instruction.next_ip
+                code = data[start - part.start : end - part.start]
                 piece = Piece(start, code, state, handler, _PIECE_KINDS[kind], None, following - first)
                 if kind and kind == Kind.CALL:
                     piece.fixup = Fixup(len(code) - 4, Refers.CODE, instruction.near_branch_target)

@@ -32,6 +32,8 @@ class Body:
         self.pads: set[int] = set()
         self.taken: set[int] = set()
         """Addresses of code that its instructions load."""
+        self.origins: set[int] = set()
+        """Those that they load only to find the GOT."""
         self._jumps: list[int] = []
 
     def holds(self, address: int) -> bool:
@@ -88,6 +90,7 @@ class Body:
         self.parts.append(part)
         self.data.append(data)
         self._vet_control(part, self.listing.special[special:])
+        self._vet_distant_calls(part)
         self._vet_operands(part, self.listing.relative[relative:])
         self._vet_references(part, indices)
         if reason := self.program.observers.reason_to_stay(part, data):
@@ -103,7 +106,7 @@ class Body:
                 self._jumps.append(index)
             elif kind == Kind.CALL:
                 callee = instructions[index].near_branch_target
-                if part.start < callee < part.end:
+                if part.start < callee < part.end and not self._is_called_thunk(callee):
                     raise Declined("it calls into itself, as code that reads the program counter does")
                 if reason := return_addresses.reason_against_calling(callee):
                     raise Declined(reason)
@@ -111,9 +114,31 @@ class Body:
                 if reason := return_addresses.reason_against_slot(instructions[index].memory_displacement):
                     raise Declined(reason)
             elif kind == Kind.INVALID:
-                raise Declined("it has data among its instructions")
+                raise Declined(self._why_invalid(instructions[index].ip))
             elif kind == Kind.UNMOVABLE:
                 raise Declined(f"it uses `{self.program.isa.as_text(instructions[index]).split()[0]}`")
+
+    def _is_called_thunk(self, address: int) -> bool:
+        """GCC writes an indirect call so, if told to inline its thunks. The copy calls the old one."""
+        index = self.listing.index_at.get(address, -1)
+        return index in self.listing.thunks and not self.listing.follows(index)
+
+    def _why_invalid(self, address: int) -> str:
+        program = self.program
+        if extension := program.target.extension_of(program.file.read(address, program.isa.LONGEST_BYTES)):
+            return f"it uses instructions of {extension}, which the decoder does not know"
+        return "it has data among its instructions"
+
+    def _vet_distant_calls(self, part: Part) -> None:
+        return_addresses = self.program.observers.return_addresses
+        for call in self.program.references.plain_forms(part.start).values():
+            kind = self.program.isa.KIND[call.code]
+            if kind == Kind.CALL and (reason := return_addresses.reason_against_calling(call.near_branch_target)):
+                raise Declined(reason)
+            if kind == Kind.INDIRECT_CALL and (
+                reason := return_addresses.reason_against_slot(call.memory_displacement)
+            ):
+                raise Declined(reason)
 
     def _vet_operands(self, part: Part, relative: list[int]) -> None:
         reader, low, high = self.program.reader, self.program.parts[0].start, self.program.parts[-1].end
@@ -123,7 +148,9 @@ class Body:
             if reader.isa.is_out_of_reach(instruction):
                 raise Declined("it has an operand that new code could not reach")
             if low <= target < high and reader.is_code(target):
-                if reader.isa.takes_address(instruction):
+                if reader.isa.takes_address(instruction) and self.program.finds_offset_table(instruction):
+                    self.origins.add(target)
+                elif reader.isa.takes_address(instruction):
                     self.taken.add(target)
                     following = self.listing.instructions[index + 1 : index + _MAX_STEPS_TO_ACCESS]
                     if self.holds(target) and reader.isa.is_dereferenced(instruction, following):

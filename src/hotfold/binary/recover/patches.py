@@ -25,6 +25,8 @@ class PatchPlanner:
         self._body, self._program, self._listing, self._tables = body, body.program, body.listing, tables
         self.has_labels = False
         self._pointed_at = self._stored_labels() | {address for address in body.taken if self._is_inside(address)}
+        self._distant: set[int] = set()
+        """The addresses that it names as the large code model does."""
         self._labels: set[int] = set()
         self._label_states: set[cfi.State] = set()
         """Any instruction in one of these unwind states may be a label that we do not know of."""
@@ -33,6 +35,8 @@ class PatchPlanner:
         """For each address to patch, the index of the instruction that its jump leads to."""
         tables, listing = self._tables, self._listing
         unfollowed = [jump for jump in tables.jumps() if jump not in tables.resolved and not self._is_import_jump(jump)]
+        if unfollowed:
+            self._distant = set(map(self._program.references.distant_operand, listing.instructions)) - {0}
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
         self._label_states = {
@@ -80,6 +84,7 @@ class PatchPlanner:
         """Too many rather than too few: whatever a table of offsets, or a constant, could make a label of."""
         program, listing = self._program, self._listing
         tables = {listing.instructions[index].memory_displacement for index in listing.relative}
+        tables = tables - self._body.origins | self._distant
         labels = self._taken_labels()
         if not program.file.is_position_independent:
             tables |= {instruction.memory_displacement for instruction in listing.instructions}
@@ -102,7 +107,7 @@ class PatchPlanner:
         return np.frombuffer(data, f"<i{width}", len(data) // width)
 
     def _taken_labels(self) -> set[int]:
-        program, labels = self._program, set(filter(self._is_inside, self._body.taken))
+        program, labels = self._program, set(filter(self._is_inside, self._body.taken | self._distant))
         if program.file.is_position_independent:
             return labels
         taken = program.references.taken
@@ -166,11 +171,12 @@ class PatchPlanner:
         if (
             start in program.probes
             or index in listing.inseparable
+            or listing.is_inside_thunk(index)
             or (end > part_end and not self._is_padding(last, end))
         ):
             return False
         return not (
-            any(address in self._labels for address in range(start + 1, end))
+            any(address in self._labels or address in self._body.origins for address in range(start + 1, end))
             or holds(program.named_addresses, start + 1, end)
             or program.observers.marks.within(start + 1, end)
             or program.references.is_entered_within(start + 1, end)

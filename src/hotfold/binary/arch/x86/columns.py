@@ -1,7 +1,7 @@
 """The instructions of many ranges of code as arrays, to pick out the few that deserve a closer look."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hotfold.binary.arch.kinds import DIRECT_JUMPS, STRAIGHT, Kind
 from hotfold.binary.arch.operations import FlagUse
+from hotfold.binary.arch.x86 import apx
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.formats.elf.reader import ElfFile
 
@@ -38,13 +39,25 @@ class Columns:
     def __init__(self, file: ElfFile, ranges: Sequence[tuple[int, int]]) -> None:
         self._file = file
         self._starts, self._ends = np.array(ranges, np.int64).T
-        decoded = chain.from_iterable(x86.decode(file.read(start, end - start), start) for start, end in ranges)
-        self._objects = np.fromiter(decoded, object)
-        self.addresses, self._codes = _column(self._objects, "ip"), _column(self._objects, "code")
+        self.unknown: set[int] = set()
+        """The addresses of instructions that the decoder does not know. Their rows have others that stand in."""
+        self._decode(x86.decode, ranges)
+        if Code.INVALID in self._codes:
+            self._decode(self._with_stand_ins, ranges)
         self.kinds = _KINDS[self._codes]
         self._bases = self._column_where("memory_base", _MAY_ADDRESS_MEMORY[self._codes])
         self.is_relative: Mask = self._bases == Register.RIP
         self.displacements = self._column_where("memory_displacement", _MAY_ADDRESS_MEMORY[self._codes])
+
+    def _decode(self, decode: Callable[[bytes, int], list[Instruction]], ranges: Sequence[tuple[int, int]]) -> None:
+        decoded = chain.from_iterable(decode(self._file.read(start, end - start), start) for start, end in ranges)
+        self._objects = np.fromiter(decoded, object)
+        self.addresses, self._codes = _column(self._objects, "ip"), _column(self._objects, "code")
+
+    def _with_stand_ins(self, data: bytes, address: int) -> list[Instruction]:
+        instructions, unknown = apx.decode_with_stand_ins(data, address)
+        self.unknown.update(unknown)
+        return instructions
 
     def _column_where(self, name: str, mask: Mask) -> Integers:
         """Zero elsewhere. Asking the instructions is most of what a column costs."""
@@ -74,7 +87,7 @@ class Columns:
         """The numbers of the ranges in which data among the code may have put the decoder out of step."""
         owners, targets = self._owners, self.branch_targets
         stays_inside = (self._starts[owners] <= targets) & (targets < self._ends[owners])
-        is_suspect = self.kinds == Kind.INVALID
+        is_suspect = (self.kinds == Kind.INVALID) | np.isin(self.addresses, list(self.unknown))
         is_suspect[stays_inside] |= self.rows_at(targets[stays_inside]) < 0
         return np.unique(owners[is_suspect])
 
@@ -97,6 +110,10 @@ class Columns:
         """Whether it loads, compares or subtracts 8 bytes at a constant address, if it has a memory operand at all."""
         codes = (Code.MOV_R64_RM64, Code.CMP_R64_RM64, Code.CMP_RM64_R64, Code.SUB_R64_RM64)
         return np.asarray(np.isin(self._codes, codes) & (self.is_relative | (self._bases == Register.NONE)))
+
+    @property
+    def loads_wide_constant(self) -> Mask:
+        return np.asarray(self._codes == Code.MOV_R64_IMM64)
 
     @property
     def return_addresses(self) -> Integers:

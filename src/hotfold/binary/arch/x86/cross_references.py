@@ -5,7 +5,7 @@ whatever data lies among the instructions. The few candidates that matter are th
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.x86 import instructions as x86
+from hotfold.binary.arch.x86.large_model import LargeModel
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.support.sorted_addresses import Addresses, distinct
 
@@ -44,7 +45,7 @@ class _Candidates(NamedTuple):
 class CrossReferences:
     def __init__(self, file: ElfFile, starts: list[int], ends: list[int]) -> None:
         """`starts` and `ends` bound the known ranges of code. A range's references to itself are left out."""
-        self._file = file
+        self._file, self._large_model = file, LargeModel(file)
         sections = file.code_sections
         self._low, self._high = sections[0].address, sections[-1].end
         self._cuts = sorted(
@@ -62,10 +63,12 @@ class CrossReferences:
         self.jumped_to: Addresses = distinct(*found["jumped"])
         self.taken: Addresses = distinct(*found["taken"])
         """Addresses of code or data that an instruction may load into a register. Like `called`, it holds too many."""
-        self._branches, self._operands, self._reads = (
-            _sorted_by_target(found[kind]) for kind in ("branches", "operands", "reads")
+        self._branches, self._operands, self._reads, self._distant = (
+            _sorted_by_target(found[kind]) for kind in ("branches", "operands", "reads", "distant")
         )
         self._listing = lru_cache(maxsize=64)(self._decode_range)
+        self._distant_ranges = set((self._cut_array.searchsorted(self._distant.sources, side="right") - 1).tolist())
+        self._plain_forms = lru_cache(maxsize=1024)(lambda cut: self._large_model.plain_forms(self._listing(cut)[1]))
 
     def ranges(self) -> list[tuple[int, int]]:
         """All code, cut wherever a known range starts or ends."""
@@ -79,6 +82,22 @@ class CrossReferences:
         for target, instruction in self._confirmed(self._branches, start, end):
             if instruction.near_branch_target == target:
                 yield target, instruction
+        found = {
+            each.ip: each
+            for target, source in (self._distant.between(start, end) if self._distant_ranges else ())
+            for each in self.plain_forms(source).values()
+            if each.near_branch_target == target
+        }
+        yield from ((each.near_branch_target, each) for each in found.values())
+
+    def plain_forms(self, address: int) -> Mapping[int, Instruction]:
+        """For the range of code there: what its instructions of the large code model would be in the small one."""
+        cut = bisect_right(self._cuts, address) - 1 if self._distant_ranges else None
+        return self._plain_forms(cut) if cut in self._distant_ranges else {}
+
+    def distant_operand(self, instruction: Instruction) -> int:
+        """The address that it loads a 64-bit constant for, or 0."""
+        return self._large_model.address_in(instruction)
 
     def is_entered_within(self, start: int, end: int) -> bool:
         return next(self.branches_to(start, end), None) is not None
@@ -151,6 +170,12 @@ class CrossReferences:
         short = self._into_code(pairs((byte & 0xF0 == 0x70) | (byte == 0xEB) | (byte & 0xFC == 0xE0), next_byte))
         is_operand = byte & 0xC7 == 0x05
         branches = self._crossing(np.concatenate([jumps, short], axis=1))
+        wide = np.flatnonzero((before & 0xFE == 0x48) & (byte & 0xF8 == 0xB8))
+        constants: NDArray[np.int64] = np.ndarray((size,), "<i8", data, offset + 1, (1,))[wide]
+        distant = np.stack([self._large_model.addresses(constants), wide + address]).astype(np.int64)
+        distant = distant[:, distant[0] != 0]
+        yield "distant", distant
+        yield "taken", distant[0]
         yield "called", calls[0]
         yield "jumped", branches[0]
         yield "branches", np.concatenate([branches, self._crossing(calls)], axis=1)

@@ -27,11 +27,12 @@ from iced_x86 import (
 )
 
 from hotfold.binary.arch.kinds import CALLS, ENDS_BLOCK, Kind
-from hotfold.binary.arch.operations import Effects, FlagUse
+from hotfold.binary.arch.operations import Effects, FlagUse, Thunk
 from hotfold.binary.arch.terms import as_signed
 
 JUMP_BYTES = 5
 LONGEST_BYTES = 15
+LONGEST_THUNK_BYTES = 48
 TRAP_BYTE = b"\xcc"
 LANDING_MARK = b"\xf3\x0f\x1e\xfa"  # endbr64
 RED_ZONE_BYTES = 128
@@ -41,6 +42,12 @@ RESTARTABLE_SEQUENCE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.D
 SIGNAL_RETURN = re.compile(rb"(\x48\xc7\xc0|\xb8)\x0f\0\0\0\x0f\x05")
 # glibc branches over a `lock` prefix while there is one thread.
 _SKIPS_LOCK = re.compile(rb"[\x74\x75]\x01\xf0")
+# A call; a loop of `pause` and `lfence`, or `int3`; padding; `lea rsp, [rsp+8]` or `mov [rsp], register`; and `ret`.
+_THUNK = re.compile(
+    rb"\xe8([\x01-\x20])\0\0\0(?:\xf3\x90\x0f\xae\xe8\xeb\xf9|\x0f\xae\xe8\xeb\xfb|\xcc).{0,15}?"
+    rb"(\x48\x8d\x64\x24\x08|([\x48\x4c])\x89([\x04\x0c\x14\x1c\x2c\x34\x3c]|(?<=\x4c\x89)\x24)\x24)\xc3",
+    re.DOTALL,
+)
 
 # A set of registers and flags is a mask: a bit for each general register in encoding order, and the flags above.
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI = range(8)
@@ -400,6 +407,14 @@ def saves_flags(instruction: Instruction) -> bool:
 def prefix_skips(data: bytes) -> Iterator[int]:
     """The offsets of what may be a branch over the next instruction's prefix. Both paths meet after that one."""
     return (match.start() for match in _SKIPS_LOCK.finditer(data))
+
+
+def thunks(data: bytes, address: int) -> Iterator[Thunk]:
+    """What may be one: its first byte may lie inside another instruction."""
+    for match in _THUNK.finditer(data):
+        if match.start() + JUMP_BYTES + ord(match[1]) == match.start(2):
+            plain = bytes([0x40 | ord(match[3]) >> 2 & 1, 0xFF, 0xE0 | ord(match[4]) >> 3]) if match[3] else b"\xc3"
+            yield Thunk(address + match.start(), address + match.start(2), address + match.end(), plain)
 
 
 def zeroes_among(instructions: Sequence[Instruction], codes: list[int]) -> Iterator[int]:

@@ -7,20 +7,20 @@ from typing import Any, cast
 import numpy as np
 from iced_x86 import Instruction, MemorySizeExt, Mnemonic, OpKind
 
-from hotfold.binary.arch.evidence import WIDEST_ACCESS, IndexedCode, Mention, Place, Scan, Uses
+from hotfold.binary.arch.evidence import WIDEST_ACCESS, IndexedCode, Mention, Place, Scan, Use, Uses
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.liveness import plainly_reads_flags
 from hotfold.binary.arch.operations import Decoded
 from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.columns import Columns
+from hotfold.binary.arch.x86.large_model import LargeModel
 from hotfold.binary.arch.x86.value_flow import ValueFlow
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.support.sorted_addresses import Addresses, is_among
 
 _PROTECTING_SYSTEM_CALLS = (10, 329)  # mprotect and pkey_mprotect.
-_MAX_PROLOGUE_BYTES = 256
 _MAX_ROW_BYTES = 32
 _CARRY_ADDRESSES = (Mnemonic.MOV, Mnemonic.PUSH, Mnemonic.CMP, Mnemonic.SUB, Mnemonic.ADD)
 
@@ -31,17 +31,28 @@ class Scanner:
         # The start of the image serves as a lower bound of the code.
         self._image_start = file.loads[0].address
         self._offset_tables = [section for section in file.sections if section.address in code.offset_tables]
-        self._segment_end = code.segment_end
+        self._segment_end, self._large_model = code.segment_end, LargeModel(file)
         self._low, self._high = file.code_sections[0].address, file.code_sections[-1].end
+        self._bounds = self._bounds_in_offset_tables()
         self._slots, self._table_flow = code.relocations.code_slots, ValueFlow.through(code, of_tables=True)
 
     def scan(self, ranges: list[tuple[int, int]]) -> Scan:
         columns, code = Columns(self._code.file, ranges), self._code
         transfers = columns.transfers_after_loading(_PROTECTING_SYSTEM_CALLS)
         may_read_flags = columns.may_read_flags()
-        operands, accessed = self._data_operands(columns), columns.accessed
+        distances = list(filter(self._large_model.is_distance, columns.picked(columns.loads_wide_constant)))
+        forms = (each for start, _ in ranges for each in code.references.plain_forms(start).values())
+        # What becomes of an address of code is followed from its constant.
+        accesses = [
+            each for each in forms if each.is_ip_rel_memory_operand and not self._is_code(each.memory_displacement)
+        ]
+        named = [(self._large_model.address_in(each), each.ip) for each in distances]
+        named += [(each.memory_displacement, each.ip) for each in accesses]
+        operands, accessed = self._data_operands(columns, named), columns.accessed
+        mentions = [*self._mentions(columns), *self._by_distance(distances), *self._table_mentions(operands)]
+        mentions += [mention for each in accesses for mention in self._by_memory_operand(each)]
         return Scan(
-            [*self._mentions(columns), *self._table_mentions(operands)],
+            [each._replace(uses=Uses(Use.UNSEEN)) if each.site in columns.unknown else each for each in mentions],
             [columns.addresses],
             [columns.return_addresses],
             [operands],
@@ -56,28 +67,36 @@ class Scanner:
                 for each in columns.picked(may_read_flags & is_among(columns.addresses, np.array(ranges)[:, 0]))
                 if code.part_at(each.ip) and plainly_reads_flags(code.reader, each.ip)
             ],
-            [destination for each in transfers if (destination := _destination(each)) is not None],
+            [destination for each in transfers if (destination := self._destination(each)) is not None],
             [part.start for part in map(code.part_at, columns.unnumbered_system_calls()) if part],
             columns.saved_and_written(),
             [accessed[(self._low - WIDEST_ACCESS <= accessed) & (accessed < self._high)]],
             [columns.unsure_starts],
         )
 
+    def _bounds_in_offset_tables(self) -> dict[int, int]:
+        """By slot: `__executable_start` and `etext`, where they lie outside the code."""
+        relocations, bounds = self._code.relocations, (self._image_start, self._segment_end)
+        slots = (slot for table in self._offset_tables for slot in range(table.address, table.end, 8))
+        return {slot: pointer for slot in slots if (pointer := relocations.binding_at(slot)) in bounds}
+
     def _is_code(self, addresses: Any) -> Any:
         """For one address or an array. The end of the code counts."""
         is_bound = (addresses == self._image_start) | (addresses == self._segment_end)
         return ((self._low <= addresses) & (addresses <= self._high)) | is_bound
 
-    def _data_operands(self, columns: Columns) -> Addresses:
+    def _data_operands(self, columns: Columns, distant: list[tuple[int, int]]) -> Addresses:
         file, sites = self._code.file, columns.addresses
         rows = np.stack([columns.displacements, sites])
         is_fixed = not file.is_position_independent
         rows = np.hstack([rows, np.stack([columns.constants, sites])]) if is_fixed else rows[:, columns.is_relative]
+        rows = np.hstack([rows, np.array(distant, np.uint64).astype(np.int64).reshape(-1, 2).T])
         return rows[:, (self._image_start < rows[0]) & (rows[0] < file.image_end)]
 
     def _mentions(self, columns: Columns) -> Iterator[Mention]:
         displacements = columns.displacements
         is_candidate = self._is_code(displacements) | is_among(displacements, self._slots.slots)
+        is_candidate |= np.isin(displacements, list(self._bounds))
         if self._code.file.is_position_independent:
             is_candidate &= columns.is_relative
         else:
@@ -106,7 +125,7 @@ class Scanner:
             uses = Uses()
             uses.access(None if is_indexed else 0, size)
             yield mention(target, uses, is_relative)
-        elif not self._finds_offset_table(instruction):
+        elif not self._code.finds_offset_table(instruction):
             yield mention(target, self._flow.from_constant(instruction), is_relative)
 
     def _table_mentions(self, operands: Addresses) -> Iterator[Mention]:
@@ -115,7 +134,8 @@ class Scanner:
         is_near = slots[slots.searchsorted(operands[0])] - operands[0] < _MAX_ROW_BYTES
         for table, site in operands[:, is_near].T.tolist():
             instruction: Decoded = code.reader.at(site)
-            if instruction.mnemonic == Mnemonic.LEA or x86.immediate_operand(instruction) == table:
+            constants = x86.immediate_operand(instruction), self._large_model.address_in(instruction)
+            if instruction.mnemonic == Mnemonic.LEA or table in constants:
                 loads = self._table_flow.from_constant(instruction).loads
             else:
                 is_indexed = instruction.memory_base in x86.NUMBER or instruction.memory_index
@@ -129,7 +149,7 @@ class Scanner:
         pointer = self._slots.target_at(slot) if slot < self._code.file.image_end else None
         if pointer is None and slot % 8 and slot < self._code.file.image_end:
             pointer = self._code.relocations.pointer_at(slot)
-        return pointer if pointer is not None and self._low <= pointer <= self._high else None
+        return pointer if pointer is not None and self._low <= pointer <= self._high else self._bounds.get(slot)
 
     def _by_constant(self, instruction: Instruction) -> Iterator[Mention]:
         last = instruction.op_count - 1
@@ -138,14 +158,10 @@ class Scanner:
         if instruction.op_kind(last) in x86.IMMEDIATES and self._is_code(target := instruction.immediate(last)):
             yield Mention(instruction.ip, target, self._flow.from_constant(instruction), False)
 
-    def _finds_offset_table(self, lea: Instruction) -> bool:
-        """The large code model adds a constant to its own address to get that of the GOT, which holds in a copy too."""
-        code, target = self._code, lea.memory_displacement
-        part = code.part_at(lea.ip)
-        if not part or not part.start <= target <= lea.ip:
-            return False
-        nearby = code.file.read(target, min(part.end - target, _MAX_PROLOGUE_BYTES))
-        return any((table - target).to_bytes(8, "little", signed=True) in nearby for table in code.offset_tables)
+    def _by_distance(self, distances: list[Instruction]) -> Iterator[Mention]:
+        for each in distances:
+            if self._is_code(target := self._large_model.address_in(each)):
+                yield Mention(each.ip, target, self._flow.from_distance(each), True)
 
     def _return_address_reads(self, columns: Columns, ranges: list[tuple[int, int]]) -> list[Instruction]:
         """The unwind rules tell where the return address lies at each instruction."""
@@ -185,8 +201,8 @@ class Scanner:
         is_import = call.is_ip_rel_memory_operand and code.import_name(call.memory_displacement)
         return not is_import and following not in columns.branch_targets
 
-
-def _destination(transfer: Instruction) -> int | None:
-    if x86.KIND[transfer.code] == Kind.SYSTEM_CALL:
-        return 0
-    return transfer.memory_displacement if transfer.is_ip_rel_memory_operand else transfer.near_branch_target or None
+    def _destination(self, transfer: Instruction) -> int | None:
+        if x86.KIND[transfer.code] == Kind.SYSTEM_CALL:
+            return 0
+        plain = self._code.references.plain_forms(transfer.ip).get(transfer.ip, transfer)
+        return plain.memory_displacement if plain.is_ip_rel_memory_operand else plain.near_branch_target or None

@@ -2,6 +2,7 @@
 
 from hotfold.binary.arch.target import Target
 from hotfold.binary.arch.x86 import (
+    apx,
     attach,
     call_paths,
     data_flow,
@@ -23,6 +24,7 @@ X86_64 = Target(
     isa=instructions,
     cross_references=CrossReferences,
     scanner=lambda code: Scanner(code).scan,
+    extension_of=apx.extension_of,
     value_flow=ValueFlow.through,
     tables=table_jumps,
     paths=Paths,

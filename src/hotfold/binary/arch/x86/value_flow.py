@@ -5,7 +5,7 @@ from the address. The search is bounded: it finds uses, and does not prove that 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
 from itertools import islice
 
@@ -16,6 +16,7 @@ from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, ENDS_BLOCK, NO_FALL_T
 from hotfold.binary.arch.operations import Decoded
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.arch.terms import as_signed
+from hotfold.binary.arch.x86 import apx
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, KIND, NUMBER, RAX, RDI, RDX, RSI, RSP
 
@@ -24,7 +25,8 @@ _TRANSFERS = ENDS_BLOCK | CALLS
 _MAX_STEPS = 120
 _LOWEST_ADDRESS = 0x10000
 _MAX_CALL_DEPTH = 4
-_MAX_STEPS_TO_BRANCH = 6
+_MAX_STEPS_TO_BRANCH = 64
+_WITHOUT_ORIGIN = -(1 << 40)  # The offset of a distance from the GOT, until a register is added to it.
 _ARGUMENTS = (RDI, RSI, RDX, x86.RCX, 8, 9)
 # The C library's functions that read or write bytes, and the arguments through which they do. The unnamed one stands
 # for any that a static program picks at start-up.
@@ -49,11 +51,12 @@ class ValueFlow:
         bound_to: Callable[[int], str | int | None],
         returns: Callable[[Instruction], bool],
         of_tables: bool = False,
+        plain_forms: Callable[[int], Mapping[int, Decoded]] = lambda address: {},
     ) -> None:
         """`bound_to` gives the function in a slot: its address, or else its name.
 
         `returns` tells whether a call may. A flow `of_tables` takes every index for 0, and notes the `loads`."""
-        self._of_tables = of_tables
+        self._of_tables, self._plain_forms = of_tables, plain_forms
         self._reader, self._bound_to, self._returns = reader, bound_to, returns
         self._summaries: dict[tuple[int, int, int], Uses] = {}
         self._decoded = lru_cache(maxsize=1 << 12)(self._decode)
@@ -62,7 +65,7 @@ class ValueFlow:
     def through(cls, code: IndexedCode, of_tables: bool = False) -> "ValueFlow":
         def returns(call: Instruction) -> bool:
             part = code.part_at(call.ip)
-            return (part is None or call.next_ip < part.end) and not code.never_returns(call.near_branch_target)
+            return (part is None or call.next_ip < part.end) and code.may_return_from(call)
 
         @cache
         def bound_to(slot: int) -> str | int | None:
@@ -72,7 +75,7 @@ class ValueFlow:
                 return address
             return None if name in code.relocations.runtime_imports and name not in BYTE_ARGUMENTS else name
 
-        return cls(code.reader, bound_to, returns, of_tables)
+        return cls(code.reader, bound_to, returns, of_tables, code.references.plain_forms)
 
     def from_return_address(self, entry: int) -> Uses:
         return self.from_place(entry, RETURN_ADDRESS)
@@ -90,6 +93,11 @@ class ValueFlow:
         uses = Uses()
         return self._follow(uses, instruction.next_ip, self._consume(uses, instruction, 0), 0)
 
+    def from_distance(self, instruction: Instruction) -> Uses:
+        """The uses of the address whose distance from the GOT an instruction loads."""
+        uses = Uses()
+        return self._follow(uses, instruction.next_ip, self._consume(uses, instruction, _WITHOUT_ORIGIN), 0)
+
     def from_memory(self, instruction: Instruction) -> Uses:
         """The uses of the word that an instruction reads from memory."""
         uses, is_compare = Uses(), instruction.mnemonic == Mnemonic.CMP
@@ -102,10 +110,26 @@ class ValueFlow:
     def _decode(self, address: int) -> tuple[Instruction, int, int]:
         """The instruction, the registers that it uses, and those that it writes. A transfer uses all."""
         instruction: Decoded = self._reader.at(address)
+        if not instruction.len:
+            instruction.ip = address
+        if KIND[instruction.code] == Kind.CALL:
+            instruction = self._without_thunk(instruction)
         if KIND[instruction.code] in _TRANSFERS:
             return instruction, x86.REGISTERS, 0
         reads, writes, _ = x86.effects(instruction)
         return instruction, reads | writes, writes
+
+    def _without_thunk(self, call: Instruction) -> Instruction:
+        """The return, jump or call that it stands for."""
+        own = self._reader.thunk_at(call.ip)
+        thunk = own or self._reader.thunk_at(call.near_branch_target)
+        if not thunk:
+            return call
+        (plain,) = x86.decode(thunk.instead_of)
+        if not own and plain.code == Code.JMP_RM64:
+            plain.code = Code.CALL_RM64
+        plain.len, plain.next_ip = call.len, call.next_ip
+        return plain if own or plain.code == Code.CALL_RM64 else call
 
     def _follow(self, uses: Uses, address: int, holders: Holders, depth: int) -> Uses:
         pending = deque((address, place, offset) for place, offset in holders)
@@ -171,7 +195,10 @@ class ValueFlow:
 
     def _indexed(self, offset: Offset) -> Offset:
         """After a register is added."""
-        return offset if self._of_tables else None
+        return 0 if offset == _WITHOUT_ORIGIN else offset if self._of_tables else None
+
+    def _plain_form(self, instruction: Instruction) -> Decoded:
+        return self._plain_forms(instruction.ip).get(instruction.ip, instruction)
 
     def _consume(self, uses: Uses, instruction: Instruction, offset: Offset) -> Holders:
         """The value is the instruction's last operand."""
@@ -191,6 +218,7 @@ class ValueFlow:
             return [(target, self._indexed(offset))]
         elif mnemonic == Mnemonic.MOV:
             uses.add(Use.EXPOSED)
+            instruction = self._plain_form(instruction)
             is_variable = instruction.memory_base not in NUMBER and not instruction.memory_index
             uses.stored_at.update(
                 [instruction.memory_displacement] if is_variable and instruction.op0_kind == OpKind.MEMORY else ()
@@ -221,9 +249,15 @@ class ValueFlow:
         return []
 
     def _comparison(self, compare: Instruction) -> Use:
+        """A scheduler may put many moves between a comparison and the instruction that reads its result."""
         following: Iterator[Decoded] = islice(self._reader.following(compare.next_ip), _MAX_STEPS_TO_BRANCH)
-        flags = next(filter(None, (x86.flag_effects(each)[0] for each in following)), 0)
-        return Use.COMPARED if flags == _ZERO_FLAG_ONLY else Use.MEASURED | Use.LOWER_BOUND
+        for each in following:
+            reads, kills = x86.flag_effects(each)
+            if reads == _ZERO_FLAG_ONLY:
+                return Use.COMPARED
+            if reads or kills or KIND[each.code] in _TRANSFERS:
+                break
+        return Use.MEASURED | Use.LOWER_BOUND
 
     def _transfer(self, uses: Uses, instruction: Instruction, place: Place, offset: Offset, depth: int) -> Holders:
         """Where the value is at the next instruction, after a branch or call."""
@@ -231,6 +265,8 @@ class ValueFlow:
         # Optimized code keeps no constant on the stack across a call, and the callee may well overwrite the slot.
         is_kept = x86.CALLEE_SAVED >> place.register & 1 and place.register != RSP
         holders = [(place, offset)] if is_kept else []
+        if kind == Kind.INVALID and apx.extension_of(self._reader.bytes_at(instruction.ip, x86.LONGEST_BYTES)):
+            uses.add(Use.UNSEEN)
         if kind == Kind.RETURN:
             uses.add(Use.JUMPED_PAST if place == RETURN_ADDRESS and offset != 0 else Use.NONE)
             uses.add(Use.RETURNED if place == Place(RAX) else Use.NONE)
@@ -238,7 +274,7 @@ class ValueFlow:
         elif kind in (Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP):
             uses.add(Use.JUMPED_PAST if _place_of(instruction, 0) == place and offset != 0 else Use.NONE)
         if kind in (Kind.CALL, Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP) and is_register and place.register in _ARGUMENTS:
-            holders += self._pass_to_callee(uses, instruction, place, offset, depth)
+            holders += self._pass_to_callee(uses, self._plain_form(instruction), place, offset, depth)
         if kind == Kind.BRANCH:
             return [(place, offset)]
         return holders if holders and kind not in ENDS_BLOCK and self._returns(instruction) else []

@@ -17,6 +17,7 @@ from hotfold.support.sorted_addresses import holds
 _READ = "the program reads or writes its bytes"
 _MEASURED = "the program computes with its address, or compares others with its bounds"
 _IN_SECTION = "the program knows the bounds of its section"
+_UNSEEN = "code with instructions that the decoder does not know has its address"
 _MAX_MARKER_BYTES, _MAX_MARKED_BYTES = 32, 64 << 10
 _MAX_PADDING_BYTES = 64
 _MAX_STEPS_TO_LENGTH = 24
@@ -61,6 +62,8 @@ def _around(code: CodeIndex, anchor: Mention, counters: ReturnAddresses) -> Iter
     target, uses = anchor.target, anchor.uses
     for offset, size in uses.accessed:
         yield Span(target + offset, target + offset + size, _READ)
+    if Use.UNSEEN in uses.kinds:
+        yield Span(target, target + 1, _UNSEEN)
     if Use.SCANNED in uses.kinds and code.part_at(target):
         yield Span(target, target + _longest_length(code, anchor), _READ)
     # A code generator subtracts its own place from each function that it emits a call to, which tells it nothing.
