@@ -42,6 +42,8 @@ def _follow_copy(pairs: Pairs, pair: Pair) -> Pair | None:
         is_compared = False
         for original, copy in zip(files.old_code.following(old), files.new_code.following(new), strict=False):
             kind, following = kinds[original.code], copy.next_ip
+            if kind is Kind.CALL and _is_copied_thunk(pairs, original.ip, copy.ip, stale):
+                return None
             is_copy = _is_copied_transfer(pairs, kind, original, copy) if kind else original == copy
             left = _stale_after(files, original, kind, stale) if stale else 0
             if not is_copy or following > new_unwinding.end or left is None:
@@ -87,6 +89,22 @@ def _is_copied_transfer(pairs: Pairs, kind: Kind, old: Instruction, new: Instruc
     return kind is Kind.BRANCH or (
         kind is Kind.CALL and pairs.files.leads_to(new.near_branch_target, old.near_branch_target)
     )
+
+
+def _is_copied_thunk(pairs: Pairs, old: int, new: int, stale: int) -> bool:
+    """It leaves no trace of its own address, so the same bytes do the same anywhere, and guard as well."""
+    files = pairs.files
+    thunk = files.old_code.thunk_at(old)
+    if not thunk or stale & files.isa.REGISTERS:
+        return False
+    if files.new.read(new, thunk.end - old) != files.old.read(old, thunk.end - old):
+        return False
+    for offset in range(thunk.end - old):
+        new_unwinding, old_unwinding = files.new_frames.at(new + offset), files.old_frames.at(old + offset)
+        if new_unwinding.state is not old_unwinding.state:
+            raise Mismatch("the unwind state differs inside a thunk")
+        pairs.compare_handlers(new_unwinding, old_unwinding)
+    return True
 
 
 def _end_block(pairs: Pairs, kind: Kind, old: Instruction, new: Instruction, state: State, stale: int) -> None:
