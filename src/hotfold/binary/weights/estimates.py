@@ -75,6 +75,8 @@ def instructions_per_visit(program: Program, address: int) -> int:
         share = pending.pop(address)
         while share > _LEAST_SHARE and (instruction := instructions.get(address)):
             total, kind, address = total + share, program.isa.KIND[instruction.code], instruction.next_ip
+            if kind == Kind.CALL and (thunk := program.reader.thunk_at(instruction.ip)):
+                address = thunk.target
             if kind in DIRECT_JUMPS:
                 target = instruction.near_branch_target
                 taken = share * (1 if kind == Kind.JUMP else _LOOP_SHARE if target < address else 0.5)
