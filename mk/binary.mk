@@ -14,9 +14,9 @@ bench-mix: .venv/installed packages-bench
 corpus: .venv/installed packages-corpus
 	$(BIN)/python benchmarks/corpus/run.py $(PROGRAMS)
 
-test-binary-long: .venv/installed packages-test-binary
+test-binary-long: .venv/installed packages-test
 	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py tests/binary/test_regions.py
-	$(BIN)/pytest -q -n auto -m long tests/binary
+	$(BIN)/pytest -q -n auto -m long tests/binary tests/debugging tests/habits
 
 # Two programs for each seed.
 SEEDS ?= 1000

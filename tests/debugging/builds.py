@@ -18,6 +18,13 @@ from hotfold.binary.formats.elf.reader import ElfFile
 PROGRAMS = Path(__file__).with_name("programs")
 LEDGER, SHAPES = ("ledger.c", "leaves.c"), ("shapes.cpp",)
 
+# The second row moves out of the patch, and the assembler has a shorter way than ours to pass 17 last bytes.
+TIGHT_ASSEMBLY = [
+    *(".globl main", ".type main, @function", "main: .cfi_startproc", "push %rbx; pop %rbx"),
+    *("mov $3, %ecx", "1: dec %ecx", "jnz 1b", f"xor %eax, %eax; {'nop; ' * 14} ret"),
+    *(".cfi_endproc", ".size main, .-main"),
+]
+
 
 class Build(NamedTuple):
     original: Path
@@ -48,6 +55,14 @@ def optimized(original, debug_file=None, **settings):
     return Build(original, output, result)
 
 
+def find_debuginfo(root, build_folder, *flags):
+    """What rpm does to the programs under `root`."""
+    package = {"NAME": "ledger", "VERSION": "1.0", "RELEASE": "1"}
+    settings = {f"RPM_PACKAGE_{key}": value for key, value in package.items()}
+    settings |= {"RPM_BUILD_ROOT": str(root), "RPM_BUILD_DIR": str(build_folder.parent), "RPM_ARCH": "x86_64"}
+    run("find-debuginfo", *flags, build_folder, env=os.environ | settings)
+
+
 def gdb(program, arguments, *commands, **options):
     flags = [word for command in commands for word in ("-ex", command)]
     return run("gdb", "-batch", "-nx", "-iex", "set auto-load off", *flags, "--args", program, *arguments, **options)
@@ -63,6 +78,21 @@ def trace(program, *arguments, marks_unset=False):
         env={**os.environ, "TRACE": str(path), "MARKS_UNSET": str(int(marks_unset))},
     )
     return json.loads(path.read_text())
+
+
+def stacks(program):
+    """Of the instructions that `work` runs: how many had `moved`, where the backtrace was `wrong`, and its `names`."""
+    text = gdb(program, [5], f"source {Path(__file__).with_name('gdb_stacks.py')}")
+    return json.loads(text.rpartition("\nresult ")[2])
+
+
+def crash_stack(program, *flags):
+    """The names that eu-stack gives the frames of the ledger's crash, up to `main`."""
+    core = program.with_name("core")
+    gdb(program, [9, -20], "run", f"generate-core-file {core}")
+    text = run("eu-stack", *flags, "--core", core, "-e", program)
+    names = [name.partition(".")[0] for name in re.findall(r"^#\d+ +0x\w+ ?(.*)", text, re.MULTILINE)]
+    return names[: names.index("main") + 1]
 
 
 def lines_hit(program, source, *arguments):

@@ -122,10 +122,8 @@ def test_split_dwarf_keeps_lines_and_says_what_it_loses(tmp_path, compiler):
 
 
 def test_assembly_keeps_its_lines_though_they_no_longer_fit_their_place(tmp_path):
-    """The second row moves out of the patch, and the assembler has a shorter way than ours to pass 17 last bytes."""
-    body = ["mov $3, %ecx", "1: dec %ecx", "jnz 1b", f"xor %eax, %eax; {'nop; ' * 14} ret"]
-    lines = [".globl main", ".type main, @function", "main: .cfi_startproc", "push %rbx; pop %rbx", *body]
-    (tmp_path / "main.s").write_text("\n".join([*lines, ".cfi_endproc", ".size main, .-main", ""]))
+    lines = builds.TIGHT_ASSEMBLY
+    (tmp_path / "main.s").write_text("\n".join([*lines, ""]))
     run("gcc", "-g", "-Wl,-z,noexecstack", "main.s", "-o", "old", cwd=tmp_path)
     build = builds.optimized(tmp_path / "old")
     assert run("llvm-dwarfdump-22", "--debug-line", build.optimized).count("debug_line[") == 3

@@ -34,6 +34,25 @@ fn main() {
     println!("{}", (1..rounds).map(|start| step(step(start))).sum::<u64>());
 }
 """
+DEBIAN = {
+    "Makefile": "app: app.c\ninstall: app\n\tinstall -D app $(DESTDIR)/usr/bin/app\nclean:\n\trm -f app\n",
+    "debian/control": """Source: app
+Maintainer: Maintainer <maintainer@example.org>
+Build-Depends: debhelper-compat (= 13)
+Rules-Requires-Root: NEEDS_ROOT
+
+Package: app
+Architecture: any
+Depends: ${shlibs:Depends}, ${misc:Depends}
+Description: sample program
+""",
+    "debian/changelog": """app (1.0) unstable; urgency=medium
+
+  * First release.
+
+ -- Maintainer <maintainer@example.org>  Mon, 01 Jan 2024 00:00:00 +0000
+""",
+}
 
 
 def recipe(heading, language="sh"):
@@ -117,6 +136,46 @@ def test_speed_gate(project):
     assert result["outputs"] == "same" and result["reached"] == (result["measurable"] and result["low"] >= 1.02)
     assert (job.returncode, shipped.exists()) == ((0, True) if result["reached"] else (1, False)), job.stderr
     check(original, project / "app.fast")
+
+
+def debian_packages(project, needs_root="no", **settings):
+    """Builds them by the recipe, and unpacks them into one root."""
+    (project / "debian").mkdir(exist_ok=True)
+    for name, text in DEBIAN.items():
+        (project / name).write_text(text.replace("NEEDS_ROOT", needs_root))
+    (project / "debian/rules").write_text(recipe("A Debian package", "make"))
+    (project / "debian/rules").chmod(0o755)
+    follow("A Debian package", project, env={**tools.ENVIRONMENT, **settings})
+    for package in project.parent.glob("*.deb"):
+        tools.run("dpkg-deb", "--extract", package, project.parent / "root")
+    return project.parent / "root"
+
+
+def test_debian_package(project):
+    root = debian_packages(project.rename(project.with_name("app-1.0")))
+    original, shipped = project.with_name("app-1.0") / "app", root / "usr/bin/app"
+    assert tools.run(shipped, 999).stdout == tools.run(original, 999).stdout != ""
+    headers = tools.run("readelf", "-SW", shipped).stdout
+    assert ".hotfold.hot" in headers and ".symtab" not in headers and ".debug_info" not in headers
+    steps = "break run", "break execute", "run", "continue", "delete", "next", "bt", "info symbol $pc"
+    setting = f"set debug-file-directory {root}/usr/lib/debug"
+    flags = [word for step in steps for word in ("-ex", step)]
+    text = tools.run("gdb", "-batch", "-nx", "-iex", setting, *flags, "--args", shipped, 999).stdout
+    assert re.search(r"^#0 +execute \(.*app\.c:\d+\n#1 .* run \(rounds=.*app\.c:\d+", text, re.MULTILINE), text
+    assert "in section .hotfold.hot" in text
+
+
+@pytest.mark.long
+def test_debian_package_is_reproducible_and_gains_no_lintian_tag(project):
+    project = project.rename(project.with_name("app-1.0"))
+    shipped, results = project.parent / "root/usr/bin/app", []
+    for needs_root, options in (("no", ""), ("binary-targets", ""), ("no", "noopt")):
+        debian_packages(project, needs_root, DEB_BUILD_OPTIONS=options)
+        command = "lintian", "--display-info", "--fail-on=none", *project.parent.glob("*.deb")
+        results.append((shipped.read_bytes(), set(tools.run(*command).stdout.splitlines())))
+    (first, tags), (second, _), (plain, plain_tags) = results
+    assert first == second and b".hotfold.hot" in first and b".hotfold.hot" not in plain
+    assert plain_tags and tags <= plain_tags
 
 
 @pytest.fixture

@@ -170,3 +170,12 @@ class NewUnit:
         self._sections[LINE_STRINGS] += table.strings
         offsets += [(LINE, position, LINE_STRINGS) for position in table.string_fields]
         return Contribution(dict(self._sections), offsets, spans)
+
+
+def unit_for_table(offset: int) -> Contribution:
+    """An empty unit for a line table of version 5: `debugedit` leaves stale paths in a table that no unit names."""
+    info = struct.pack("<IHBBIBI", 13, 5, _FULL_UNIT, 8, 0, 1, offset)
+    abbreviations = [1, dw.TAG_compile_unit, 0, dw.AT_stmt_list, dw.FORM_sec_offset, 0, 0, 0]
+    return Contribution(
+        {INFO: bytearray(info), _ABBREVIATIONS: bytearray(abbreviations)}, [(INFO, 8, _ABBREVIATIONS)], []
+    )

@@ -82,6 +82,7 @@ class OldUnit:
             pointer = self.unit.root.attributes[dw.AT_stmt_list]
             body = self.unit.sections[lines.LINE][pointer.number + 4 : table.start] + program
             yield Edit(lines.LINE, pointer.start, len(body).to_bytes(4, "little") + body, is_appended=True)
+            yield Edit(lines.LINE, table.start, lines.NO_OPERATION * room)
 
     def scope_edits(self, function: Entry, patch_ends: PatchEnds) -> Iterator[Edit]:
         pending = [*function.children]

@@ -9,7 +9,7 @@ from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.frames import FRAME, read_debug_frames, with_frames
 from hotfold.binary.formats.dwarf.lists import spans_of
-from hotfold.binary.formats.dwarf.new_unit import Contribution
+from hotfold.binary.formats.dwarf.new_unit import Contribution, unit_for_table
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
 from hotfold.binary.formats.dwarf.sections import (
     MAX_SECTION_BYTES,
@@ -130,6 +130,8 @@ class _Update:
         for edits, contribution in results:
             for name, offset, data, is_appended in edits:
                 if is_appended:
+                    if struct.unpack_from("<H", data, 4) == (5,):
+                        _append(sections, unit_for_table(*struct.unpack_from("<I", sections[INFO], offset)))
                     struct.pack_into("<I", sections[INFO], offset, len(sections[name]))
                     offset = len(sections[name])
                 sections[name][offset : offset + len(data)] = data
