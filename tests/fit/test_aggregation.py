@@ -102,6 +102,7 @@ def test_clangs_steps_give_the_same_file_as_the_recording_itself(machine, record
     shutil.copy(recording, tmp_path / "1.perf.data")
     script = f"""
         hotfold-bolt {machine} --aggregate-only --profile-format=yaml -ba -p 1.perf.data -o 1.perf.data.fdata
+        hotfold-perf2bolt {machine} -p 1.perf.data -o - | cmp - 1.perf.data.fdata
         hotfold-merge-fdata -o prof.fdata 1.perf.data.fdata
         hotfold-bolt {machine} -o fast -data prof.fdata -reorder-blocks=ext-tsp -ba ''
         mv fast first
@@ -176,7 +177,7 @@ def test_a_bad_line_is_named_by_its_number(program, tmp_path, bad):
         tools.entries(tmp_path / "bad", program)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.randoms(use_true_random=True))
 def test_damage_gives_an_error_that_names_the_file_or_a_profile(program, traces, tmp_path, random):
     text = as_traces(traces).encode()

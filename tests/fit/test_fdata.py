@@ -21,27 +21,23 @@ def test_bolts_counts_become_the_edges_that_we_count(machine, counts, bolts_fdat
     assert tools.check_optimized(machine, bolts_fdata).profile_matched > 0.999
 
 
-def test_a_fall_into_a_jump_counts_though_bolt_lists_only_the_jump(tmp_path):
-    lines = [".globl main", ".type main, @function", "main: .cfi_startproc", "mov $9, %eax", "1: dec %eax", "jz 3f"]
-    lines += [
-        "test $3, %al",
-        "jz 2f",
-        "jmp 1b",
-        "2: inc %ecx",
-        "jmp 1b",
-        "3: ret",
-        ".cfi_endproc",
-        ".size main, .-main",
-    ]
-    (source := tmp_path / "main.s").write_text("\n".join([*lines, ""]))
+FALLS = """
+    .globl main; .type main, @function
+    main: .cfi_startproc; mov $9, %edi
+    1: dec %edi; jz abs@PLT; test $3, %dil; jz 2f; jmp 1b
+    2: inc %ecx; jmp 1b
+    .cfi_endproc; .size main, .-main
+"""
+
+
+def test_a_fall_into_a_jump_and_a_tail_call_of_a_library_count_though_bolt_names_neither(tmp_path):
+    (source := tmp_path / "main.s").write_text(FALLS)
     program = tools.compiled(tmp_path / "app", "-Wl,--emit-relocs,-znoexecstack", source=source)
-    flags = "-instrument", f"-instrumentation-file={tmp_path}/bolts", tools.BOLT_RUNTIME
-    tools.run("llvm-bolt-22", program, "-o", tmp_path / "counting", *flags)
-    tools.run(tmp_path / "counting")
+    records = ["0 [unknown] 0 1 main 0 0 1", "1 main 7 0 [unknown] 0 0 1", "1 main 7 1 main d 0 8"]
+    records += ["1 main 11 1 main 15 0 2", "1 main 13 1 main 5 0 6", "1 main 17 1 main 5 0 2"]
+    (tmp_path / "bolts").write_text("\n".join(records))
     theirs, ours = (tools.edge_counts(each, program) for each in (tmp_path / "bolts", tools.recorded(program)))
-    assert (
-        [count for count in theirs.values() if count == 6] == [count for count in ours.values() if count == 6] == [6, 6]
-    )
+    assert theirs.items() <= ours.items() and sorted(theirs.values()) == [1, 1, 1, 2, 2, 6, 6, 8]
 
 
 def test_jumps_back_from_a_cold_part_are_no_calls(tmp_path):

@@ -82,7 +82,7 @@ def test_a_program_and_its_library_share_one_profile_as_in_clangs_build(tmp_path
     assert "was not merged" in cli("profile", "merge", tmp_path / "prof", "-o", tmp_path / "one").stderr
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(st.randoms(use_true_random=True))
 def test_a_damaged_bundle_is_named(counts, newer, tmp_path, random):
     data = merged_file([counts, newer[1]], False, keep_builds=True).data

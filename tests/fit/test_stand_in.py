@@ -85,6 +85,7 @@ def test_functions_are_chosen_by_patterns_or_a_list(machine, counts, tmp_path, f
     [
         (["-reorder-blokcs=ext-tsp"], 2, "Unknown flag '-reorder-blokcs=ext-tsp'"),
         (["-split-strategy=best"], 2, "-split-strategy"),
+        (["-log-file=./fast"], 2, "a file each"),
         (["-data"], 2, "-data needs a value"),
         (["-data=absent"], 1, "Cannot read absent"),
         (["-instrument", "-skip-funcs=a(b"], 1, "'a(b' is no regular expression"),

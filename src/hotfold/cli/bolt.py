@@ -71,10 +71,11 @@ def _run(given: Given, paths: list[str]) -> None:
     binary, profile = Path(paths[0]), given.get("data") or given.get("perfdata")
     if not profile and (given.is_on("aggregate-only") or "w" in given):
         raise UsageError("There is no profile to write; give one after -p.")
-    inputs = [paths[0], *([profile] if profile else [])]
-    for flag in ("o", "w", "log-file"):
-        if given.get(flag, os.devnull) != os.devnull:
-            check_output(given[flag], inputs)
+    outputs = [given[flag] for flag in ("o", "w", "log-file") if given.get(flag, os.devnull) != os.devnull]
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        raise UsageError("Give -o, -w and -log-file a file each.")
+    for output in outputs:
+        check_output(output, filter(None, [paths[0], profile]))
     with terminal_progress() as progress, scratch_folder() as scratch:
         if profile and given.is_on("aggregate-only"):
             lines = _aggregate(binary, profile, given, [given["o"], given.get("w", os.devnull)], progress)
@@ -97,6 +98,9 @@ def _aggregate(binary: Path, profile: str, given: Given, outputs: list[str], pro
     for note in notes:
         warn(f"Note: {note}")
     outputs, data = [output for output in outputs if output != os.devnull], fdata.encode()
+    if "-" in outputs:
+        outputs.remove("-")
+        stand_in.write_to_stdout(data)
     for output in outputs:
         write_output(output, data)
     what = "counts of branches" if fdata.branches else "samples"

@@ -10,8 +10,8 @@ from hotfold.support.files import read_input
 _MAX_FILE_BYTES = 64 << 20
 _MAX_FILES, _MAX_DEPTH = 10_000, 100
 # Unlike in a shell, a backslash works in single quotes too. One that ends a line only separates words.
-_QUOTED = r"""(?P<quote>["'])(?P<inside>(?:\\.|(?!(?P=quote)).)*+)(?P=quote)?"""
-_WORD = re.compile(rf"(?:{_QUOTED}|\\[^\r\n]|\\\Z|[^ \t\r\n\\])++", re.DOTALL)
+_QUOTED = r"""(?P<quote>["'])(?P<inside>(?:\\.|(?!(?P=quote)).)*)(?P=quote)?"""
+_WORD = re.compile(rf"(?:{_QUOTED}|\\[^\r\n]|\\\Z|[^ \t\r\n\\])+", re.DOTALL)
 _PIECE = re.compile(rf"{_QUOTED}|\\(?P<escaped>.)", re.DOTALL)
 
 

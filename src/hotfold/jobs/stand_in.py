@@ -160,4 +160,4 @@ def write_to_stdout(data: bytes) -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     except OSError as error:
-        raise HotfoldError(f"Cannot write the merged profile: {error.strerror}.") from error
+        raise HotfoldError(f"Cannot write the profile: {error.strerror}.") from error

@@ -103,7 +103,7 @@ def _match(paths: Sequence[StrPath], program: Program, progress: Progress) -> Ma
         if any(fit.is_stale for fit in usable):
             notes.append(
                 f"{path} holds counts of an older or other build. They miss the code that is new since then, "
-                "whatever share of them matched; record this build to cover it."
+                "whatever share of them matched; train on this build to cover it."
             )
         fits += usable
     return MatchedProfile(
