@@ -89,8 +89,9 @@ def test_the_code_and_the_programs_own_unwinder_do_not_depend_on_them(bare, tmp_
 @pytest.mark.parametrize(
     "parting",
     [
-        "eu-strip -g -f old.debug old",
-        long("objcopy --only-keep-debug old d; strip -g old; objcopy --add-gnu-debuglink=d old"),
+        "eu-strip -f old.debug old",
+        long("eu-strip -g -f old.debug old"),
+        long("objcopy --only-keep-debug old d; strip old; objcopy --add-gnu-debuglink=d old"),
         long("eu-strip -g -f old.debug --keep-section=.debug_frame old"),
         "strip -g --keep-section=.debug_frame old",
     ],

@@ -280,11 +280,13 @@ class Linker:
         self.writer.symbols_from = self._mini_debug if self._mini_debug and source is old else source
 
     def _leading_to_copies(self) -> set[tuple[str, int]]:
-        """The functions whose first instruction jumps to the start of their copy's symbol.
+        """The functions whose first instruction jumps to the start of a symbol of the same name.
 
         A breakpoint on the copy alone then stops once for each call. After `endbr64`, the jump would pass it.
         """
-        return {(unit.name, unit.address) for unit in self._units if unit.patches.get(unit.address) == (0, 0)}
+        copies = {symbol[:2] for symbol, _ in self.writer.symbols}
+        patches = self._placed(lambda unit: unit.patches)
+        return {(unit.name, old) for unit, old, new in patches if old == unit.address and (unit.name, new) in copies}
 
     def _redirect_pointers(self) -> None:
         relocations = self._program.relocations

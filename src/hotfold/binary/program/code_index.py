@@ -12,14 +12,15 @@ from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.arch.operations import Instruction
 from hotfold.binary.arch.reader import CodeReader
 from hotfold.binary.arch.targets import target_of
-from hotfold.binary.formats.dwarf.sections import find_section
+from hotfold.binary.formats.dwarf.frames import holder_of_frames, read_debug_frames
+from hotfold.binary.formats.dwarf.sections import DwarfError, find_section
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.mini_debug import open_mini_debug
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.relocations import Relocations
-from hotfold.binary.formats.elf.symbols import function_symbols, symbol_addresses
+from hotfold.binary.formats.elf.symbols import Symbol, function_symbols, symbol_addresses
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.formats.unwind.eh_frame import EhFrame, read_frames
+from hotfold.binary.formats.unwind.eh_frame import EhFrame, Frame, read_frames
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.program.refusals import check_supported, embeds_an_engine
 from hotfold.support.sorted_addresses import Addresses, holds
@@ -36,7 +37,7 @@ _MAX_PROLOGUE_BYTES = 256
 
 class CodeIndex:
     def __init__(self, file: ElfFile, debug_file: ElfFile | None = None) -> None:
-        """A separate debug file lends its names, but not its bounds: a stripped copy must give the same functions."""
+        """A separate debug file lends its names. It lends bounds only where its `.debug_frame` has the same."""
         check_supported(file)
         self.file = file
         self.relocations = Relocations(file)
@@ -44,11 +45,17 @@ class CodeIndex:
         self.isa = self.target.isa
         self.reader = CodeReader(file, self.isa)
         self.eh_frame: EhFrame = read_frames(file)
-        self._symbols = function_symbols(file)
-        self.parts = self._find_parts()
         self.debug_file = debug_file or file
         self.mini_debug, self.mini_debug_fault = open_mini_debug(file)
-        self._symbols += [symbol for each in (debug_file, self.mini_debug) if each for symbol in function_symbols(each)]
+        self.frames_file = holder_of_frames(file, debug_file, self.mini_debug)
+        """The one that holds its `.debug_frame`."""
+        self.debug_frames, self.debug_frames_fault = self._read_debug_frames()
+        own = function_symbols(file)
+        lent = [symbol for each in (debug_file, self.mini_debug) if each for symbol in function_symbols(each)]
+        self._symbols, spans = own + lent, {frame[:2] for frame in self.debug_frames}
+        self.parts = self._find_parts(
+            own + [each for each in lent if (each.address, each.address + each.size) in spans]
+        )
         self.names = {symbol.address: symbol.name for symbol in reversed(self._symbols)}
         self._starts = [part.start for part in self.parts]
         self.probes = self.reader.probes
@@ -228,12 +235,18 @@ class CodeIndex:
             return False
         return all(self.never_returns(target, depth + 1) for target in self.jumps_out_of(address))
 
-    def _find_parts(self) -> list[Part]:
+    def _read_debug_frames(self) -> tuple[list[Frame], str]:
+        try:
+            return read_debug_frames(self.frames_file, self.eh_frame), ""
+        except DwarfError as error:
+            return [], str(error)
+
+    def _find_parts(self, symbols: list[Symbol]) -> list[Part]:
         """Ranges that overlap others are left out, and so stay as they are."""
         frames = self.eh_frame.frames
         starts = [frame.start for frame in frames]
         bare = set()
-        for _, start, size in () if embeds_an_engine(self.file) else self._symbols:
+        for _, start, size in () if any(map(embeds_an_engine, {self.file, self.symbol_file})) else symbols:
             position = bisect_right(starts, start + size - 1)
             if size and not (position and frames[position - 1].end > start):
                 bare.add(Part(start, start + size, None))

@@ -3,11 +3,9 @@
 import struct
 from bisect import bisect_left
 
-from hotfold.binary.formats.dwarf.frames import holder_of_frames, read_debug_frames
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.sections import DwarfError, read_sections
 from hotfold.binary.formats.dwarf.units import INFO, read_units
-from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import Frame
 from hotfold.binary.formats.unwind.encoding import UnwindError
@@ -20,20 +18,8 @@ def reasons_to_stay(program: Program) -> dict[int, str]:
     """By the start of the function."""
     old_reader = "the program reads its own debug data, with a reader that may be too old for moved code"
     odd_rules = "its rules in .debug_frame are not understood, or depend on where its instructions lie"
-    return dict.fromkeys(_read_by_old_reader(program), old_reader) | dict.fromkeys(_with_odd_rules(program), odd_rules)
-
-
-def frames_file(program: Program) -> ElfFile | None:
-    """The one that holds its `.debug_frame`."""
-    return holder_of_frames(program.file, program.debug_file, program.mini_debug)
-
-
-def _with_odd_rules(program: Program) -> list[int]:
-    try:
-        frames = read_debug_frames(frames_file(program), program.eh_frame)
-    except DwarfError:
-        return []  # The output gets none then, and says so.
-    return _starts_in(program, [frame[:2] for frame in frames if not _can_be_copied(frame)])
+    odd = _starts_in(program, [frame[:2] for frame in program.debug_frames if not _can_be_copied(frame)])
+    return dict.fromkeys(_read_by_old_reader(program), old_reader) | dict.fromkeys(odd, odd_rules)
 
 
 def _can_be_copied(frame: Frame) -> bool:

@@ -6,13 +6,12 @@ So each new instruction has the rules of its origin.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 
 from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.emit import Chunk
 from hotfold.binary.formats.unwind import cfi
-from hotfold.binary.formats.unwind.eh_frame import Frame
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.formats.unwind.writer import NewFrame
 from hotfold.binary.link.debug.stretches import COPY, instructions_of
@@ -22,8 +21,8 @@ _Row = tuple[int, int, cfi.State]
 
 
 class FrameCopier:
-    def __init__(self, program: Program, old: Sequence[Frame]) -> None:
-        self._program, self._old, self._starts = program, old, [frame.start for frame in old]
+    def __init__(self, program: Program) -> None:
+        self._program, self._starts = program, [frame.start for frame in program.debug_frames]
 
     def frames_of(self, chunk: Chunk, address: int) -> Iterator[NewFrame]:
         """One for each run of instructions whose origins have rules."""
@@ -45,7 +44,7 @@ class FrameCopier:
     def _state(self, address: int, has_run: bool) -> cfi.State:
         """Before or after the instruction there."""
         position = bisect_right(self._starts, address) - 1
-        if position < 0 or address >= (frame := self._old[position]).end:
+        if position < 0 or address >= (frame := self._program.debug_frames[position]).end:
             return cfi.UNDESCRIBED
         if has_run:
             instruction = self._program.reader.at(address)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
-from hotfold.binary.formats.dwarf.frames import FRAME, read_debug_frames, with_frames
+from hotfold.binary.formats.dwarf.frames import FRAME, with_frames
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.new_unit import Contribution, unit_for_table
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
@@ -29,7 +29,6 @@ from hotfold.binary.link.debug.registers import Registers
 from hotfold.binary.link.debug.stretches import stretches_of
 from hotfold.binary.link.linker import Linker
 from hotfold.binary.program import Program
-from hotfold.binary.program.debug_readers import frames_file
 from hotfold.support.parallel import map_in_parallel
 from hotfold.support.progress import Progress
 
@@ -72,12 +71,11 @@ def _add_units(program: Program, units: Sequence[Unit], linker: Linker, progress
 
 
 def _add_frames(program: Program, units: Sequence[Unit], linker: Linker) -> list[str]:
-    if not (source := frames_file(program)):
+    if not (source := program.frames_file):
         return []
-    try:
-        copier = FrameCopier(program, read_debug_frames(source, program.eh_frame))
-    except DwarfError as error:
-        return [f"The {FRAME} of {source.path} is damaged ({error}), so the copy has none."]
+    if fault := program.debug_frames_fault:
+        return [f"The {FRAME} of {source.path} is damaged ({fault}), so the copy has none."]
+    copier = FrameCopier(program)
     frames = (
         frame
         for position, unit in enumerate(units)
