@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from debugging import builds
 from debugging.builds import gdb, run
@@ -15,8 +16,11 @@ from hypothesis import strategies as st
 from rewriting import reasons, sections, symbols
 
 import hotfold
+from hotfold.binary.formats.elf.debug_file import DebugFile
+from hotfold.binary.formats.elf.format import SYMBOL
 from hotfold.binary.formats.elf.mini_debug import open_mini_debug
 from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.formats.elf.split_debug import debug_part
 
 CRASH = ["rare", "settle", "work", "main"]
 
@@ -92,6 +96,11 @@ def test_they_name_functions_for_options_and_profiles(fedora, tmp_path):
     assert "--skip" in reasons(result)["classify"]
 
 
+def test_they_name_call_paths(fedora, tmp_path, cli):
+    cli("context", "record", fedora[0].original, "-o", tmp_path / "paths", "--", "{}", 50)
+    assert "classify" in cli("context", "show", tmp_path / "paths").stdout
+
+
 def test_bolts_names_match_without_their_source_files(tmp_path):
     (root := tmp_path / "root").mkdir()
     whole = shutil.copy(program := tools.compiled(root / "app", "-g", "-fno-inline"), tmp_path / "whole")
@@ -133,7 +142,13 @@ def bomb(_):
     return lzma.compress(bytes(40 << 20), preset=0)
 
 
-def of_other_code(data):
+def with_shared_names(data):
+    """A table of 1 MiB that spells 4 GiB of names."""
+    inner, table = DebugFile("inner", lzma.decompress(data)), np.zeros(1 << 12, SYMBOL)
+    return lzma.compress(debug_part(inner, {".symtab": table.tobytes(), ".strtab": b"x" * (1 << 20)}), preset=0)
+
+
+def of_other_code(_):
     return lzma.compress(ElfFile.open("/bin/true").data, preset=0)
 
 
@@ -141,6 +156,7 @@ def of_other_code(data):
     ("spoiled", "cause"),
     [
         (bomb, "expands to more than 32 MiB"),
+        (with_shared_names, "expands to more than 32 MiB"),
         (lambda data: data[:-40], "cut short"),
         (lambda data: data[::-1], "does not decompress"),
         (lambda data: lzma.compress(lzma.decompress(data)[:-9]), "no intact debug file"),

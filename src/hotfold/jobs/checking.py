@@ -7,9 +7,8 @@ import numpy as np
 
 from hotfold.application.wheel import is_wheel, open_wheel
 from hotfold.binary.formats.address_map import read_map
-from hotfold.binary.formats.elf.mini_debug import OLD_SUFFIX, open_mini_debug
+from hotfold.binary.formats.elf.mini_debug import function_names
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.binary.formats.elf.symbols import function_symbols
 from hotfold.binary.formats.unwind.eh_frame import read_frames
 from hotfold.binary.summary.results import OriginalAddress, Verified
 from hotfold.binary.verify import Verifier
@@ -45,8 +44,8 @@ def original_addresses(optimized: StrPath, addresses: int | Iterable[int]) -> li
     for address in wanted:
         if not any(load.address <= address < load.end for load in file.loads):
             raise HotfoldError(f"{address:#x} is not an address of {optimized}; subtract the address it was loaded at.")
-    symbols = [symbol for each in (file, open_mini_debug(file)[0]) if each for symbol in function_symbols(each)]
-    names = {symbol.address: symbol.name.removesuffix(OLD_SUFFIX) for symbol in reversed(symbols)}
+    symbols = function_names(file)
+    names = {symbol.address: symbol.name for symbol in reversed(symbols)}
     ranges = sorted(
         {*(frame[:2] for frame in read_frames(file).frames), *((start, start + size) for _, start, size in symbols)}
     )

@@ -14,6 +14,7 @@ gets checked, and a wrong hint can only make the check fail.
 | `comparison`, `machine`, `relation` | Where the two sides part: both run on symbolic values, until they meet again. |
 | `claims` | Where paths of rewritten code meet, the states are related as the address map says. |
 | `unwinding`, `frames` | Each instruction unwinds to the same caller, and reaches the same handler. |
+| `debug_frames` | The same for a debugger, where the rules are in `.debug_frame` alone. |
 | `dispatch`, `proofs` | Each entry of a jump table leads where the old one did, and no other word can be read. |
 | `exits`, `dead`, `labels` | What differs where control passes to other code is never read. |
 """

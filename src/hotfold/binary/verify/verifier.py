@@ -4,8 +4,8 @@ from bisect import bisect_right
 
 from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.format import PT_GNU_EH_FRAME
+from hotfold.binary.formats.elf.mini_debug import function_names
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.binary.formats.elf.symbols import function_symbols
 from hotfold.binary.verify.debug_frames import as_debuggers_unwind, check_debug_frames
 from hotfold.binary.verify.equivalence import check_function
 from hotfold.binary.verify.failure import Failure, Mismatch
@@ -53,7 +53,7 @@ class Verifier:
             return [Failure(0, "", str(mismatch))]
         causes = map_in_parallel(self._check, list(self._roots), "Verifying", progress)
         found += [(function, cause) for function, cause in zip(self._roots, causes, strict=True) if cause]
-        names = {symbol.address: symbol.name for symbol in reversed(function_symbols(files.old))} if found else {}
+        names = {symbol.address: symbol.name for symbol in reversed(function_names(files.old))} if found else {}
         functions = [0, *sorted(self._roots)]
         located = [(functions[bisect_right(functions, address) - 1], cause) for address, cause in found]
         return [Failure(function, names.get(function, f"func_{function:x}"), cause) for function, cause in located]

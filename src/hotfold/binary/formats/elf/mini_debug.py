@@ -15,11 +15,11 @@ from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.debug_file import DebugFile, has_same_code
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.split_debug import debug_part, program_part, unloaded_contents
-from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, with_local_functions
+from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, function_symbols, with_local_functions
 from hotfold.binary.formats.elf.writer import OLD_SECTION_PREFIX, describes_old_code
 from hotfold.support.errors import HotfoldError
 
-SECTION, OLD_SUFFIX = ".gnu_debugdata", ".original"
+SECTION, _OLD_SUFFIX = ".gnu_debugdata", ".original"
 _BASE_BYTES, _BYTES_PER_FILE_BYTE = 32 << 20, 4
 _MAX_DECODER_BYTES = 128 << 20  # Twice what `xz -9` needs.
 
@@ -28,8 +28,7 @@ class MiniDebugFile(DebugFile):
     """Its symbol table counts as if it listed the functions that its program exports too, as debuggers take it."""
 
     def __init__(self, program: ElfFile, data: bytes) -> None:
-        super().__init__("its content", data)
-        self.path = program.path
+        super().__init__(program.path, data)
         own, names = super().symbol_table(elf.SHT_SYMTAB)
         self.own_symbols = own if len(own) else np.zeros(1, elf.SYMBOL), names or b"\0"
         exported, exported_names = exported_functions(*program.symbol_table(elf.SHT_DYNSYM))
@@ -52,7 +51,7 @@ class MiniDebugFile(DebugFile):
         for row, pair in enumerate(_pairs(*self.own_symbols)):
             if pair in functions:
                 table["name"][row] = len(names)
-                names += elf.string_bytes(pair[0] + OLD_SUFFIX)
+                names += elf.string_bytes(pair[0] + _OLD_SUFFIX)
         other = copy(self)
         other.own_symbols = table, bytes(names)
         return other
@@ -68,20 +67,36 @@ def open_mini_debug(file: ElfFile) -> tuple[MiniDebugFile | None, str]:
     if not section or not section.file_size or section.is_loaded:
         return None, ""
     limit = _BASE_BYTES + _BYTES_PER_FILE_BYTE * len(file.data)
+    too_large = f"it expands to more than {limit >> 20} MiB"
     decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, _MAX_DECODER_BYTES)
     try:
         data = decoder.decompress(file.contents(section), limit + 1)
     except lzma.LZMAError as error:
         return None, f"it does not decompress: {str(error).lower()}"
     if len(data) > limit:
-        return None, f"it expands to more than {limit >> 20} MiB"
+        return None, too_large
     if not decoder.eof:
         return None, "it is cut short"
     try:
-        mini = MiniDebugFile(file, data)
+        inner = DebugFile(file.path, data)
     except HotfoldError:
         return None, "it holds no intact debug file"
-    return (mini, "") if has_same_code(mini, file) else (None, "it describes other code")
+    if _name_bytes(*inner.symbol_table(elf.SHT_SYMTAB)) > limit:
+        return None, too_large
+    return (MiniDebugFile(file, data), "") if has_same_code(inner, file) else (None, "it describes other code")
+
+
+def _name_bytes(table: NDArray[Any], names: bytes) -> int:
+    """Symbols may share the bytes of their names, so this can far exceed the size of `names`."""
+    ends = np.append(np.flatnonzero(np.frombuffer(names, np.uint8) == 0), len(names))
+    starts = np.minimum(table["name"].astype(np.int64), len(names))
+    return int((ends[ends.searchsorted(starts)] - starts).sum())
+
+
+def function_names(file: ElfFile) -> list[Symbol]:
+    """From all the tables that it holds."""
+    symbols = (symbol for each in (file, open_mini_debug(file)[0]) if each for symbol in function_symbols(each))
+    return [symbol._replace(name=symbol.name.removesuffix(_OLD_SUFFIX)) for symbol in symbols]
 
 
 def with_mini_debug(output: ElfFile, old: MiniDebugFile, moved: Sequence[Symbol], is_only_source: bool) -> bytes:
