@@ -21,6 +21,9 @@ from hotfold.support.errors import HotfoldError
 
 OLD_SECTION_PREFIX = ".hotfold.old"
 _ALIASES = ".hotfold.names"
+# `patchelf` 0.19 will not move a section of plain contents. It would move the program headers instead, to a place where
+# GNU `strip` then breaks the file. This is `SHT_CHECKSUM`, a type that the tools know and that nothing reads.
+_GAP_TYPE = 0x6FFFFFF8
 _DEBUG_PREFIXES = (".debug", ".zdebug", ".gdb_index", ".gnu_debuglink", ".gnu_debugaltlink", ".stab")
 
 
@@ -209,7 +212,7 @@ class ElfWriter:
         for table in self._moved_tables:
             skip = max(self._headroom.free_address - table.address, 0)
             if skip < table.size:
-                section = Section(0, elf.SHT_PROGBITS, table.flags & ~elf.SHF_INFO_LINK, 0, 0, table.size - skip)
+                section = Section(0, _GAP_TYPE, table.flags & ~elf.SHF_INFO_LINK, 0, 0, table.size - skip)
                 section.address, section.offset = table.address + skip, table.offset + skip
                 section.name = ".hotfold.gap" + table.name
                 self._copies[section] = section
