@@ -172,11 +172,8 @@ def verify(original: Binary, optimized: Binary, json: JsonFlag = False) -> None:
     """Check, from the two files alone, that an output does what its original does."""
     with terminal_progress() as progress:
         result = hotfold.verify(original, optimized, progress=progress)
-    show(
-        result,
-        json,
-        [f"{optimized} matches {original}: all {result.functions_verified:,} moved functions were checked."],
-    )
+    verdict = f"{optimized} matches {original}: all {result.functions_verified:,} moved functions were checked."
+    show(result, json, [verdict, *(f"  Note: {note}" for note in result.notes)])
 
 
 def _hexadecimal(text: str) -> int:

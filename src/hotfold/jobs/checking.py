@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hotfold.application.wheel import is_wheel, open_wheel
+from hotfold.application.wheel import Wheel, is_wheel, open_wheel
 from hotfold.binary.formats.address_map import read_map
 from hotfold.binary.formats.elf.mini_debug import function_names
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -20,21 +20,24 @@ from hotfold.support.progress import Progress, silent
 def verify(original: StrPath, optimized: StrPath, *, progress: Progress = silent) -> Verified:
     """Check that `optimized` does what `original` does. Raises `HotfoldError`, with the place, if that is not shown."""
     if not (is_wheel(original) or is_wheel(optimized)):
-        return Verified(_verified_functions(ElfFile.open(original), ElfFile.open(optimized), progress))
+        return _verified(ElfFile.open(original), ElfFile.open(optimized), progress)
     with open_wheel(original) as old, open_wheel(optimized) as new:
-        pairs = (
-            [ElfFile(f"{name} in {wheel.path}", wheel.read(name)) for wheel in (old, new)]
-            for name in new.rewritten_from(old)
+        found = {name: _verified(_member(old, name), _member(new, name), progress) for name in new.rewritten_from(old)}
+    notes = [f"{name}: {note}" for name, each in found.items() for note in each.notes]
+    return Verified(sum(each.functions_verified for each in found.values()), notes)
+
+
+def _member(wheel: Wheel, name: str) -> ElfFile:
+    return ElfFile(f"{name} in {wheel.path}", wheel.read(name))
+
+
+def _verified(original: ElfFile, optimized: ElfFile, progress: Progress) -> Verified:
+    if not optimized.sections:
+        raise HotfoldError(
+            f"{optimized.path} has no section headers, as after sstrip or --strip-sections; verify it before that step."
         )
-        return Verified(sum(_verified_functions(before, after, progress) for before, after in pairs))
-
-
-def _verified_functions(original: ElfFile, optimized: ElfFile, progress: Progress) -> int:
     verifier = Verifier(original, optimized)
-    if failures := verifier.failures(progress):
-        more = f" (and {len(failures) - 1} more)" if failures[1:] else ""
-        raise HotfoldError(f"{optimized.path} does not match {original.path}: {failures[0]}{more}; do not ship it.")
-    return verifier.function_count
+    return Verified(verifier.function_count, verifier.accept_as_shipped(progress))
 
 
 def original_addresses(optimized: StrPath, addresses: int | Iterable[int]) -> list[OriginalAddress]:

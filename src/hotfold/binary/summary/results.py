@@ -83,6 +83,8 @@ class Optimized:
 @dataclass(frozen=True)
 class Verified:
     functions_verified: int
+    notes: list[str]
+    """What a tool such as `patchelf` has changed since."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ gets checked, and a wrong hint can only make the check fail.
 | module | checks |
 |---|---|
 | `image`, `displaced`, `names` | The old image is unchanged but for patches and redirected pointers. |
+| `repackaging`, `linking` | Likewise after `strip` or `patchelf`, which move headers and rename other files. |
 | `old_references`, `redirection` | Nothing names the inside of a patch, or the old value of a redirected pointer. |
 | `start` | Code before the old entry point only gives the kernel advice. |
 | `equivalence` | From each entry, the new code does what the old does. It knows of no pass. |

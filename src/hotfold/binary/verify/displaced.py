@@ -22,9 +22,7 @@ _NAMING_ONLY_CODE = (".eh_frame", ".eh_frame_hdr", ".sframe")
 
 def check_displaced(isa: InstructionSet, old: ElfFile, new: ElfFile, moved: list[Section]) -> None:
     """A table's old bytes may still be there for whoever points at them. What counts is those that were overwritten."""
-    for section in moved:
-        if section.type == elf.SHT_NOTE and any(n.owner not in _OWNERS_WITHOUT_ADDRESSES for n in old.notes(section)):
-            raise Mismatch(f"section {section.name!r} has moved, but its notes may hold distances")
+    check_movable_notes(old, moved)
     first = min((section.address for section in moved), default=0)
     end = min(_rewritten_end(old, new, moved), max((section.end for section in moved), default=0))
     for section in moved:
@@ -36,8 +34,14 @@ def check_displaced(isa: InstructionSet, old: ElfFile, new: ElfFile, moved: list
     for section in moved:
         if section.type in (elf.SHT_NOTE, elf.SHT_PROGBITS):
             named += range(section.address, section.end)
-    if first < end and (user := _user_of(isa, old, range(first, end), named)):
+    if first < end and (user := user_of(isa, old, range(first, end), named)):
         raise Mismatch(f"what lay from {first:#x} to {end:#x} has moved, but {user} points into it")
+
+
+def check_movable_notes(old: ElfFile, moved: list[Section]) -> None:
+    for section in moved:
+        if section.type == elf.SHT_NOTE and any(n.owner not in _OWNERS_WITHOUT_ADDRESSES for n in old.notes(section)):
+            raise Mismatch(f"section {section.name!r} has moved, but its notes may hold distances")
 
 
 def _rewritten_end(old: ElfFile, new: ElfFile, moved: list[Section]) -> int:
@@ -49,7 +53,9 @@ def _rewritten_end(old: ElfFile, new: ElfFile, moved: list[Section]) -> int:
     return max([new.loads[0].address + table_end if is_in_place else 0, *slid])
 
 
-def _user_of(isa: InstructionSet, file: ElfFile, span: range, named: list[int]) -> str | None:
+def user_of(
+    isa: InstructionSet, file: ElfFile, span: range, named: list[int], unread: tuple[str, ...] = ()
+) -> str | None:
     def inside(values: NDArray[np.integer]) -> NDArray[np.bool_]:
         return (values >= span.start) & (values < span.stop)
 
@@ -67,7 +73,7 @@ def _user_of(isa: InstructionSet, file: ElfFile, span: range, named: list[int]) 
     starts = cache(lambda: [0, *(frame.start for frame in read_frames(file).frames)])
     is_fixed = not file.is_position_independent
     for section in file.sections:
-        if not section.is_loaded or section.type != elf.SHT_PROGBITS or section.name in _NAMING_ONLY_CODE:
+        if not section.is_loaded or section.type != elf.SHT_PROGBITS or section.name in _NAMING_ONLY_CODE + unread:
             continue
         for skip in range(0, section.size - 3, _STEP_BYTES):
             count = min(_STEP_BYTES + 4, section.size - 3 - skip)

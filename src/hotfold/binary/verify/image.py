@@ -1,5 +1,6 @@
 """Compare the old image with the new. Patches and redirected pointers are the only changes to what the program sees."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -32,11 +33,20 @@ class Changes:
 
 def compare_images(target: Target, old: ElfFile, new: ElfFile, claims: Claims) -> Changes:
     _check_loads(old, new)
-    pairs = _pair_sections(old, new)
+    pairs = pair_sections(old, new)
     shifts = {one.address: other.address for one, other in pairs if one.address != other.address}
     _check_headers(old, new, shifts)
     check_displaced(target.isa, old, new, [one for one, other in pairs if one.address != other.address])
     _check_old_header(old, new)
+    changes = compare_sections(target, old, new, pairs, claims)
+    headers_end = new.loads[0].address + elf.Header.LAYOUT.size + len(new.segments) * elf.Segment.LAYOUT.size
+    check_gaps(old, new, max(headers_end, old.loads[0].address + old.header.phoff))
+    return changes
+
+
+def compare_sections(
+    target: Target, old: ElfFile, new: ElfFile, pairs: list[tuple[Section, Section]], claims: Claims
+) -> Changes:
     changes = Changes()
     redirected_words = _compare_pointers(old, new, changes)
     for one, other in pairs:
@@ -45,9 +55,8 @@ def compare_images(target: Target, old: ElfFile, new: ElfFile, claims: Claims) -
             _find_patches(target, one, before, after, claims, changes)
         elif _is_hash_table(old, one) and one.size != other.size:
             check_hash_table(old, new, one, other)
-        elif one.type != elf.SHT_DYNSYM and not _is_dynamic(old, one):
+        elif one.type != elf.SHT_DYNSYM and not is_dynamic(old, one):
             _check_data(old, one, before, after, redirected_words)
-    _check_gaps(old, new)
     return changes
 
 
@@ -82,25 +91,28 @@ def _is_hash_table(file: ElfFile, section: Section) -> bool:
     return section.address in (file.dynamic.get(elf.DT_GNU_HASH), file.dynamic.get(elf.DT_HASH))
 
 
-def _pair_sections(old: ElfFile, new: ElfFile) -> list[tuple[Section, Section]]:
+def pair_sections(old: ElfFile, new: ElfFile, but: Collection[Section] = ()) -> list[tuple[Section, Section]]:
     pairs = []
     for one in old.sections:
-        if one.is_loaded and one.file_size:
+        if one.is_loaded and one.file_size and one not in but:
             candidates = [
                 each
                 for each in new.sections
                 if each.name in (one.name, _RENAMED + one.name) and (each.size == one.size or _is_hash_table(old, one))
             ]
             other = min(candidates, key=lambda each: abs(each.address - one.address), default=None)
-            is_movable = one.type == elf.SHT_NOTE or one.name == ".interp"
-            is_movable = is_movable or any(one.address in span for span in _loader_tables(old))
-            if other is None or not other.is_loaded or (other.address != one.address and not is_movable):
+            if other is None or not other.is_loaded or (other.address != one.address and not is_movable(old, one)):
                 raise Mismatch(f"section {one.name!r} is missing or has moved")
             pairs.append((one, other))
     for span in _loader_tables(old):
         if len({other.address - one.address for one, other in pairs if one.address in span}) > 1:
             raise Mismatch(f"the loader's table at {span.start:#x} was torn apart")
     return pairs
+
+
+def is_movable(file: ElfFile, section: Section) -> bool:
+    is_table = any(section.address in span for span in _loader_tables(file))
+    return is_table or section.type == elf.SHT_NOTE or section.name == ".interp"
 
 
 def _loader_tables(file: ElfFile) -> list[range]:
@@ -148,7 +160,7 @@ def _check_old_header(old: ElfFile, new: ElfFile) -> None:
         raise Mismatch("the old ELF header does not lead to the program headers")
 
 
-def _is_dynamic(file: ElfFile, section: Section) -> bool:
+def is_dynamic(file: ElfFile, section: Section) -> bool:
     segment = file.segment(elf.PT_DYNAMIC)
     return segment is not None and segment.address == section.address
 
@@ -230,20 +242,16 @@ def _check_data(old: ElfFile, section: Section, before: bytes, after: bytes, red
             raise Mismatch(f"data changed at {address:#x}, in section {section.name!r}")
 
 
-def _check_gaps(old: ElfFile, new: ElfFile) -> None:
-    """What no section covers stays too, but for the headers and the room that was made for them."""
+def check_gaps(old: ElfFile, new: ElfFile, lowest: int) -> None:
+    """What no section covers stays too. Below `lowest` are the headers, and the room that was made for them."""
     covered = sorted(
         (section.address, section.end)
         for file in (old, new)
         for section in file.sections
         if section.is_loaded and section.file_size
     )
-    headers_end = new.loads[0].address + elf.Header.LAYOUT.size + len(new.segments) * elf.Segment.LAYOUT.size
     for load in old.loads:
-        position, end = (
-            max(load.address, headers_end, old.loads[0].address + old.header.phoff),
-            load.address + load.file_size,
-        )
+        position, end = max(load.address, lowest), load.address + load.file_size
         for start, following in (*covered, (end, end)):
             size = min(start, end) - position
             if size > 0 and old.read(position, size) != new.read(position, size) and any(new.read(position, size)):
