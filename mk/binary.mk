@@ -16,7 +16,7 @@ corpus: .venv/installed packages-corpus
 
 test-binary-long: .venv/installed packages-test
 	HOTFOLD_TEST_SEEDS=200 $(BIN)/pytest -q -n auto tests/binary/test_random_programs.py tests/binary/test_regions.py
-	$(BIN)/pytest -q -n auto -m long tests/binary tests/debugging tests/habits
+	$(BIN)/pytest -q -n auto -m long tests/binary tests/debugging tests/habits tests/tracing
 
 # Two programs for each seed.
 SEEDS ?= 1000

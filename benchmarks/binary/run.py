@@ -10,8 +10,8 @@ from harness import heading, row, time_programs
 from rebuilds import Plan, against_rebuilds, with_flags
 from sources import SOURCE_SUBJECTS, TRAININGS
 from subjects import BUILD, SUBJECTS
-from tools import BOLT_TUNINGS, hotfold_variant, run_bolt, run_hotfold
-from variants import REWRITES, VARIANTS
+from tools import BOLT_TUNINGS, run_bolt, run_hotfold
+from variants import REWRITES, VARIANTS, with_levers
 
 from hotfold.measure.ratio import ratio
 from hotfold.measure.timing import cpu_name
@@ -20,7 +20,7 @@ LEVERS = [
     *(f"--no-{name}" for name in ("reorder-blocks", "reorder-functions", "inline", "promote-calls", "promote-cases")),
     *(f"--no-{name}" for name in ("copy-dispatch", "superblocks", "thread-jumps", "bypass-plt", "align")),
     *("--no-sink-prologues", "--no-propagate", "--no-sink-prologues --no-propagate --no-inline"),
-    *("--redirect-pointers", "--huge-pages", "--split none", "--split warm", "--tune skylake"),
+    *("--redirect-pointers", "--huge-pages", "--split none", "--split warm", "--tune skylake", "--traceable"),
     *(f"--tail-duplication {mode}" for mode in ("moderate", "aggressive", "cache")),
     "--no-promote-cases --no-superblocks --no-thread-jumps --no-align",
 ]
@@ -111,19 +111,20 @@ def against_bolt(subjects, rounds, reuse):
 
 
 def levers(subjects, rounds, flags):
-    """The default's speed over that with each flag: above 1, the default is the better."""
-    columns = []
-    for subject in subjects:
-        _, stripped = subject.build()
-        run_hotfold(subject, stripped)
-        for number, words in enumerate(flags):
-            hotfold_variant(stripped, f"lever{number}", words.split())
-        default, *others = time_named(subject, ["hotfold", *(f"lever{number}" for number in range(len(flags)))], rounds)
-        columns.append([ratio(times, default) for times in others])
-    heading("default over", *(subject.name for subject in subjects), "mean")
-    for words, ratios in zip(flags, zip(*columns, strict=True), strict=True):
+    """The default's speed over that with each flag: above 1, the default is the better. Then each over the input."""
+    times = [time_named(subject, ["input", *with_levers(subject, flags)], rounds) for subject in subjects]
+    names, labels = [subject.name for subject in subjects], [f"`{words}`" for words in flags]
+    heading("default over", *names, "mean")
+    lever_rows(labels, [[ratio(each, default) for each in others] for _, default, *others in times])
+    print()
+    heading("over the input", *names, "mean")
+    lever_rows(["default", *labels], [[ratio(base, each) for each in outputs] for base, *outputs in times])
+
+
+def lever_rows(labels, columns):
+    for label, ratios in zip(labels, zip(*columns, strict=True), strict=True):
         cells = [f"{each.value:.3f} ±{(each.high - each.low) / 2:.3f}" for each in ratios]
-        row([f"`{words}`", *cells, f"{statistics.geometric_mean(each.value for each in ratios):.3f}"])
+        row([label, *cells, f"{statistics.geometric_mean(each.value for each in ratios):.3f}"])
 
 
 def parse_arguments():

@@ -69,17 +69,11 @@ def hotfold_profile(subject, program):
     return step
 
 
-def hotfold_variant(program, name, flags=()):
-    output = program.with_name(name)
-    command = hotfold(
-        "optimize", program, "-o", output, "--profile", program.with_name("hotfold.prof"), "--json", *flags
-    )
-    return costed(command, f"{output}.log")
-
-
 def run_hotfold(subject, program):
-    cost = {"instrument": hotfold_profile(subject, program), "optimize": hotfold_variant(program, "hotfold")}
-    return cost | json.loads(program.with_name("hotfold.log").read_text())
+    output, log = program.with_name("hotfold"), program.with_name("hotfold.log")
+    command = hotfold("optimize", program, "-o", output, "--profile", program.with_name("hotfold.prof"), "--json")
+    cost = {"instrument": hotfold_profile(subject, program), "optimize": costed(command, log)}
+    return cost | json.loads(log.read_text())
 
 
 def bolt_instrument(linked, counting, profile):

@@ -1,4 +1,4 @@
-"""What each tool makes of a source subject from one training. All of it is kept until what it is made from changes."""
+"""What each tool makes of a subject from one training. All of it is kept until what it is made from changes."""
 
 import importlib.util
 import shutil
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cache import digest, made
 from sources import SourceSubject, stripped
-from subjects import ENVIRONMENT, shell
-from tools import BOLT_TUNINGS, bolt_instrument, bolt_optimize, costed, hotfold
+from subjects import ENVIRONMENT, WORKLOADS, shell
+from tools import BOLT_TUNINGS, bolt_instrument, bolt_optimize, costed, hotfold, hotfold_profile
 
 # Each of hotfold's outputs, and the variant that it is made from.
 REWRITES = {"hotfold": "input", "clang+hotfold": "clang", "gcc+hotfold": "gcc"}
@@ -21,6 +21,24 @@ VARIANTS = ["hotfold", *BOLT_TUNINGS, "clang", "gcc", "clang+hotfold", "gcc+hotf
 def _hotfold_digest():
     package = Path(importlib.util.find_spec("hotfold").origin).parent
     return digest(*sorted(each for each in package.rglob("*") if each.is_file() and "__pycache__" not in each.parts))
+
+
+def with_levers(subject, flags):
+    """The names of a shipped subject's outputs: by default, and with each of these sets of flags."""
+    _, program = subject.build()
+    profile = program.with_name("levers.prof")
+
+    def count():
+        hotfold_profile(subject, program)
+        shutil.copy(program.with_name("hotfold.prof"), profile)
+
+    def optimize(number, words):
+        output = program.with_name(f"lever{number}")
+        command = hotfold("optimize", program, "-o", output, "--profile", profile, "--json", *words.split())
+        return made(output, [profile, words, _hotfold_digest()], lambda: costed(command, f"{output}.log")).name
+
+    made(profile, [program, _hotfold_digest(), *sorted(WORKLOADS.glob("train.*"))], count)
+    return [optimize(number, words) for number, words in enumerate(["", *flags])]
 
 
 @dataclass(frozen=True)

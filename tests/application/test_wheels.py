@@ -50,6 +50,12 @@ def install(wheel, site):
     return site
 
 
+def test_settings_reach_its_files(cli, wheel, optimized, tmp_path):
+    result = json.loads(cli("optimize", wheel, "-o", tmp_path, "--traceable", "--json", "--", *TRAIN).stdout)
+    assert b"work.hot\0" in contents(tmp_path / NAME)[CORE]
+    assert optimized[1]["changes"]["plt_calls_bypassed"] and not result["changes"].get("plt_calls_bypassed")
+
+
 def test_only_the_files_that_ran_are_rewritten(wheel, files, optimized):
     output, result = optimized
     after = contents(output)

@@ -1,19 +1,10 @@
-"""Tools that expect one segment of code, on outputs and on files that hotfold never touched."""
+"""uftrace expects one segment of code: in outputs, and in a file that hotfold never touched."""
 
 import subprocess
 
 import pytest
-from rewriting import Trained, build, build_text, stripped, tool
-from tracing.tracers import CALLS, uftrace_calls
-
-SECOND_SEGMENT = "SECTIONS { .second ALIGN(4096) : { *(.second) } } INSERT AFTER .bss;"
-
-
-def with_second_segment(output, source, command):
-    (script := output.with_suffix(".ld")).write_text(SECOND_SEGMENT)
-    build_text(output, source, f"{command} -Wl,-T,{script}")
-    assert tool("readelf", "-lW", output).count(" R E ") == 2
-    return output
+from rewriting import Trained, build, stripped, tool
+from tracing.tracers import CALLS, uftrace_calls, with_second_segment
 
 
 def test_uftrace_by_itself_faults_in_a_second_segment(tmp_path):

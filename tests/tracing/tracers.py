@@ -4,10 +4,18 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from rewriting import build, tool
+from rewriting import build, build_text, tool
 
 HERE = Path(__file__).parent
 CALLS = HERE / "calls.c"
+SECOND_SEGMENT = "SECTIONS { .second ALIGN(4096) : { *(.second) } } INSERT AFTER .bss;"
+
+
+def with_second_segment(output, source, command):
+    (script := output.with_suffix(".ld")).write_text(SECOND_SEGMENT)
+    build_text(output, source, f"{command} -Wl,-T,{script}")
+    assert tool("readelf", "-lW", output).count(" R E ") == 2
+    return output
 
 
 def ltrace_calls(program, *arguments, options=()):
