@@ -184,3 +184,25 @@ def test_the_flag_of_both_commands(cli, tmp_path):
     cli("app", "optimize", "-o", tmp_path / "fast", "--traceable", "--include", program, "--", program, 30_000_000)
     for output in (tmp_path / "out", tmp_path / "fast" / "root" / program.relative_to("/")):
         assert "main" in moved(output) and ltrace_calls(output, "3000000")["getenv"] == 3
+
+
+def test_uftrace_hooks_a_function_with_a_jump_that_hotfold_cannot_follow(tmp_path):
+    body = """(int x) {
+        static void *labels[] = {&&odd, &&even};
+        void *volatile next = labels[x & 1];
+        if (x < 1000) return x * x;
+        goto *next;
+        odd: sink = x * 77; return 1000;
+        even: sink = x * 99; return 2000;
+    }"""
+    source = "volatile int sink;" + "".join(f"__attribute__((noipa)) int {name}{body}" for name in ("never", "often"))
+    source += """int main(int count) {
+        for (int i = 0; i < 100; i++) sink += never(i + 1000 * (count - 1)) + often(i + 1000);
+        return __builtin_printf("%d", sink) < 0;
+    }"""
+    trained = Trained(build_text(tmp_path / "program", source), (), (("jump",),))
+    output, result = trained.optimize(traceable=True)
+    assert "never" in moved(output) and "none leads back" in reasons(result)["often"]
+    for program in (trained.program, output):
+        calls = uftrace_calls(program, "jump", options=["-P", "."])
+        assert calls["never"] == calls["often"] == 100

@@ -79,7 +79,7 @@ class Compiler:
         except Declined as declined:
             return Compiled(part.start, reason=reason or str(declined))
         if self.settings.traceable:
-            reason = reason or reason_against_tracing(function, self.callees.program, self._is_for_gprof)
+            reason = reason or reason_against_tracing(function, self.callees.program, weights, self._is_for_gprof)
         rows = weights.attach(function)
         executed, departures = estimates.executed_instructions(function), estimates.departures(function, weights)
         if reason or not executed:

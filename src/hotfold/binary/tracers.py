@@ -8,7 +8,9 @@ from hotfold.binary.arch.kinds import CALLS
 from hotfold.binary.emit import Unit
 from hotfold.binary.mir.cfg import Function
 from hotfold.binary.mir.pieces import Piece
+from hotfold.binary.passes.tracing import entry_patch
 from hotfold.binary.program import Program
+from hotfold.binary.weights.attached import Weights
 from hotfold.support.sorted_addresses import holds
 
 _GPROF_STARTERS = ("__monstartup", "monstartup")
@@ -22,9 +24,12 @@ def as_traced(program: Program) -> Program:
     return traced
 
 
-def reason_against_tracing(function: Function, program: Program, is_for_gprof: bool) -> str | None:
-    if not function.entries.patches:
+def reason_against_tracing(function: Function, program: Program, weights: Weights, is_for_gprof: bool) -> str | None:
+    kept = entry_patch(function, program)
+    if not kept:
         return "it has no room for a jump, and with --traceable every call goes to its old entry"
+    if any(weights.resumed.get(address) for address in function.entries.patches.keys() - kept):
+        return "a jump that we cannot follow leads into its old code, and with --traceable none leads back"
     pieces = (piece for block in function.blocks for piece in block.pieces)
     if is_for_gprof and any(_may_call_own_code(piece, program) for piece in pieces):
         return "gprof would drop its calls, as it counts only those from the old code"

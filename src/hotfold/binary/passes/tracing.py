@@ -6,6 +6,12 @@ from hotfold.binary.mir.cfg import Block, External, Function
 from hotfold.binary.program import Program
 
 
+def entry_patch(function: Function, program: Program) -> dict[int, Block]:
+    """The only one that stays: uftrace will not hook a function that jumps into the middle of another."""
+    first = program.reader.first_of(function.address).ip
+    return {address: block for address, block in function.entries.patches.items() if block.origin == first}
+
+
 def pass_old_entries(function: Function, program: Program) -> None:
     """A loop may start at the entry, and a function that is only jumped to may have been taken for a part of this."""
     parts = filter(None, (program.part_at(part.start) for part in function.parts))
@@ -14,6 +20,7 @@ def pass_old_entries(function: Function, program: Program) -> None:
         node.successors = [
             entries.get(each.origin, each) if isinstance(each, Block) else each for each in node.successors
         ]
+    function.entries.patches = entry_patch(function, program)
     function.drop_unreachable()
     for address, block in function.entries.patches.items():
         if block.origin < address:  # The patch spares the no-operations that the block starts with.
