@@ -61,14 +61,16 @@ class Code:
                 self._before.setdefault(target, []).append((instruction, is_taken))
 
     def check_constant(self, address: int, register: int, value: int) -> None:
-        accepted = (Loaded(value, is_address=True), Loaded(value, is_address=not self._is_fixed))
-        pending, facts = [(address, register, value)], set[tuple[int, int, int]]()
+        table, pending, facts = value, [(address, register, value)], set[tuple[int, int, int]]()
+        places = set[tuple[int, int]]()
         while pending:
-            address, register, _ = fact = pending.pop()
+            address, register, value = fact = pending.pop()
             if fact in self._proven or fact in facts:
                 continue
+            accepted = (Loaded(value, is_address=True), Loaded(value, is_address=not self._is_fixed))
+            is_proven = address not in self._entries and address in self._before and (address, register) not in places
             facts.add(fact)
-            is_proven = address not in self._entries and address in self._before
+            places.add((address, register))
             for instruction, _ in self._before.get(address, ()):
                 loaded = (
                     self._steps.loaded_value(instruction) if self._written_by(instruction) >> register & 1 else None
@@ -77,11 +79,28 @@ class Code:
                     pending.append((instruction.ip, register, value))
                 elif loaded and loaded.copied_bits == 64:
                     pending.append((instruction.ip, loaded.number, value))
+                elif added := self._number_added_by(instruction):
+                    pending.append((instruction.ip, added[0], (value - added[1]) % (1 << 64)))
                 else:
                     is_proven &= loaded is not None and loaded in accepted
             if not is_proven:
-                raise Mismatch(f"a register may not hold the address of its table, {value:#x}")
+                raise Mismatch(f"a register may not hold the address of its table, {table:#x}")
         self._proven |= facts
+
+    def _number_added_by(self, instruction: Instruction) -> tuple[int, int] | None:
+        """If it adds two registers, and the only way there loads a number into one: the other, and that number."""
+        terms = self._steps.summed(instruction)
+        for other, register in (terms, terms[::-1]) if terms else ():
+            address = instruction.ip
+            while address not in self._entries and len(self._before[address]) == 1:
+                ((previous, _),) = self._before[address]
+                address = previous.ip
+                if self._written_by(previous) >> register & 1:
+                    loaded = self._steps.loaded_value(previous)
+                    if loaded and loaded == Loaded(loaded.number):
+                        return other, loaded.number
+                    break
+        return None
 
     def check_below(self, address: int, register: int, limit: int) -> None:
         """Backwards, a goal is that bits `low` to `high` of a register are zero and, if `low` is 0, that they are

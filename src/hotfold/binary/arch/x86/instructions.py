@@ -356,6 +356,17 @@ def jumps_to_flagless_sum(instructions: Sequence[Instruction]) -> bool:
     )
 
 
+def summed(instruction: Instruction) -> tuple[int, int] | None:
+    """The two whole registers that it adds, if it does no more than that."""
+    if instruction.code in (Code.ADD_RM64_R64, Code.ADD_R64_RM64):
+        first, second = register_operand(instruction, 0), register_operand(instruction, 1)
+    elif instruction.code == Code.LEA_R64_M and memory_operand(instruction)[3:] == (1, 0):
+        first, second = instruction.memory_base, instruction.memory_index
+    else:
+        return None
+    return (NUMBER[first], NUMBER[second]) if BITS.get(first) == BITS.get(second) == 64 else None
+
+
 def takes_address(instruction: Instruction) -> bool:
     """Whether its memory operand is only computed."""
     return instruction.mnemonic == Mnemonic.LEA

@@ -13,6 +13,7 @@ from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
 
 UPPER_BOUNDS: tuple[int, ...] = (x86.BELOW, x86.NOT_ABOVE)
+summed = x86.summed
 _ADD_BYTES = 3
 _SAVED = ("rax", "rcx", "rdx", "rsi", "rdi", "r11")
 _ADVICE = [
