@@ -33,17 +33,16 @@ def extension_of(data: bytes) -> str:
 
 def decode_with_stand_ins(data: bytes, address: int) -> tuple[list[Instruction], list[int]]:
     """The instructions, and the addresses of those that only stand in. After the first data there are no more such."""
-    decoder, instructions, unknown, is_in_step = Decoder(64, data, ip=address), [], [], True
-    for each in iter(decoder.decode, None):
-        offset = each.ip - address
-        if offset >= len(data):
-            break
-        other = stand_in(data[offset : offset + LONGEST_BYTES], each.ip) if is_in_step and not each else None
-        if other:
-            decoder.position, decoder.ip = offset + other.len, other.next_ip
-            unknown.append(each.ip)
-        is_in_step &= bool(each or other)
-        instructions.append(other or each)
+    decoder, instructions, unknown = Decoder(64, data, ip=address), list[Instruction](), list[int]()
+    while decoder.can_decode:
+        offset, instruction = decoder.position, decoder.decode()
+        if instruction.code == Code.INVALID:
+            other = stand_in(data[offset : offset + LONGEST_BYTES], instruction.ip)
+            if other is None:
+                return [*instructions, instruction, *decoder], unknown
+            instruction, decoder.position, decoder.ip = other, offset + other.len, other.next_ip
+            unknown.append(other.ip)
+        instructions.append(instruction)
     return instructions, unknown
 
 

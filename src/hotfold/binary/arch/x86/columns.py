@@ -1,7 +1,7 @@
 """The instructions of many ranges of code as arrays, to pick out the few that deserve a closer look."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -41,16 +41,19 @@ class Columns:
         self._starts, self._ends = np.array(ranges, np.int64).T
         self.unknown: set[int] = set()
         """The addresses of instructions that the decoder does not know. Their rows have others that stand in."""
-        self._decode(x86.decode, ranges)
-        if Code.INVALID in self._codes:
-            self._decode(self._with_stand_ins, ranges)
+        self._decode(ranges, set())
+        if len(invalid := self.addresses[self._codes == Code.INVALID]):
+            self._decode(ranges, set(self._starts[self._starts.searchsorted(invalid, side="right") - 1].tolist()))
         self.kinds = _KINDS[self._codes]
         self._bases = self._column_where("memory_base", _MAY_ADDRESS_MEMORY[self._codes])
         self.is_relative: Mask = self._bases == Register.RIP
         self.displacements = self._column_where("memory_displacement", _MAY_ADDRESS_MEMORY[self._codes])
 
-    def _decode(self, decode: Callable[[bytes, int], list[Instruction]], ranges: Sequence[tuple[int, int]]) -> None:
-        decoded = chain.from_iterable(decode(self._file.read(start, end - start), start) for start, end in ranges)
+    def _decode(self, ranges: Sequence[tuple[int, int]], with_invalid: set[int]) -> None:
+        decoded = chain.from_iterable(
+            (self._with_stand_ins if start in with_invalid else x86.decode)(self._file.read(start, end - start), start)
+            for start, end in ranges
+        )
         self._objects = np.fromiter(decoded, object)
         self.addresses, self._codes = _column(self._objects, "ip"), _column(self._objects, "code")
 
