@@ -131,9 +131,10 @@ class Dispatch(NamedTuple):
     base: int
     selector: int  # The register that holds the index.
     displacement: int
-    loaded: int  # The register that receives the entry: none if the jump reads the table itself.
+    loaded: int  # The register that receives the entry: none if the jump or the addition reads the table itself.
     anchor: int  # The register that entries are relative to: none if they are whole addresses.
     destination: int  # The register that the jump reads.
+    width: int = 8  # Of an entry.
 
     @property
     def is_relative(self) -> bool:

@@ -25,6 +25,7 @@ def emit(function: Function, constants: Sequence[bytes] = (), avoids_boundaries:
 class _Emitter:
     def __init__(self, function: Function, avoids_boundaries: bool) -> None:
         self._function, self._target, self._pads_hot_branches = function, function.target, avoids_boundaries
+        self._trap = function.target.isa.TRAP_BYTE * function.traps_after_transfers
         self._fixups: list[int] = []
         self._places: dict[Node, Place] = {}
         self._chunks: list[Chunk] = []
@@ -72,7 +73,8 @@ class _Emitter:
             *self._function.exceptions.pads.values(),
             *self._function.exceptions.trampolines.values(),
         )
-        return place_blocks(self._target, blocks, int(starts_with_pad), self._avoids_boundaries(blocks[0].fragment))
+        avoids_boundaries = self._avoids_boundaries(blocks[0].fragment)
+        return place_blocks(self._target, blocks, int(starts_with_pad), avoids_boundaries, len(self._trap))
 
     def _avoids_boundaries(self, fragment: Fragment) -> bool:
         return self._pads_hot_branches and fragment == HOT
@@ -92,6 +94,8 @@ class _Emitter:
                 pieces = [*pieces, self._jump(block, jumps[0], placement, True)]
                 if len(jumps) > 1:
                     pieces.append(self._jump(block, jumps[1], placement, False))
+            elif self._trap and not block.ends_in_jumps:
+                pieces = [*pieces, pieces[-1].standing_for(self._trap)]
             if start > len(code):
                 pieces = [_padding(block, self._target.isa.nops(start - len(code))), *pieces]
             for piece in pieces:
@@ -148,15 +152,17 @@ class _Emitter:
         self._fixups.extend((number, offset + field, kind, target, addend, FROM_FIELD_END if relative else FROM_ZERO))
 
     def _add_table(self, table: Table) -> None:
-        number, anchor = len(self._chunks), table.new_anchor
-        width = 8 if anchor is None else 4
+        number, anchor, width = len(self._chunks), table.new_anchor, table.new_width
+        data = bytearray()
         for index, position in enumerate(table.entries):
             # An entry that was no address of code leads into the table itself, and so still faults.
             kind, target, addend = (
                 (Refers.CHUNK, number, 0) if position < 0 else self._reference(table.successors[position], Refers.OLD)
             )
             self._fixups.extend((number, width * index, kind, target, addend - (anchor or 0), FROM_ZERO))
-        self._chunks.append(Chunk(Section.CONSTANTS, bytes(width * len(table.entries)), width))
+            # A fixup fills only four bytes. New code lies above every anchor.
+            data += (b"\xff" if kind == Refers.OLD and target < (anchor or 0) else b"\0") * width
+        self._chunks.append(Chunk(Section.CONSTANTS, bytes(data), width))
 
     def _add_exception_table(self, number: int, fragment: Fragment, handlers: list[tuple[int, Handler | None]]) -> None:
         if all(handler == PASS_THROUGH for _, handler in handlers):

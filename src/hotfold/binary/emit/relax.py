@@ -36,7 +36,10 @@ class Placement(NamedTuple):
     size: int
 
 
-def place_blocks(target: Target, blocks: list[Block], start: int = 0, avoids_boundaries: bool = False) -> Placement:
+def place_blocks(
+    target: Target, blocks: list[Block], start: int = 0, avoids_boundaries: bool = False, trap_bytes: int = 0
+) -> Placement:
+    """`trap_bytes` are left free after each return and indirect jump."""
     all_jumps = dict(zip(blocks, map(jumps_of, blocks, [*blocks[1:], None]), strict=True))
     offsets: dict[Node, int] = dict.fromkeys(blocks, 0)
     snippets, short = target.snippets, []
@@ -59,6 +62,8 @@ def place_blocks(target: Target, blocks: list[Block], start: int = 0, avoids_bou
                 position += padding.plan(block, position - size, sum(jump.size for jump in jumps))
             for jump in jumps:
                 jump.end = position = position + jump.size
+            if trap_bytes and not block.ends_in_jumps:
+                position += trap_bytes
         far = [jump for jump in short if offsets[jump.target] - jump.end not in snippets.SHORT_JUMP_REACH]
         if not far:
             break

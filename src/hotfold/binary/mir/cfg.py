@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from hotfold.binary.arch.fixups import Snippet
-from hotfold.binary.arch.operations import Operation
+from hotfold.binary.arch.operations import NO_REGISTER, Operation
 from hotfold.binary.arch.target import Target
 from hotfold.binary.formats.address_map import Claim
 from hotfold.binary.formats.unwind.eh_frame import Personality
@@ -107,6 +107,16 @@ class Table(Node):
     @property
     def site(self) -> int:
         return self.end.origin
+
+    @property
+    def is_added_as_read(self) -> bool:
+        """Whether one instruction reads an entry and adds it to the anchor, as in the large code model."""
+        return self.anchor is not None and self.access.loaded == NO_REGISTER
+
+    @property
+    def new_width(self) -> int:
+        """Of the entries of its copy."""
+        return 8 if self.new_anchor is None or self.is_added_as_read else 4
 
 
 @dataclass(slots=True, eq=False)
@@ -234,6 +244,8 @@ class Function:
     """The old addresses at which a jump through a table starts or ends, once it has been lowered."""
     unreliable_registers: int = 0
     """Those that may not hold what they did where nothing reads them, which a debugger must not show."""
+    traps_after_transfers: bool = False
+    """Whether a trap follows each return and indirect jump, which keeps the CPU from running on past them."""
     align: int = 1
     stats: Counter[str] = field(default_factory=Counter)
     inlined: dict[int, Inlining] = field(default_factory=dict)

@@ -52,8 +52,8 @@ class _Lowering:
         self.borrowed = 1 << self._access.selector if self._is_converted and self._access.loaded == NO_REGISTER else 0
         """The register that carries the entry, where the old jump needed none."""
         changed = self.borrowed
-        if self._access.loaded != NO_REGISTER:
-            changed = 1 << self._access.loaded | 1 << self._access.destination
+        for register in {self._access.loaded, self._access.destination} - {NO_REGISTER}:
+            changed |= 1 << register
         self._live = list(map(Liveness(function, other, changed).live, table.successors))
 
     def rewrite(self, site: Block, may_test: bool) -> list[Block]:
@@ -65,7 +65,8 @@ class _Lowering:
         )
         load, *rest = site.pieces[position:]
         self._function.dispatching |= {load.origin, site.end.origin}
-        is_bare = sum(piece.instructions for piece in rest) <= 1 + (self._table.anchor is not None)
+        adds_apart = self._table.anchor is not None and not self._table.is_added_as_read
+        is_bare = sum(piece.instructions for piece in rest) <= 1 + adds_apart
         if may_test and is_bare and (index := self._dominant_index()) is not None:
             case = self._direct_case(index, load)
             site = _test(site, position, self._snippets.compare(access.selector, index), self._isa.EQUAL, case)
@@ -108,8 +109,12 @@ class _Lowering:
 
     def _new_load(self, access: TableAccess, load: Piece) -> list[Piece]:
         table = self._table
-        register = access.selector if self.borrowed else access.loaded
-        width = 8 if table.new_anchor is None else 4
+        if table.is_added_as_read:
+            add = self._snippets.table_add(
+                access.destination, access.base, access.selector, table.number, access.base_value
+            )
+            return added([add], load)
+        register, width = access.selector if self.borrowed else access.loaded, table.new_width
         code = [
             self._snippets.table_load(register, access.base, access.selector, width, table.number, access.base_value)
         ]
@@ -127,8 +132,8 @@ class _Lowering:
         access, target, anchor = self._access, self._table.targets[index], self._table.anchor
         assert target is not None
         values = {access.selector: self._snippets.load_number(access.selector, index)} if lost_index else {}
-        if lost_entry and access.loaded != NO_REGISTER:
-            if anchor is not None and access.loaded != access.destination:
+        if lost_entry and access.destination != NO_REGISTER:
+            if anchor is not None and access.loaded not in (NO_REGISTER, access.destination):
                 values[access.loaded] = self._snippets.load_number(access.loaded, target - anchor)
             values[access.destination] = self._snippets.load_address(access.destination, target)
         return [code for register, code in values.items() if self._live[self._table.entries[index]] >> register & 1]

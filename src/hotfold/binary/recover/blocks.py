@@ -93,8 +93,19 @@ class _GraphBuilder:
                 body.personality, body.actions, {pad: blocks[index] for pad, index in pads.items()}, body.keeps_parts
             ),
         )
+        function.traps_after_transfers = Kind.TRAP in listing.kinds and self._has_trap_after_transfer()
         function.drop_unreachable()
         return Recovered(function, body, self._spans)
+
+    def _has_trap_after_transfer(self) -> bool:
+        listing, program = self._listing, self._program
+        return any(
+            listing.kinds[index] == Kind.TRAP
+            and index not in listing.arrivals
+            and listing.kinds[index - 1] in (Kind.RETURN, Kind.INDIRECT_JUMP)
+            and program.file.read(listing.addresses[index], 1) == program.isa.TRAP_BYTE
+            for index in listing.special
+        )
 
     def _cut(self, entries: set[int]) -> None:
         """Make the blocks, with their pieces."""
@@ -195,8 +206,8 @@ class _GraphBuilder:
             dispatch.destination,
             found.is_bounded,
         )
-        scratch = dispatch.selector if dispatch.loaded < 0 else dispatch.loaded
-        key = found.address, found.anchor, len(found.targets), scratch, dispatch.destination, block.end.state
+        changed = dispatch.selector if dispatch.destination < 0 else None, dispatch.loaded, dispatch.destination
+        key = found.address, found.anchor, len(found.targets), dispatch.width, changed, block.end.state
         if key not in self._table_nodes:
             positions = {target: position for position, target in enumerate(dict.fromkeys(filter(None, found.targets)))}
             successors, counts = [self._at(target) for target in positions], [0] * len(positions)

@@ -46,7 +46,7 @@ class PatchPlanner:
         }
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
-        if unfollowed:
+        if not all(map(self._is_distant_tail_call, unfollowed)):
             shared = {id(table.targets): table.targets for table in tables.resolved.values()}
             followed = {target for targets in shared.values() for target in targets}
             wanted = self._labels - followed
@@ -64,6 +64,16 @@ class PatchPlanner:
         instruction = self._listing.instructions[jump]
         slot = instruction.memory_displacement
         return instruction.is_ip_rel_memory_operand and bool(self._program.relocations.symbol_at(slot))
+
+    def _is_distant_tail_call(self, jump: int) -> bool:
+        """Evidence will do: no patch covers a label in any case, and one without a patch leads on in the old code."""
+        address = self._listing.addresses[jump]
+        plain = self._program.references.plain_forms(address).get(address)
+        return (
+            plain is not None
+            and self._state_at(jump).has_frame_of(cfi.ENTRY)
+            and not self._is_inside(plain.near_branch_target)
+        )
 
     def _state_at(self, index: int) -> cfi.State:
         while index not in self._body.states:

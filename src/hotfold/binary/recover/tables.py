@@ -28,7 +28,7 @@ class Resolved(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.address + len(self.targets) * (8 if self.anchor is None else 4)
+        return self.address + len(self.targets) * self.dispatch.width
 
 
 class TableFinder:
@@ -43,7 +43,7 @@ class TableFinder:
         self.crossed: set[int] = set()
         self._numbers: dict[tuple[int, int | None, int], int] = {}
         """Those by which the listing knows the tables."""
-        self._entries: dict[tuple[int, int | None, int | None], tuple[tuple[int | None, ...], bool]] = {}
+        self._entries: dict[tuple[int, int, int | None, int | None], tuple[tuple[int | None, ...], bool]] = {}
 
     def jumps(self) -> list[int]:
         kinds = self._listing.kinds
@@ -113,7 +113,12 @@ class TableFinder:
         anchor = paths.constant(dispatch.anchor, dispatch.add) if dispatch.is_relative else None
         if base_value is None or (dispatch.is_relative and anchor is None):
             return None
-        key = base_value + dispatch.displacement, anchor, paths.maximum(dispatch.selector, dispatch.load)
+        key = (
+            base_value + dispatch.displacement,
+            dispatch.width,
+            anchor,
+            paths.maximum(dispatch.selector, dispatch.load),
+        )
         if key not in self._entries:
             self._entries[key] = self._read_entries(*key)
         targets, is_bounded = self._entries[key]
@@ -127,17 +132,17 @@ class TableFinder:
         return Resolved(dispatch, base_value, anchor, targets, is_bounded) if targets else None
 
     def _read_entries(
-        self, address: int, anchor: int | None, maximum: int | None
+        self, address: int, width: int, anchor: int | None, maximum: int | None
     ) -> tuple[tuple[int | None, ...], bool]:
         """The targets, and whether they cover every index up to `maximum`."""
-        program, width = self._program, 8 if anchor is None else 4
+        program = self._program
         taken = program.references.taken
         following = taken.searchsorted(address, side="right")
         limit = (int(taken[following]) - address) // width if following < len(taken) else _MAX_ENTRIES
         # A proven bound outranks the next address that code loads, which may only seem to be one.
         targets: list[int | None] = []
         for number in range(min(limit if maximum is None else maximum + 1, _MAX_ENTRIES)):
-            target = self._entry(address + width * number, anchor)
+            target = self._entry(address + width * number, width, anchor)
             if target is None or not self._is_case(target, may_be_unreachable=number > 0):
                 break
             targets.append(target)
@@ -161,14 +166,14 @@ class TableFinder:
             return (), False
         return tuple(targets), is_bounded
 
-    def _entry(self, slot: int, anchor: int | None) -> int | None:
+    def _entry(self, slot: int, width: int, anchor: int | None) -> int | None:
         relocations = self._program.relocations
         if anchor is None:
             return relocations.pointer_at(slot)
-        word = self._program.file.read(slot, 4)
+        word = self._program.file.read(slot, width)
         return (
             None
-            if len(word) < 4 or relocations.touches(slot, slot + 4)
+            if len(word) < width or relocations.touches(slot, slot + width)
             else anchor + int.from_bytes(word, "little", signed=True)
         )
 

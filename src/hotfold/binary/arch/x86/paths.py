@@ -6,6 +6,7 @@ from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register
 
 from hotfold.binary.arch.kinds import CALLS, Kind
 from hotfold.binary.arch.listing import Listing
+from hotfold.binary.arch.terms import as_signed
 from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER, register_operand
 
@@ -36,31 +37,49 @@ class Paths:
         """The address that a register always holds before an instruction."""
         values = set()
         pending = [(register, index)]
-        seen = set(pending)
+        added = {(register, index): 0}  # What is added to each place on the way from there.
         while pending:
             place = register, index = pending.pop()
             if place in self._constants:
-                values.add(self._constants[place])
+                values.add(self._constants[place] + added[place])
                 continue
             if index in self._entries:
                 return None
             for previous, _ in self._before(index):
-                source = register
+                source, more = register, 0
                 if self._written_by(previous) >> register & 1:
-                    instruction = self._listing.instructions[previous]
-                    if (value := self._loaded_address(instruction)) is not None:
-                        values.add(value)
+                    if (value := self._loaded_address(self._listing.instructions[previous])) is not None:
+                        values.add(value + added[place])
                         continue
-                    if instruction.mnemonic != Mnemonic.MOV or BITS.get(register_operand(instruction, 1)) != 64:
+                    if not (copied := self._copied_by(previous)):
                         return None
-                    source = NUMBER[instruction.op1_register]
-                if (source, previous) not in seen:
-                    seen.add((source, previous))
+                    source, more = copied
+                if (source, previous) not in added:
                     pending.append((source, previous))
+                if added.setdefault((source, previous), added[place] + more) != added[place] + more:
+                    return None
         if len(values) != 1:
             return None
-        self._constants.update(dict.fromkeys(seen, *values))
-        return values.pop()
+        value = values.pop()
+        self._constants.update({place: value - number for place, number in added.items()})
+        return value
+
+    def _copied_by(self, index: int) -> tuple[int, int] | None:
+        """The register that an instruction copies, and the number that it adds, as the large code model does."""
+        instruction = self._listing.instructions[index]
+        if instruction.mnemonic == Mnemonic.MOV and BITS.get(register_operand(instruction, 1)) == 64:
+            return NUMBER[instruction.op1_register], 0
+        terms = x86.summed(instruction)
+        for source, other in (terms, terms[::-1]) if terms else ():
+            for previous in self._listing.run_before(index):
+                self.crossed.add(previous + 1)
+                if previous + 1 in self._entries:
+                    break
+                if self._written_by(previous) >> other & 1:
+                    if (writer := self._listing.instructions[previous]).code == Code.MOV_R64_IMM64:
+                        return source, as_signed(writer.immediate64)
+                    break
+        return None
 
     def maximum(self, register: int, index: int) -> int | None:
         """The largest value that a register can hold before an instruction, if masks and comparisons show one.

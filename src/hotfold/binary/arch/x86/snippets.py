@@ -126,11 +126,20 @@ def compare(register: int, value: int) -> Snippet:
 
 def table_load(register: int, base: int, index: int, width: int, table: int, base_value: int) -> Snippet:
     """Read an entry of a new table, with `base` still pointing at the old one. Without a register, jump to it."""
-    address = f"{REGISTER_NAMES[base]}+" * (base >= 0) + f"{REGISTER_NAMES[index]}*{width}+TABLE"
+    address = _entry_address(base, index, width)
     if register < 0:
         return snippet(f"jmp qword [{address}]", Refers.TABLE, table, -base_value)
     operation = "mov {}, qword [{}]" if width == 8 else "movsxd {}, dword [{}]"
     return snippet(operation.format(REGISTER_NAMES[register], address), Refers.TABLE, table, -base_value)
+
+
+def table_add(register: int, base: int, index: int, table: int, base_value: int) -> Snippet:
+    address = _entry_address(base, index, 8)
+    return snippet(f"add {REGISTER_NAMES[register]}, qword [{address}]", Refers.TABLE, table, -base_value)
+
+
+def _entry_address(base: int, index: int, width: int) -> str:
+    return f"{REGISTER_NAMES[base]}+" * (base >= 0) + f"{REGISTER_NAMES[index]}*{width}+TABLE"
 
 
 def add_word(register: int, address: int) -> Snippet:

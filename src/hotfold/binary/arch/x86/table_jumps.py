@@ -9,6 +9,7 @@ from hotfold.binary.arch.x86 import instructions as x86
 from hotfold.binary.arch.x86.instructions import BITS, NUMBER
 
 _MAX_BETWEEN = 24
+_ENTRY_WIDTHS = {Code.MOVSXD_R64_RM32: 4, Code.MOV_R64_RM64: 8}
 
 
 def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
@@ -25,7 +26,10 @@ def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
     if instruction.code == Code.MOV_R64_RM64 and NUMBER[instruction.op0_register] == destination:
         operand = _indexed(instruction, 8)
         return operand and Dispatch(last, last, jump, *operand, destination, NO_REGISTER, destination)
-    terms = _summed(instruction)
+    if instruction.code == Code.ADD_R64_RM64 and (operand := _indexed(instruction, 8)):  # The large code model.
+        is_match = NUMBER[instruction.op0_register] == destination != operand[1]
+        return Dispatch(last, last, jump, *operand, NO_REGISTER, destination, destination) if is_match else None
+    terms = x86.summed(instruction)
     if not terms or NUMBER[instruction.op0_register] != destination:
         return None
     for loaded, anchor in (terms, terms[::-1]):
@@ -33,9 +37,9 @@ def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
         if load is None or loaded == anchor or _last_use(listing, jump, 1 << loaded) != last:
             continue
         instruction = listing.instructions[load]
-        is_load = instruction.code == Code.MOVSXD_R64_RM32 and NUMBER[instruction.op0_register] == loaded
-        if is_load and (operand := _indexed(instruction, 4)):
-            return Dispatch(load, last, jump, *operand, loaded, anchor, destination)
+        width = _ENTRY_WIDTHS.get(instruction.code)
+        if width and NUMBER[instruction.op0_register] == loaded and (operand := _indexed(instruction, width)):
+            return Dispatch(load, last, jump, *operand, loaded, anchor, destination, width)
     return None
 
 
@@ -68,16 +72,3 @@ def _indexed(instruction: Instruction, scale: int) -> tuple[int, int, int] | Non
     if instruction.segment_prefix in (Register.FS, Register.GS) or base == Register.RSP:
         return None
     return NUMBER.get(base, NO_REGISTER), NUMBER[index], as_signed(instruction.memory_displacement)
-
-
-def _summed(instruction: Instruction) -> tuple[int, int] | None:
-    if instruction.code in (Code.ADD_RM64_R64, Code.ADD_R64_RM64):
-        first, second = x86.register_operand(instruction, 0), x86.register_operand(instruction, 1)
-    elif instruction.code == Code.LEA_R64_M and (instruction.memory_index_scale, instruction.memory_displacement) == (
-        1,
-        0,
-    ):
-        first, second = instruction.memory_base, instruction.memory_index
-    else:
-        return None
-    return (NUMBER[first], NUMBER[second]) if BITS.get(first) == BITS.get(second) == 64 else None
