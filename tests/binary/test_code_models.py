@@ -1,6 +1,7 @@
 """Builds whose code looks unlike the usual: the large code model, no start files, thunks against speculation, APX."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -20,6 +21,7 @@ from rewriting import (
 import hotfold
 from hotfold.binary.arch.x86 import apx
 from hotfold.binary.program import Program
+from hotfold.binary.recover import recover
 
 FIXED = "-fno-pie -no-pie"
 COMMON = """
@@ -54,8 +56,33 @@ def tour(folder, command):
     "command", ["g++ -O0", "g++ -O2", f"g++ -O2 {FIXED}", "clang++-22 -O0 -fPIC", "clang++-22 -O2"]
 )
 def test_the_large_model_loses_no_function(command, tmp_path):
-    _, result = tour(tmp_path, f"{command} -mcmodel=large -s").optimize()
-    assert not result.declined and result.executed_covered > 0.96 and result.changes["calls_promoted"]
+    trained = tour(tmp_path, f"{command} -mcmodel=large -s")
+    _, result = trained.optimize()
+    assert not result.declined and result.executed_covered > 0.99 and result.changes["calls_promoted"]
+    assert "-O0" in command or followed_tables(trained.program) == 1
+
+
+def followed_tables(path):
+    program = Program.open(path)
+    return sum(len(recover(program, part).tables) for part in program.functions())
+
+
+@pytest.mark.parametrize("step", ["", "add %r8, %r15"], ids=["constant", "moves on"])
+def test_a_table_is_followed_only_where_a_sum_gives_one_address(step, tmp_path):
+    second = "1: .quad three-1b, one-1b" if step else ""  # It lies 16 bytes after the first.
+    source = f"""
+        long walk(long);
+        asm(".text; .type walk, @function; walk: .cfi_startproc; push %r15; .cfi_adjust_cfa_offset 8; xor %eax, %eax;"
+            "lea first-64(%rip), %r15; again: movabs $64, %rcx; add %r15, %rcx; mov %edi, %edx; and $1, %edx;"
+            "add (%rcx,%rdx,8), %rcx; jmp *%rcx;"
+            "one: add $1000, %rax; jmp next; two: add $2000, %rax; jmp next; three: add $4000, %rax; jmp next;"
+            "next: movabs $16, %r8; {step}; sub $2, %edi; jge again;"
+            "pop %r15; .cfi_adjust_cfa_offset -8; ret; .cfi_endproc; .size walk, .-walk;"
+            ".section .rodata; .balign 8; first: .quad one-first, two-first; {second}; .text");
+        long observe(int count) {{ return walk(2) + 3 * walk(3); }}
+    """
+    output, _ = optimized(tmp_path, source, "gcc -O1")
+    assert moved_code(output, "walk") and followed_tables(tmp_path / "program") == (not step)
 
 
 SUMMED = """
@@ -142,11 +169,17 @@ def test_a_program_without_start_files_moves_its_entry(flags, tmp_path):
     assert hotfold.record_call_paths(program, tmp_path / "paths", ["{}"]).calls == 1001
 
 
-def before_returns(output):
-    """In moved code, the instruction before each `ret`."""
+def moved_lines(output):
     names = [f"-j{name}" for name in sections(output) if name in (".hotfold.hot", ".hotfold.warm", ".hotfold.cold")]
     text = re.findall(r"^ +\w+:\t(.*)", tool("objdump", "-d", "--no-show-raw-insn", *names, output), re.MULTILINE)
-    return {" ".join(text[number - 1].split()) for number, line in enumerate(text) if "ret" in line.split()[:2]}
+    return [" ".join(line.split()) for line in text]
+
+
+@pytest.mark.parametrize("command", ["g++ -O2", "clang++-22 -O2"])
+def test_a_trap_still_follows_each_return_and_indirect_jump(command, tmp_path):
+    output, _ = tour(tmp_path, f"{command} -mharden-sls=all").optimize(tail_duplication="aggressive", tune="skylake")
+    after = [other for one, other in pairwise(moved_lines(output)) if re.match(r"(\w+ )*(ret|jmp \*%)", one)]
+    assert len(after) > 8 and set(after) == {"int3"}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +195,7 @@ def test_thunks_move_and_still_guard(command, tmp_path):
     for options in ({}, {"split": "all", "tail_duplication": "aggressive", "tune": "skylake"}):
         output, result = trained.optimize(**options)
         assert result.executed_covered > 0.97, result.declined
-        before = before_returns(output)
+        before = {one for one, other in pairwise(moved_lines(output)) if other.endswith("ret")}
         assert any(re.fullmatch(r"mov %\w+,\(%rsp\)", line) for line in before) or "inline" in command
         # Clang's flag guards only calls and jumps.
         assert "clang" in command or {line for line in before if not line.endswith(",(%rsp)")} == {"lea 0x8(%rsp),%rsp"}
