@@ -4,7 +4,7 @@ import pytest
 from rewriting import Trained, build_text, reasons, sections, stripped, symbols
 
 import hotfold
-from hotfold.binary.recover import patches
+from hotfold.binary.recover import patches, tables
 
 STEPS = """
 int main(int count) {
@@ -73,7 +73,8 @@ def trained(folder, source, command, strip=stripped):
     [*((OFFSETS, f"-DTYPE={name}") for name in ("char", "short", "long")), (SWITCH, "-mcmodel=large -fPIE")],
     ids=["char", "short", "long", "large model"],
 )
-def test_no_patch_covers_a_label_that_is_an_offset(source, flags, tmp_path):
+def test_no_patch_covers_a_label_that_is_an_offset(source, flags, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables.TableFinder, "discover", lambda finder: None)  # As where a table's address is spilled.
     subject = trained(tmp_path, source + STEPS, f"gcc -O2 {flags}")
     output, result = subject.optimize()
     assert f"func_{symbols(tmp_path / 'program')['run'][0]:x}" in symbols(output)
