@@ -22,12 +22,16 @@ BUILDS = {
 # A variable that is not set yet holds what was on the stack: half a return address, or what the trace put there.
 CODE_ADDRESS = re.compile(r"\b14316\d{5}\b|\b4[12]\d{5}\b|\d\.\d+e-310")
 UNSET = re.compile(r"1515870810|5a5a5a5a|1\.78\d+e\+127")
+OLD_VERSIONS = [
+    pytest.param(compiler, marks=pytest.mark.long)
+    for compiler in ("gcc -O2 -gdwarf-2", "g++ -O2 -gdwarf-3", "clang-22 -O2 -gdwarf-3", "gcc -O2 -gdwarf-2 -flto")
+]
 
 
-@pytest.fixture(scope="module", params=BUILDS)
+@pytest.fixture(scope="module", params=[*BUILDS, *OLD_VERSIONS])
 def build(request, tmp_path_factory):
     original = builds.compiled(tmp_path_factory.mktemp("build"), request.param)
-    build = builds.optimized(original, **BUILDS[request.param])
+    build = builds.optimized(original, **BUILDS.get(request.param, {}))
     assert build.result.notes == [] and build.result.executed_covered > 0.99
     return build
 

@@ -31,11 +31,11 @@ def quietly(*command):
     assert (result.returncode, result.stderr) == (0, ""), command
 
 
-def built_in(folder, compiler):
+def built_in(folder, compiler, *flags_of_other):
     """One unit is named by its whole path. The other is compiled in a folder of its own, and inlined into the first."""
     shutil.copytree(PROGRAMS, folder)
     (folder / "sub").mkdir()
-    run(*compiler.split(), "-c", "../leaves.c", cwd=folder / "sub")
+    run(*compiler.split(), *flags_of_other, "-c", "../leaves.c", cwd=folder / "sub")
     run(*compiler.split(), folder / "ledger.c", "sub/leaves.o", "-o", "old", cwd=folder)
     return builds.optimized(folder / "old")
 
@@ -82,6 +82,18 @@ def test_debugedit_dwz_and_eu_strip(tmp_path, compiler):
     quietly("eu-strip", "-f", f"{new}.debug", new)
     quietly("readelf", "--debug-dump=info,line,ranges,loc,aranges,no-follow-links", f"{new}.debug")
     assert run(new, 99) == run(old, 99)
+    check_debugging(new)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("caller", "callee"), [(2, 5), (5, 2), (3, 4)])
+def test_code_that_is_inlined_from_a_unit_of_another_version(tmp_path, caller, callee):
+    old, new, result = built_in(tmp_path / "builddir", f"gcc -O2 -gdwarf-{caller}", f"-gdwarf-{callee}")
+    assert result.changes["calls_inlined"] and sorted(versions(new)) == sorted(versions(old) * 2)
+    quietly("debugedit", "-b", new.parent, "-d", SOURCES, new)
+    assert b"builddir" not in new.read_bytes()
+    quietly("dwz", new)
+    quietly("eu-strip", "-f", f"{new}.debug", new)
     check_debugging(new)
 
 
