@@ -282,6 +282,7 @@ def test_optimize_declines_what_a_faulty_pass_made(tour, monkeypatch, tmp_path):
 def test_it_shares_only_readers_with_the_optimizer():
     readers = "address_map elf.format elf.reader elf.relocations elf.symbols"
     readers += " unwind.eh_frame unwind.encoding unwind.exceptions unwind.cfi"
+    readers += " dwarf.frames dwarf.sections elf.mini_debug"
     target = "instruction_set kinds needed operations reader symbolic target targets terms"
     shared = {
         other.removeprefix("hotfold.binary.")

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from rewriting import Trained, build_text, reasons
 
 import hotfold
-from hotfold.binary.formats.dwarf.frames import decode_frames, with_frames
+from hotfold.binary.formats.dwarf.frames import decode_frames
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import read_frames
-from hotfold.binary.formats.unwind.writer import NewFrame
+from hotfold.binary.formats.unwind.writer import NewFrame, with_debug_frames
 
 BARE = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
 CRASH = ["rare", "settle", "work", "main"]
@@ -158,6 +158,6 @@ def test_entries_read_back(shapes):
     frames = [
         NewFrame(*shape[:2], cfi.transition(cfi.ENTRY, state)) for shape, state in zip(shapes, states, strict=True)
     ]
-    found = list(decode_frames(with_frames(with_frames(b"", frames[:2]), frames[2:])))
+    found = list(decode_frames(with_debug_frames(with_debug_frames(b"", frames[:2]), frames[2:])))
     assert [(each.start, each.end - each.start) for each in found] == [shape[:2] for shape in shapes]
     assert [cfi.rows_of(each).states for each in found] == [[state] for state in states]

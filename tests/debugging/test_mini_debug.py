@@ -83,6 +83,13 @@ def test_a_breakpoint_stops_once_for_each_call(fedora, tmp_path, flags):
     assert re.findall(r"^hit (\w+)", gdb(build.optimized, [9], *stops, "run"), re.MULTILINE) == ["main", "work"]
 
 
+def test_a_traceable_output_keeps_the_plain_names_on_its_old_entries(fedora, tmp_path, cli):
+    old = fedora[0].original
+    cli("optimize", old, "-o", tmp_path / "new", "--profile", old.with_name("profile"), "--traceable")
+    names = symbols(unpacked(tmp_path / "new"))
+    assert names["work"] == symbols(unpacked(old))["work"] < names["work.hot"]
+
+
 def test_perf_names_moved_code(fedora, tmp_path):
     data = tools.sampled(tmp_path / "perf.data", fedora[0].optimized, 2_000_000)
     names = set(run("perf", "script", "-i", data, "-F", "ip,sym").split()[1::2])

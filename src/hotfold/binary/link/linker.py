@@ -21,6 +21,7 @@ from hotfold.binary.formats.elf.writer import ElfWriter
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.formats.unwind.writer import NewFrame, index_size, write_frames
 from hotfold.binary.link.frame_names import named_runs
+from hotfold.binary.link.mini_debug import with_mini_debug
 from hotfold.binary.link.tracer_symbols import chunk_symbol, fence_after
 from hotfold.binary.mir.fragments import CODE_SECTIONS, Section
 from hotfold.binary.program import Program
@@ -106,7 +107,7 @@ class Linker:
             return data
         moved = [symbol for symbol, _ in self.writer.symbols]
         is_only_source = not any(each.name.startswith((".debug", ".zdebug")) for each in program.debug_file.sections)
-        return mini_debug.with_mini_debug(ElfFile("The output", data), self._mini_debug, moved, is_only_source)
+        return with_mini_debug(ElfFile("The output", data), self._mini_debug, moved, is_only_source)
 
     def chunk_addresses(self, position: int) -> list[int]:
         """Of the unit at this position."""

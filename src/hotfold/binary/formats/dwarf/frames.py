@@ -1,19 +1,17 @@
 """`.debug_frame`: unwind rules that debuggers read, and the program's own unwinder does not."""
 
-import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 from hotfold.binary.formats.dwarf.sections import DwarfError, find_section, read_section
 from hotfold.binary.formats.elf.reader import MAX_ADDRESS, ElfFile
-from hotfold.binary.formats.unwind import cfi, encoding
+from hotfold.binary.formats.unwind import encoding
 from hotfold.binary.formats.unwind.eh_frame import Common, EhFrame, Frame
-from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError, sleb, uleb
-from hotfold.binary.formats.unwind.writer import NewFrame
+from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError
 
 FRAME = ".debug_frame"
-_COMMON_MARK = _WIDE_MARK = 0xFFFFFFFF
+_WIDE_MARK = 0xFFFFFFFF
 _NO_COLUMN = -1
 
 
@@ -69,15 +67,3 @@ def _read_common(record: Cursor) -> Common:
         alignments = record.uleb(), record.sleb()
         rules = (*alignments, record.byte() if version == 1 else record.uleb(), record.data[record.position :])
     return Common(*rules, None, encoding.ABSOLUTE, encoding.OMIT, has_augmentation=False, is_signal_frame=False)
-
-
-def with_frames(old: bytes, frames: Iterable[NewFrame]) -> bytes:
-    """The section, with these entries added."""
-    common = struct.pack("<I", _COMMON_MARK) + b"\1\0" + uleb(1) + sleb(cfi.DATA_ALIGN) + bytes([cfi.RETURN_ADDRESS])
-    entries = [struct.pack("<IQQ", len(old), frame.start, frame.size) + frame.instructions for frame in frames]
-    return old + b"".join(map(_record, [common + cfi.ENTRY_INSTRUCTIONS, *entries] if entries else []))
-
-
-def _record(body: bytes) -> bytes:
-    body += bytes(-(4 + len(body)) % 8)
-    return struct.pack("<I", len(body)) + body

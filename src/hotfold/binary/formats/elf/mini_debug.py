@@ -4,7 +4,7 @@ Fedora's and RHEL's list the functions that the dynamic symbols lack.
 """
 
 import lzma
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from copy import copy
 from typing import Any
 
@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.debug_file import DebugFile, has_same_code
 from hotfold.binary.formats.elf.reader import ElfFile
-from hotfold.binary.formats.elf.split_debug import debug_part, program_part, unloaded_contents
-from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, function_symbols, with_local_functions
-from hotfold.binary.formats.elf.writer import OLD_SECTION_PREFIX, describes_old_code
+from hotfold.binary.formats.elf.symbols import Symbol, exported_functions, function_symbols
 from hotfold.support.errors import HotfoldError
 
 SECTION, _OLD_SUFFIX = ".gnu_debugdata", ".original"
@@ -34,7 +32,7 @@ class MiniDebugFile(DebugFile):
         exported, exported_names = exported_functions(*program.symbol_table(elf.SHT_DYNSYM))
         known = set(_pairs(*self.own_symbols))
         exported = exported[[bool(pair[0]) and pair not in known for pair in _pairs(exported, exported_names)]]
-        exported["shndx"] = _indexes_in(self, program)[exported["shndx"]]
+        exported["shndx"] = indexes_in(self, program)[exported["shndx"]]
         self._exported = exported, exported_names
 
     def symbol_table(self, section_type: int) -> tuple[NDArray[Any], bytes]:
@@ -99,30 +97,10 @@ def function_names(file: ElfFile) -> list[Symbol]:
     return [symbol._replace(name=symbol.name.removesuffix(_OLD_SUFFIX)) for symbol in symbols]
 
 
-def with_mini_debug(output: ElfFile, old: MiniDebugFile, moved: Sequence[Symbol], is_only_source: bool) -> bytes:
-    """The output, with a section that names moved code too. It has the kinds of debug data that the old one had.
-
-    If no debug data came from anywhere else, the output keeps none outside that section.
-    """
-    table, names = old.own_symbols
-    table = table.copy()
-    table["shndx"] = _indexes_in(output, old)[table["shndx"]]
-    code = [(index, section) for index, section in enumerate(output.sections) if section.is_code]
-    holders = [next(index for index, each in reversed(code) if each.address <= symbol.address) for symbol in moved]
-    table, names = with_local_functions(table, names, list(zip(moved, holders, strict=True)))
-    contents = unloaded_contents(output)
-    had = {section.name.replace(".zdebug", ".debug") for section in old.sections if section.file_size}
-    debug_data = {section.name for section in output.sections if describes_old_code(section)}
-    inner = {name: contents[name] for name in debug_data if name in had or ".debug_info" in had}
-    packed = lzma.compress(debug_part(output, {**inner, ".symtab": table.tobytes(), ".strtab": names}))
-    outer = {name: data for name, data in contents.items() if not (is_only_source and name in inner)}
-    return program_part(output, {**outer, SECTION: packed})
-
-
-def _indexes_in(file: ElfFile, other: ElfFile) -> NDArray[np.uint16]:
-    """For each index of a section of `other`, that of the same loaded section in `file`."""
+def indexes_in(file: ElfFile, other: ElfFile, prefix: str = "") -> NDArray[np.uint16]:
+    """For each index of a section of `other`, that of the same loaded section in `file`, which may have a prefix."""
     own = {section.name: index for index, section in enumerate(file.sections) if section.is_loaded}
     indexes = np.arange(1 << 16, dtype=np.uint16)
     for index, section in enumerate(other.sections[1:], 1):
-        indexes[index] = own.get(OLD_SECTION_PREFIX + section.name) or own.get(section.name, elf.SHN_ABS)
+        indexes[index] = own.get(prefix + section.name) or own.get(section.name, elf.SHN_ABS)
     return indexes

@@ -1,10 +1,10 @@
-"""Write one `.eh_frame` for old and new code, and its search index.
+"""Write one `.eh_frame` for old and new code, and its search index; and extend `.debug_frame`.
 
 The old entries are copied, not just pointed at, because debuggers read the one section of that name.
 """
 
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from hotfold.binary.formats.unwind.eh_frame import EhFrame, Personality
 from hotfold.binary.formats.unwind.encoding import UnwindError, sleb, uleb
 
 _RELATIVE = encoding.PC_RELATIVE | encoding.SDATA4
+_FACTORS = uleb(1) + sleb(cfi.DATA_ALIGN) + bytes([cfi.RETURN_ADDRESS])
 
 
 class NewFrame(NamedTuple):
@@ -53,14 +54,20 @@ def write_frames(
     return bytes(section), header + (np.array(index, np.int64) - index_address).astype("<i4").tobytes()
 
 
-def _record(body: bytes) -> bytes:
-    body += bytes(-len(body) % 4)
+def with_debug_frames(old: bytes, frames: Iterable[NewFrame]) -> bytes:
+    """A `.debug_frame` with these entries added."""
+    common = b"\xff" * 4 + b"\1\0" + _FACTORS + cfi.ENTRY_INSTRUCTIONS
+    entries = [struct.pack("<IQQ", len(old), frame.start, frame.size) + frame.instructions for frame in frames]
+    return old + b"".join(_record(body, 8) for body in ([common, *entries] if entries else []))
+
+
+def _record(body: bytes, align: int = 4) -> bytes:
+    body += bytes(-(4 + len(body)) % align)
     return struct.pack("<I", len(body)) + body
 
 
 def _common(personality: Personality | None, address: int) -> bytes:
-    body = bytes(4) + b"\1" + (b"zPLR\0" if personality else b"zR\0")
-    body += uleb(1) + sleb(cfi.DATA_ALIGN) + bytes([cfi.RETURN_ADDRESS])
+    body = bytes(4) + b"\1" + (b"zPLR\0" if personality else b"zR\0") + _FACTORS
     if personality:
         body += bytes([7, _RELATIVE | (encoding.INDIRECT if personality.is_indirect else 0)])
         body += struct.pack("<iBB", personality.address - (address + 4 + len(body)), _RELATIVE, _RELATIVE)

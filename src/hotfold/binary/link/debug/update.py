@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
-from hotfold.binary.formats.dwarf.frames import FRAME, with_frames
+from hotfold.binary.formats.dwarf.frames import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.new_unit import Contribution, unit_for_table
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
@@ -23,6 +23,7 @@ from hotfold.binary.formats.dwarf.units import INFO, read_units
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.binary.formats.unwind.writer import with_debug_frames
 from hotfold.binary.link.debug.companion import Companion, MovedFunction
 from hotfold.binary.link.debug.frames import FrameCopier
 from hotfold.binary.link.debug.registers import Registers
@@ -83,7 +84,7 @@ def _add_frames(program: Program, units: Sequence[Unit], linker: Linker) -> list
         if chunk.origins and chunk.unwind is None
         for frame in copier.frames_of(chunk, address)
     )
-    _set_section(linker, FRAME, with_frames(read_section(source, FRAME), frames), source)
+    _set_section(linker, FRAME, with_debug_frames(read_section(source, FRAME), frames), source)
     return []
 
 
