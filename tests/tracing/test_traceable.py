@@ -206,3 +206,14 @@ def test_uftrace_hooks_a_function_with_a_jump_that_hotfold_cannot_follow(tmp_pat
     for program in (trained.program, output):
         calls = uftrace_calls(program, "jump", options=["-P", "."])
         assert calls["never"] == calls["often"] == 100
+
+
+def test_a_busy_function_stays_where_the_jump_would_only_slow_it(tmp_path):
+    source = """
+        __attribute__((noipa)) int straight(int x) { return x * x + 1000; }
+        int main(void) { int sum = 0; for (int i = 0; i < 20000; i++) sum ^= straight(i); return sum == -1; }
+    """
+    trained = Trained(build_text(tmp_path / "program", source))
+    output, result = trained.optimize(traceable=True)
+    assert "main" in moved(output) and "would cost more" in reasons(result)["straight"]
+    assert moved(trained.optimize(traceable=True, only=["straight"])[0]) == {"straight"}

@@ -15,7 +15,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.program.redirectable import redirectable
 from hotfold.binary.program.selection import Selection
 from hotfold.binary.settings import Settings
-from hotfold.binary.tracers import as_traced, torn_instructions
+from hotfold.binary.tracers import as_traced, slowed_by_jump, torn_instructions
 from hotfold.binary.verify import Verifier
 from hotfold.binary.waves import Compilation
 from hotfold.binary.weights.attached import Weights
@@ -76,6 +76,9 @@ def rewrite(
     if settings.split == "warm":
         compiler = replace(compiler, surroundings=_surroundings(_in_order(compilation)))
         compilation = Compilation(parts, compiler, progress)
+    if settings.traceable:
+        units = [result.unit for result in compilation.results.values() if result.unit]
+        compilation.decline(slowed_by_jump(units, compiler.callees.weights))
     left = [Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()]
     for _ in range(_MAX_ATTEMPTS):
         rewritten = _link(_in_order(compilation) + left, compilation.compiler, with_debug_data, progress)

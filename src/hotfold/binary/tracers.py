@@ -13,6 +13,7 @@ from hotfold.binary.program import Program
 from hotfold.binary.weights.attached import Weights
 from hotfold.support.sorted_addresses import holds
 
+_LEAST_COSTLY_CALLS = 10_000
 _GPROF_STARTERS = ("__monstartup", "monstartup")
 
 
@@ -47,6 +48,18 @@ def _may_call_own_code(piece: Piece, program: Program) -> bool:
         return piece.kind in CALLS
     slot = program.import_slot(piece.fixup.target) if piece.fixup.kind is Refers.CODE else piece.fixup.target
     return not slot or not program.import_name(slot) or bool(program.relocations.binding_at(slot))
+
+
+def slowed_by_jump(units: list[Unit], weights: Weights) -> dict[int, str]:
+    """Each call costs a jump more. These busy functions do not save as many, and are better left; but never all."""
+    slowed = [
+        unit.address
+        for unit in units
+        if (calls := weights.entries.get(unit.address, 0)) >= _LEAST_COSTLY_CALLS
+        and unit.stats["taken_branches_before"] - unit.stats["taken_branches_after"] < calls
+    ]
+    reason = "with --traceable, the jump to its copy would cost more than the copy saves"
+    return dict.fromkeys(slowed, reason) if len(slowed) < len(units) else {}
 
 
 def torn_instructions(program: Program, units: Iterable[Unit]) -> Iterator[tuple[int, bytes]]:
