@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from rewriting import sections
 
 import hotfold
-from hotfold.binary.formats.unwind.encoding import Cursor, sleb, uleb
+from hotfold.binary.formats.unwind.encoding import Cursor
+from hotfold.support.leb128 import sleb, uleb
 
 WORDS = st.one_of(st.binary(min_size=1, max_size=4), st.sampled_from([b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f"]))
 EDITS = st.lists(st.tuples(st.integers(0, 1 << 20), WORDS), min_size=1, max_size=4)

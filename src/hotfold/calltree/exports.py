@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hotfold.calltree.tree import NO_PARENT, Counts, Tree, Weight, sums
+from hotfold.support.leb128 import uleb
 
 
 def _weights(tree: Tree) -> list[Weight]:
@@ -81,10 +82,10 @@ def pprof(tree: Tree) -> bytes:
         return strings.setdefault(text, len(strings))
 
     parts = [_field(1, _field(1, string(weight)) + _field(2, string("count"))) for weight in _weights(tree)]
-    ids = [_varint(number + 1) for number in range(len(tree.functions))]
+    ids = [uleb(number + 1) for number in range(len(tree.functions))]
     for stack, weights in _stacks(tree):
         locations = b"".join(map(ids.__getitem__, reversed(stack)))
-        parts.append(_field(2, _field(1, locations) + _field(2, b"".join(map(_varint, weights)))))
+        parts.append(_field(2, _field(1, locations) + _field(2, b"".join(map(uleb, weights)))))
     parts.append(_field(3, _field(1, 1) + _field(7, 1)))  # One mapping, which needs no symbols.
     for number, function in enumerate(tree.functions, 1):
         parts.append(
@@ -99,13 +100,5 @@ def pprof(tree: Tree) -> bytes:
 
 def _field(number: int, value: int | bytes) -> bytes:
     if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
-
-
-def _varint(value: int) -> bytes:
-    data = bytearray()
-    while value > 0x7F:
-        data.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*data, value])
+        return uleb(number << 3) + uleb(value)
+    return uleb(number << 3 | 2) + uleb(len(value)) + value

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from hotfold.binary.formats.dwarf.units import Unit
 from hotfold.binary.formats.unwind.cfi import STACK_POINTER
-from hotfold.binary.formats.unwind.encoding import Cursor, sleb
+from hotfold.binary.formats.unwind.encoding import Cursor
+from hotfold.support.leb128 import sleb
 
 # Bits in a mask of DWARF's register numbers.
 VECTOR_REGISTERS = 0x1FFFF << 16

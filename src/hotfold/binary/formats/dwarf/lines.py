@@ -8,7 +8,8 @@ from typing import NamedTuple
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.sections import DwarfError
 from hotfold.binary.formats.dwarf.units import Unit, read_value
-from hotfold.binary.formats.unwind.encoding import Cursor, sleb, uleb
+from hotfold.binary.formats.unwind.encoding import Cursor
+from hotfold.support.leb128 import sleb, uleb
 
 LINE, LINE_STRINGS = ".debug_line", ".debug_line_str"
 STATEMENT, PROLOGUE_END, EPILOGUE_BEGIN, SEQUENCE_END = 1, 2, 4, 8

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.lines import LINE, LINE_STRINGS, Row, SourceFile, encode_table
 from hotfold.binary.formats.dwarf.units import INFO
-from hotfold.binary.formats.unwind.encoding import uleb
+from hotfold.support.leb128 import uleb
 
 _ABBREVIATIONS = ".debug_abbrev"
 _RANGES, _LOCATIONS = (".debug_ranges", ".debug_rnglists"), (".debug_loc", ".debug_loclists")

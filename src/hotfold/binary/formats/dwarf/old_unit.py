@@ -11,7 +11,7 @@ from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.lines import LineTable, Row
 from hotfold.binary.formats.dwarf.lists import spans_of
 from hotfold.binary.formats.dwarf.units import Entry, Unit, Value
-from hotfold.binary.formats.unwind.encoding import uleb
+from hotfold.support.leb128 import uleb
 
 _TELLING = {dw.AT_name, dw.AT_external}
 PatchEnds = Mapping[int, int]

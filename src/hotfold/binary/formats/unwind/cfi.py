@@ -5,7 +5,8 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from hotfold.binary.formats.unwind.eh_frame import Common, Frame
-from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError, sleb, uleb
+from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError
+from hotfold.support.leb128 import sleb, uleb
 
 STACK_POINTER, RETURN_ADDRESS = 7, 16  # DWARF's register numbers.
 DATA_ALIGN = -8

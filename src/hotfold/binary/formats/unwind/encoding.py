@@ -10,24 +10,6 @@ class UnwindError(Exception):
     """A table is damaged, or uses a form that we do not understand."""
 
 
-def uleb(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
-
-
-def sleb(value: int) -> bytes:
-    encoded = bytearray()
-    while not -0x40 <= value < 0x40:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value & 0x7F)
-    return bytes(encoded)
-
-
 def pointer_size(encoding: int) -> int:
     if encoding & 0x0F not in _FIXED_SIZES:
         raise UnwindError(f"pointer encoding {encoding:#x}")

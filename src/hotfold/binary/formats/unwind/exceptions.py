@@ -10,7 +10,8 @@ from typing import NamedTuple
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind import encoding
 from hotfold.binary.formats.unwind.eh_frame import Frame
-from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError, uleb
+from hotfold.binary.formats.unwind.encoding import Cursor, UnwindError
+from hotfold.support.leb128 import uleb
 
 
 class Handler(NamedTuple):

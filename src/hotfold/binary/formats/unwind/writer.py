@@ -11,7 +11,8 @@ import numpy as np
 
 from hotfold.binary.formats.unwind import cfi, encoding
 from hotfold.binary.formats.unwind.eh_frame import EhFrame, Personality
-from hotfold.binary.formats.unwind.encoding import UnwindError, sleb, uleb
+from hotfold.binary.formats.unwind.encoding import UnwindError
+from hotfold.support.leb128 import sleb, uleb
 
 _RELATIVE = encoding.PC_RELATIVE | encoding.SDATA4
 _FACTORS = uleb(1) + sleb(cfi.DATA_ALIGN) + bytes([cfi.RETURN_ADDRESS])

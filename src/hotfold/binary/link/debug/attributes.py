@@ -10,8 +10,8 @@ from hotfold.binary.formats.dwarf.lists import locations_of
 from hotfold.binary.formats.dwarf.new_unit import Attribute, NewUnit, expression, number
 from hotfold.binary.formats.dwarf.old_unit import OldUnit
 from hotfold.binary.formats.dwarf.units import FORM_WIDE_REFERENCE, Entry, Value
-from hotfold.binary.formats.unwind.encoding import sleb
 from hotfold.binary.link.debug.instance import Instance
+from hotfold.support.leb128 import sleb
 
 _ALL_CODE = (0, 1 << 32)
 _LOCATIONS = (dw.AT_location, dw.AT_frame_base, dw.AT_static_link)
