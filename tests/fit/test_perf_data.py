@@ -19,7 +19,6 @@ from hotfold.binary.program import Program
 from hotfold.binary.weights.perf import observed_in
 from hotfold.profile.flow import infer_flow
 from hotfold.profile.perf_data import read_perf_data
-from hotfold.profile.sampling import Node, flow_from_samples
 
 HOT = {"execute", "checksum", "depth", "scramble"}
 
@@ -184,10 +183,17 @@ def test_records_that_leave_branches_out_count_only_as_samples(branch_records, k
     assert observed.samples.total() > 10 and not observed.branches and not observed.runs
 
 
+@pytest.fixture(scope="module")
+def registers(machine, rounds):
+    return tools.sampled(machine.with_name("registers.data"), machine, rounds // 10, flags=[tools.REGISTERS])
+
+
 @settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
-def test_damage_gives_an_error_that_names_the_file_or_a_profile(machine, samples, branch_records, tmp_path, random):
-    program, data = random.choice([(machine, samples), branch_records[:2]])
+def test_damage_gives_an_error_that_names_the_file_or_a_profile(
+    machine, samples, registers, branch_records, tmp_path, random
+):
+    program, data = random.choice([(machine, samples), (machine, registers), branch_records[:2]])
     (tmp_path / "damaged").write_bytes(tools.damaged(data.read_bytes(), random))
     try:
         assert tools.entries(tmp_path / "damaged", program)
@@ -206,52 +212,3 @@ def test_inferred_flow_is_conserved_and_reaches_every_block_with_a_count(random)
         leaving = sum(flow.get((block, target), 0) for target in successors) if successors else entered
         assert arriving == pytest.approx(leaving, abs=size)
         assert arriving >= 0.8 * wanted[block]
-
-
-def diamond(taken_samples, other_samples):
-    """A branch, its two ways of ten instructions each, and their join."""
-    total = taken_samples + other_samples
-    ways = [Node([3], 10, samples, False) for samples in (other_samples, taken_samples)]
-    return flow_from_samples([Node([2, 1], 10, total, False), *ways, Node([], 10, total, False)])[1]
-
-
-def test_many_samples_overrule_the_compilers_order_and_few_do_not():
-    many, few = diamond(900, 100), flow_from_samples([Node([2, 1], 10, 1, False), *[Node([], 10, 0, False)] * 2])[1]
-    assert many[0, 2] > 4 * many[0, 1] > 0
-    assert few[0, 1] > few[0, 2] > 0
-
-
-def test_a_way_without_samples_is_cold_if_it_never_returns():
-    nodes = [Node([2, 1], 5, 2, False), Node([], 5, 2, False), Node([3], 2, 0, False), Node([], 1, 0, True)]
-    assert flow_from_samples(nodes)[1].keys() == {(0, 1)}
-
-
-def test_a_loop_runs_as_often_as_its_samples_say():
-    entries, flow = flow_from_samples(
-        [Node([1], 10, 20, False), Node([1, 2], 10, 2000, False), Node([], 10, 20, False)]
-    )
-    assert 50 < flow[1, 1] / entries[0] < 200
-
-
-@pytest.mark.parametrize("scale", [1, 10, 1000])
-@pytest.mark.parametrize("samples", [(7, 3, 67, 11), (5, 3, 90, 19), (3, 7, 63, 12), (4, 3, 70, 14)])
-def test_of_two_ways_round_a_loop_without_samples_the_shorter_ran(samples, scale):
-    """`checksum` as perf saw it. Its step finishes together with the slow load before it, and its error never came."""
-    entry, prologue, body, epilogue = (scale * each for each in samples)
-    step, error = Node([5, 3], 3, 0, False), Node([3, 5], 6, 0, False)
-    nodes = [Node([6, 1], 2, entry, False), Node([3], 8, prologue, False), step, Node([2, 4], 6, body, False), error]
-    _, flow = flow_from_samples([*nodes, Node([], 4, epilogue, False), Node([], 2, 0, False)])
-    assert flow[3, 2] > 10 * flow.get((3, 4), 0)
-
-
-@given(st.randoms(use_true_random=True))
-def test_every_sampled_block_of_any_graph_gets_a_count(random):
-    size = random.randrange(1, 30)
-    graph = [random.choices(range(size), k=random.choice([0, 1, 2, 2, 5])) for _ in range(size)]
-    nodes = [
-        Node(each, random.randrange(1, 9), random.choice([0, 0, 1, 10**9]), random.random() < 0.2) for each in graph
-    ]
-    entries, flow = flow_from_samples(nodes)
-    reached = entries.keys() | {target for _, target in flow}
-    assert {block for block, node in enumerate(nodes) if node.samples} <= reached
-    assert all(0 < count < 1 << 56 for count in (*entries.values(), *flow.values()))

@@ -12,6 +12,7 @@ from hotfold.support.progress import silent
 
 SOURCE = Path(__file__).with_name("machine.c")
 BOLT_RUNTIME = "-runtime-instrumentation-lib=/usr/lib/llvm-22/lib/libbolt_rt_instr.a"
+REGISTERS = "--user-regs=ax,bx,cx,dx,si,di,bp,flags,r8,r9,r10,r11,r12,r13,r14,r15"
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 

@@ -22,8 +22,12 @@ class Ratio(NamedTuple):
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
     """The geometric mean of two or more ratios, with its 95 % interval."""
     logs = [math.log(above / below) for above, below in zip(numerators, denominators, strict=True)]
-    mean = statistics.fmean(logs)
-    return _around(mean, statistics.stdev(logs) / math.sqrt(len(logs)), len(logs) - 1)
+    return Ratio(*map(math.exp, mean_of(logs)))
+
+
+def mean_of(values: Sequence[float]) -> Ratio:
+    """Likewise the plain mean."""
+    return _around(statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values)), len(values) - 1)
 
 
 def paced_ratio(numerators: Sequence[float], denominators: Sequence[float], paces: Sequence[float]) -> Ratio:
@@ -39,9 +43,9 @@ def paced_ratio(numerators: Sequence[float], denominators: Sequence[float], pace
     residuals = (log - intercept - slope * cause for cause, log in zip(causes, logs, strict=True))
     variance = sum(each**2 for each in residuals) / (count - 2)
     leverage = (1 + statistics.fmean(causes) ** 2 / statistics.pvariance(causes)) / count
-    return _around(intercept, math.sqrt(variance * leverage), count - 2)
+    return Ratio(*map(math.exp, _around(intercept, math.sqrt(variance * leverage), count - 2)))
 
 
-def _around(log: float, error: float, degrees_of_freedom: int) -> Ratio:
+def _around(value: float, error: float, degrees_of_freedom: int) -> Ratio:
     margin = _T[min(degrees_of_freedom, len(_T)) - 1] * error
-    return Ratio(math.exp(log), math.exp(log - margin), math.exp(log + margin))
+    return Ratio(value, value - margin, value + margin)

@@ -4,6 +4,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import zstandard
@@ -24,13 +25,36 @@ _RECORD_AUXTRACE, _RECORD_COMPRESSED, _RECORD_COMPRESSED2 = 71, 81, 83
 _IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID, _RAW, _BRANCHES = (
     1 << bit for bit in range(12)
 )
-_IDENTIFIER = 1 << 16
+_REGISTERS, _IDENTIFIER = 1 << 12, 1 << 16
 # PERF_RECORD_MISC_*: what a bit means depends on the record's type.
 _MISC_EXEC, _MISC_MMAP_DATA, _MISC_MMAP_BUILD_ID, _MISC_BUILD_ID_SIZE = 1 << 13, 1 << 13, 1 << 14, 1 << 15
 _ANY_BRANCH, _CALL_STACK, _HARDWARE_INDEX = 1 << 3, 1 << 11, 1 << 17  # Of an event's `branch_sample_type`.
 _SAMPLE_ID_ALL = 1 << 18  # Of an event's flags.
 _FEATURE_BUILD_ID = 1 << 2  # Of the file header's features.
 _PIPE_HEADER_BYTES = 16
+_ABI_64 = 2
+_EXACT_BITS = (
+    3  # Of an offset's first samples, all keep their registers; then four each time that their number doubles.
+)
+
+
+class Snapshot(NamedTuple):
+    """The registers of one sample, which stands for `weight` of them."""
+
+    offset: int
+    address: int
+    weight: int
+    mask: int
+    words: bytes
+
+    def registers(self) -> dict[int, int]:
+        """By perf's numbers."""
+        return dict(zip(_set_bits(self.mask), memoryview(self.words).cast("Q"), strict=True))
+
+
+@cache
+def _set_bits(mask: int) -> list[int]:
+    return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
 
 
 @dataclass
@@ -45,6 +69,7 @@ class MappedFile:
     branches: Counter[tuple[int, int]] = field(default_factory=Counter)
     runs: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Code that ran straight from one offset to the branch at another."""
+    snapshots: list[Snapshot] = field(default_factory=list)
 
 
 Recording = dict[str, list[MappedFile]]
@@ -54,6 +79,7 @@ class _Event(NamedTuple):
     sample_type: int
     has_trailer: bool
     branch_type: int
+    register_mask: int
 
 
 class _Mapping(NamedTuple):
@@ -85,6 +111,8 @@ class _Reader:
         self._last_ids: defaultdict[str, set[bytes]] = defaultdict(set)
         """What perf found at each path as it finished. Containers can have different files at one path."""
         self._execs: Counter[int] = Counter()
+        self._with_registers: Counter[int] = Counter()
+        """Samples so far, by their offset in whichever file."""
         self._events: dict[int, _Event] = {}
         """By each of their IDs. The first is also under 0."""
         self._mappings: dict[int, tuple[_Mapping, ...]] = {}
@@ -156,7 +184,8 @@ class _Reader:
 
     def _add_event(self, start: int, size: int, ids: int, ids_size: int) -> None:
         sample_type, _, flags = self._words(start + 24, 3)
-        event = _Event(sample_type, bool(flags & _SAMPLE_ID_ALL), self._words(start + 72, 1)[0] if size >= 80 else 0)
+        branch_type, register_mask = (self._words(start + each, 1)[0] if each < size else 0 for each in (72, 80))
+        event = _Event(sample_type, bool(flags & _SAMPLE_ID_ALL), branch_type, register_mask)
         if sample_type & _READ or ~sample_type & (_IP | _TID):
             raise HotfoldError(f"{self._path} holds no plain samples; record with `perf record -e cpu-clock`.")
         for identifier in (0, *self._words(ids, ids_size // 8)):
@@ -189,7 +218,7 @@ class _Reader:
         )
 
     def _time(self, kind: int, start: int, end: int) -> int:
-        fields, has_trailer, _ = self._event(start if kind == _RECORD_SAMPLE else end - 8)
+        fields, has_trailer, *_ = self._event(start if kind == _RECORD_SAMPLE else end - 8)
         if not fields & _TIME or (kind != _RECORD_SAMPLE and not has_trailer):
             return 0
         if kind == _RECORD_SAMPLE:
@@ -228,22 +257,30 @@ class _Reader:
         return None, OUTSIDE
 
     def _sample(self, position: int) -> None:
-        fields, _, branch_type = self._event(position)
+        fields, _, branch_type, register_mask = self._event(position)
         position += 8 * bool(fields & _IDENTIFIER)
         address, process = struct.unpack_from("<QI", self._data, position)
         file, offset = self._locate(process, address)
         if file:
             file.samples[offset] += 1
-        # `--call-graph lbr` stores call stacks there, and a filter leaves out branches between those that it keeps.
-        if not fields & _BRANCHES or branch_type & (_ANY_BRANCH | _CALL_STACK) != _ANY_BRANCH:
+        if not fields & (_BRANCHES | _REGISTERS):
             return
         position += 8 * (fields & (_IP | _TID | _TIME | _ADDR | _ID | _STREAM_ID | _CPU | _PERIOD)).bit_count()
         if fields & _CALLCHAIN:
             position += 8 + 8 * self._words(position, 1)[0]
         if fields & _RAW:
             position += 4 + struct.unpack_from("<I", self._data, position)[0]
-        count = self._words(position, 1)[0]
-        self._branches(process, self._words(position + 8 + 8 * bool(branch_type & _HARDWARE_INDEX), 3 * count))
+        if fields & _BRANCHES:
+            # `--call-graph lbr` stores call stacks there, and a filter leaves out branches between those that it keeps.
+            if branch_type & (_ANY_BRANCH | _CALL_STACK) == _ANY_BRANCH:
+                first = position + 8 + 8 * bool(branch_type & _HARDWARE_INDEX)
+                self._branches(process, self._words(first, 3 * self._words(position, 1)[0]))
+        elif file and self._words(position, 1)[0] == _ABI_64:
+            self._with_registers[offset] = number = self._with_registers[offset] + 1
+            stride = 1 << max(number.bit_length() - _EXACT_BITS, 0)
+            if not number % stride:
+                (words,) = struct.unpack_from(f"{8 * register_mask.bit_count()}s", self._data, position + 8)
+                file.snapshots.append(Snapshot(offset, address, stride, register_mask, words))
 
     def _branches(self, process: int, words: tuple[int, ...]) -> None:
         """`words` has the source, target and flags of each branch, the newest first."""

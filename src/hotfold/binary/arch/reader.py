@@ -1,11 +1,14 @@
 """Instructions of a file, at any address."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hotfold.binary.arch.instruction_set import InstructionSet
 from hotfold.binary.arch.operations import Instruction, Thunk
 from hotfold.binary.formats.elf.probes import read_probes
 from hotfold.binary.formats.elf.reader import ElfFile
+
+Memory = Callable[[int, int, int], int | None]
+"""What so many bytes at an address of the file hold, if that is known, once the file is loaded so much higher."""
 
 
 class CodeReader:

@@ -3,16 +3,18 @@
 The functions are described where the x86 folder defines them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from hotfold.binary.arch.evidence import CrossReferences, IndexedCode, Scan, ValueFlow
 from hotfold.binary.arch.fixups import Snippet
 from hotfold.binary.arch.instruction_set import InstructionSet
+from hotfold.binary.arch.kinds import Trait
 from hotfold.binary.arch.listing import Listing
 from hotfold.binary.arch.operations import Decoded, Dispatch, Effects, Operation
 from hotfold.binary.arch.path_code import PathCode
+from hotfold.binary.arch.reader import CodeReader, Memory
 from hotfold.binary.arch.symbolic import ProofSteps, Semantics
 from hotfold.binary.formats.elf.reader import ElfFile
 
@@ -78,6 +80,19 @@ class DataFlow(Protocol):
     ) -> bytes: ...
 
 
+class Traits(Protocol):
+    """Hints for judging samples."""
+
+    def traits_of(self, instructions: Iterable[Decoded]) -> list[Trait]: ...
+    def comparison_facts(self, setter: Decoded) -> int: ...
+
+
+class Replay(Protocol):
+    """Running on from a sample's registers."""
+
+    def transfers(self, address: int, bias: int, registers: Mapping[int, int]) -> set[tuple[int, int]]: ...
+
+
 class Padding(Protocol):
     """Keeping branches off the boundaries at which some CPUs slow down."""
 
@@ -129,6 +144,8 @@ class Target:
     value_flow: Callable[[IndexedCode], ValueFlow]
     tables: Tables
     paths: Callable[[Listing, set[int], bool, Callable[[int], bool], Mapping[int, int]], Paths]
+    traits: Traits
+    replay: Callable[[CodeReader, Memory], Replay]
     # Changing it.
     data_flow: DataFlow
     snippets: Snippets

@@ -68,6 +68,15 @@ class Node:
     def instructions(self) -> int:
         return 0
 
+    @property
+    def falls_through(self) -> bool:
+        return isinstance(self, Block) and self.exit is Exit.GOTO and not self.jump_bytes
+
+    @property
+    def is_dead_end(self) -> bool:
+        """Whether it would run off the end of its function, after a call that does not return."""
+        return self.falls_through and not isinstance(self.successors[0], Block)
+
     def edges(self) -> Iterator[tuple["Node", int]]:
         return zip(self.successors, self.counts, strict=True)
 
@@ -256,6 +265,13 @@ class Function:
     @property
     def nodes(self) -> list[Node]:
         return [*self.blocks, *self.tables]
+
+    def graph(self) -> tuple[list[Node], list[list[int]]]:
+        """Its nodes and the places that it leaves to, and their successors by position."""
+        own = self.nodes
+        nodes = list(dict.fromkeys([*own, *(successor for node in own for successor in node.successors)]))
+        number = {node: index for index, node in enumerate(nodes)}
+        return nodes, [[number[successor] for successor in node.successors] for node in nodes]
 
     def roots(self) -> list[Block]:
         entries, pads = self.entries, self.exceptions.pads

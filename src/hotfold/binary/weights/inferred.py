@@ -12,11 +12,10 @@ from hotfold.binary.arch.kinds import Kind
 from hotfold.binary.mir.cfg import Block, Declined, Exit, Function, Node, Table
 from hotfold.binary.program import Part, Program
 from hotfold.binary.recover import recover
-from hotfold.binary.weights.estimates import instructions_per_visit
-from hotfold.profile import sampling
+from hotfold.binary.weights.samples import edges_from_samples
 from hotfold.profile.counts import CALLED, RESUMED, Profile, edges_of
 from hotfold.profile.flow import infer_flow
-from hotfold.profile.sampling import COUNT_PER_SAMPLE, flow_from_samples
+from hotfold.profile.perf_data import Snapshot
 from hotfold.support.parallel import map_in_parallel
 from hotfold.support.progress import Progress
 
@@ -30,6 +29,8 @@ class Observed:
     branches: Counter[tuple[int, int]] = field(default_factory=Counter)
     runs: Counter[tuple[int, int]] = field(default_factory=Counter)
     samples: Counter[int] = field(default_factory=Counter)
+    snapshots: list[tuple[int, Snapshot]] = field(default_factory=list)
+    """The registers of some samples, each after its address."""
     entries: Counter[int] | None = None
     """Of each function, if they are known. Otherwise the branches into it tell."""
     targets: list[Row] = field(default_factory=list)
@@ -48,6 +49,8 @@ class _Result(NamedTuple):
 
 def edges_from_observations(program: Program, observed: Observed, progress: Progress) -> tuple[Profile, int]:
     """Also returns the sum of the counts that fit. Samples are used only where there are no branches."""
+    if observed.samples and not observed.branches:
+        return edges_from_samples(program, observed.samples, observed.snapshots, progress)
     program.prepare_for_workers()
     by_part: dict[int, Observed] = {}
 
@@ -66,8 +69,6 @@ def edges_from_observations(program: Program, observed: Observed, progress: Prog
         share_of(address)
     for (start, end), count in observed.runs.items():
         share_of(start).runs[start, end] = count
-    for address, count in () if observed.branches else observed.samples.items():
-        share_of(address).samples[address] = count
     for address, count in observed.resumed.items():
         share_of(address).resumed[address] = count
     for address, count in observed.blocks.items():
@@ -100,22 +101,15 @@ def _count_function(
         function = recover(program, part)
     except Declined:
         # An entry count makes the report name the function.
-        visits = COUNT_PER_SAMPLE * own.samples.total() // max(instructions_per_visit(program, part.start), 1)
-        row = CALLED, part.start, max(entries.get(part.start, 0), visits, 1)
-        return _Result([row], [], dict([*own.branches.items(), *own.samples.items()]))
+        return _Result([(CALLED, part.start, max(entries.get(part.start, 0), 1))], [], dict([*own.branches.items()]))
     observed = Observed(entries=None if entries_are_inferred else Counter())
     for share in (by_part[start] for start in (each.start for each in function.parts) if start in by_part):
         observed.branches += share.branches
         observed.runs += share.runs
-        observed.samples += share.samples
         observed.resumed += share.resumed
         observed.blocks |= share.blocks
     counter = _FunctionCounts(function)
-    entered = (
-        counter.from_samples(observed.samples)
-        if observed.samples
-        else counter.from_branches(observed, entries.get(part.start, 0))
-    )
+    entered = counter.from_branches(observed, entries.get(part.start, 0))
     if any(observed.blocks.values()):
         entered = counter.from_known_blocks(observed.blocks, entered)
     rows = [
@@ -143,43 +137,17 @@ class _FunctionCounts:
         block = self._blocks[self._position(address)]
         return block if block.origin <= address <= block.site else None
 
-    def from_samples(self, samples: Counter[int]) -> int:
-        """Returns the count of entries."""
-        hits: Counter[Node | None] = Counter()
-        for address, count in samples.items():
-            hits[self._block_at(address)] += count
-            self.used[address] = count
-        first_part = self._function.parts[0]
-        blocks, graph = self._graph()
-        rare = [
-            isinstance(block, Block) and (_is_dead_end(block) or block.origin not in first_part) for block in blocks
-        ]
-        nodes = [
-            sampling.Node(graph[index], each.instructions, hits[each], rare[index]) for index, each in enumerate(blocks)
-        ]
-        entries, flow = flow_from_samples(nodes)
-        self._set_counts(blocks, graph, flow)
-        self.resumed = [(RESUMED, blocks[index].origin, count) for index, count in entries.items() if index]
-        return entries[0]
-
     def from_known_blocks(self, known: Mapping[int, int], entered: int) -> int:
         """Flow passes easily through the blocks that are new, which would otherwise all seem cold."""
-        blocks, graph = self._graph()
+        blocks, graph = self._function.graph()
         inferred, flow = infer_flow(
             graph,
             [block.instructions if block.origin in known else int(isinstance(block, Block)) for block in blocks],
             [known.get(block.origin, 0) * isinstance(block, Block) for block in blocks],
-            {index for index, block in enumerate(blocks) if _is_dead_end(block)},
+            {index for index, block in enumerate(blocks) if block.is_dead_end},
         )
         self._set_counts(blocks, graph, flow)
         return entered or inferred
-
-    def _graph(self) -> tuple[list[Node], list[list[int]]]:
-        """The blocks, with those that stand for tables and other functions, and their successors by position."""
-        real = self._function.nodes
-        blocks = list(dict.fromkeys([*real, *(successor for block in real for successor in block.successors)]))
-        number = {block: index for index, block in enumerate(blocks)}
-        return blocks, [[number[successor] for successor in block.successors] for block in blocks]
 
     def _set_counts(self, blocks: list[Node], graph: list[list[int]], flow: dict[tuple[int, int], int]) -> None:
         for index, block in enumerate(blocks):
@@ -206,7 +174,7 @@ class _FunctionCounts:
         for block in self._function.blocks:
             if block.ends_in_jumps and not block.counts[-1] and not (block.exit is Exit.BRANCH and observed.runs):
                 left = max(inflow[block], block.count) - sum(block.counts)
-                block.counts[-1] = 0 if _is_dead_end(block) else max(left, 0)
+                block.counts[-1] = 0 if block.is_dead_end else max(left, 0)
                 inflow[block.successors[-1]] += block.counts[-1]
         return entered
 
@@ -243,14 +211,5 @@ class _FunctionCounts:
         return piece is not None or source < target <= block.site
 
 
-def _is_dead_end(block: Node) -> bool:
-    """Whether it would run off the end of its function, after a call that does not return."""
-    return _falls_through(block) and not isinstance(block.successors[0], Block)
-
-
 def _leads_through_padding(block: Node, target: int) -> bool:
-    return _falls_through(block) and not block.instructions and block.successors[0].origin == target
-
-
-def _falls_through(block: Node) -> bool:
-    return isinstance(block, Block) and block.exit is Exit.GOTO and not block.jump_bytes
+    return block.falls_through and not block.instructions and block.successors[0].origin == target

@@ -11,11 +11,11 @@ from hotfold.binary.weights import stale
 from hotfold.binary.weights.call_paths import calls_by_caller, has_call_paths
 from hotfold.binary.weights.foreign import read_foreign
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
+from hotfold.binary.weights.samples import COUNT_PER_SAMPLE
 from hotfold.profile.bundle import read_bundle
 from hotfold.profile.counts import MAX_TOTAL, Profile, merged
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.places import spare_notes
-from hotfold.profile.sampling import COUNT_PER_SAMPLE
 from hotfold.profile.shapes import FunctionShape
 from hotfold.profile.storage import read_profile, siblings, stored_code_id
 from hotfold.support.errors import HotfoldError

@@ -56,6 +56,7 @@ def observed_in(recording: Recording, program: ElfFile) -> Observed:
         file = _file_that_ran(path, mapped.build_id, program)
         if file and file.code_id == program.code_id:
             observed.samples.update({_address(file, offset): count for offset, count in mapped.samples.items()})
+            observed.snapshots += [(_address(file, each.offset), each) for each in mapped.snapshots]
             for totals, added in ((observed.branches, mapped.branches), (observed.runs, mapped.runs)):
                 for (one, other), count in added.items():
                     totals[_address(file, one), _address(file, other)] += count
@@ -78,6 +79,7 @@ def _by_build(recording: Recording) -> Iterator[tuple[str, MappedFile]]:
             total.samples.update(run.samples)
             total.branches.update(run.branches)
             total.runs.update(run.runs)
+            total.snapshots += run.snapshots
         yield from ((path, total) for total in builds.values())
 
 

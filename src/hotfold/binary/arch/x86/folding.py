@@ -35,5 +35,14 @@ def holds(condition: int, mnemonic: int, bits: int, left: int, right: int) -> bo
     carry, zero, sign = is_compare and left < right, value == 0, value >= sign_bit
     overflow = is_compare and (left ^ right) & (left ^ value) >= sign_bit
     parity = (value & 0xFF).bit_count() % 2 == 0
+    return _condition(condition, overflow, carry, zero, sign, parity)
+
+
+def flags_say(flags: int, condition: int) -> bool:
+    """`flags` are the bits of the CPU's register."""
+    return _condition(condition, *[bool(flags >> bit & 1) for bit in (11, 0, 6, 7, 2)])
+
+
+def _condition(condition: int, overflow: bool, carry: bool, zero: bool, sign: bool, parity: bool) -> bool:
     outcomes = overflow, carry, zero, carry or zero, sign, parity, sign != overflow, zero or sign != overflow
     return outcomes[condition >> 1] != bool(condition & 1)

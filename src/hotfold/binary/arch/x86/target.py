@@ -13,10 +13,12 @@ from hotfold.binary.arch.x86 import (
     semantics,
     snippets,
     table_jumps,
+    traits,
 )
 from hotfold.binary.arch.x86.cross_references import CrossReferences
 from hotfold.binary.arch.x86.huge_pages import advising_start
 from hotfold.binary.arch.x86.paths import Paths
+from hotfold.binary.arch.x86.replay import Replay
 from hotfold.binary.arch.x86.scanner import Scanner
 from hotfold.binary.arch.x86.value_flow import ValueFlow
 
@@ -28,6 +30,8 @@ X86_64 = Target(
     value_flow=ValueFlow.through,
     tables=table_jumps,
     paths=Paths,
+    traits=traits,
+    replay=Replay,
     data_flow=data_flow,
     snippets=snippets,
     padding=padding,

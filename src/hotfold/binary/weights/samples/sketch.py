@@ -1,0 +1,145 @@
+"""The blocks of many functions as arrays, with all that the model may know of them before it sees a sample."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.operations import Decoded
+from hotfold.binary.mir.cfg import Block, Exit, External, Function, Node, Table
+from hotfold.binary.program import Program
+from hotfold.binary.recover import Recovered
+from hotfold.graph.dominators import dominators, post_dominators
+from hotfold.graph.loops import natural_loops
+
+NONE = -1
+LINKS = ("taken", "next", "dominator", "post_dominator", "entry")
+BLOCK = np.dtype(
+    [
+        ("origin", "i8"),
+        ("site", "i8"),
+        *((link, "i4") for link in LINKS),  # Other rows, or `NONE`.
+        ("comparison", "u2"),
+        ("condition", "i1"),  # Or `NONE`.
+        ("facts", "u2"),
+        ("loop_depth", "u2"),
+    ]
+)
+EDGE = np.dtype([("source", "i4"), ("target", "i4")])
+INSTRUCTION = np.dtype([("address", "i8"), ("block", "i4"), ("trait", "u1")])
+CALL = np.dtype([("block", "i4"), ("callee", "i8"), ("callee_end", "i8")])
+FACTS = 13
+_IS_TABLE = 1 << 2
+_FAR_BYTES = 128
+_ROWS = {*LINKS, "source", "target", "block"}
+
+
+class Sketch(NamedTuple):
+    """A function's blocks are adjacent rows, its entry first. Its tables and the places that it leaves to follow."""
+
+    blocks: NDArray[Any]
+    edges: NDArray[Any]
+    """In the order of their sources."""
+    instructions: NDArray[Any]
+    """In the order of their blocks."""
+    calls: NDArray[Any]
+    """The direct ones, and the jumps to other functions."""
+
+    @property
+    def entries(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self.blocks["entry"] == np.arange(len(self.blocks)))
+
+    @property
+    def is_table(self) -> NDArray[np.bool_]:
+        return np.asarray(self.blocks["facts"] & _IS_TABLE > 0)
+
+    def by_block(self, amounts: NDArray[Any] | None) -> NDArray[Any]:
+        """Adds up what is given for each instruction. None counts them."""
+        return np.bincount(self.instructions["block"], amounts, len(self.blocks))
+
+    def positions(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each instruction, how many of its block come before it, and how many after."""
+        owners, lengths = self.instructions["block"], self.by_block(None)
+        after = lengths.cumsum()[owners] - 1 - np.arange(len(owners))
+        return lengths[owners] - 1 - after, after
+
+
+def joined(sketches: Sequence[Sketch]) -> Sketch:
+    sizes = [len(sketch.blocks) for sketch in sketches]
+    starts, tables = np.cumsum([0, *sizes[:-1]], dtype=np.int32), []
+    for parts in zip(*sketches, strict=True):
+        tables.append(table := np.concatenate(parts))
+        shifts = np.repeat(starts, list(map(len, parts)))
+        for name in _ROWS.intersection(table.dtype.names or ()):
+            table[name] += shifts * (table[name] != NONE)
+    return Sketch(*tables)
+
+
+def sketch_of(program: Program, recovered: Recovered) -> Sketch:
+    function, listing = recovered.function, recovered.body.listing
+    nodes, graph = function.graph()
+    structure, traits = _Structure(graph), program.target.traits.traits_of(listing.instructions)
+    blocks, instructions, calls = [], [], []
+    for row, (node, successors) in enumerate(zip(nodes, graph, strict=True)):
+        comparison, condition, taken, following = 0, NONE, NONE, NONE
+        if isinstance(node, Block):
+            indices = recovered.spans[node]
+            instructions += [(listing.addresses[index], row, traits[index]) for index in indices]
+            following = successors[-1] if successors else NONE
+            if node.exit is Exit.BRANCH:
+                comparison = _comparison(program, listing.instructions[indices.start : indices.stop - 1])
+                condition, taken = node.condition, successors[0]
+        for callee in _callees(node):
+            calls.append((row, callee, part.end if (part := program.part_at(callee)) else callee))
+        facts = *_facts(program, function, node), *structure.facts(row, taken, following)
+        mask = sum([fact << position for position, fact in enumerate(facts)])
+        links = taken, following, structure.above.parent[row], structure.post_dominator(row), 0
+        blocks.append((node.origin, node.site, *links, comparison, condition, mask, structure.loops.depth(row)))
+    edges = [(row, target) for row, targets in enumerate(graph) for target in targets]
+    return Sketch(*map(np.array, (blocks, edges, instructions, calls), (BLOCK, EDGE, INSTRUCTION, CALL)))
+
+
+class _Structure:
+    def __init__(self, graph: list[list[int]]) -> None:
+        self.above, self._below = dominators(graph), post_dominators(graph)
+        self.loops = natural_loops(graph, self.above)
+
+    def post_dominator(self, row: int) -> int:
+        return parent if (parent := self._below.parent[row]) != self._below.root else NONE
+
+    def facts(self, row: int, taken: int, following: int) -> tuple[bool, ...]:
+        """Whether it heads a loop; whether each way leaves one; whether it runs as often as each of its dominators."""
+        loops, loop = self.loops, self.loops.innermost[row]
+        dominator, post_dominator = self.above.parent[row], self.post_dominator(row)
+        return (
+            bool(loop and loop.header == row),
+            *(each != NONE and loops.depth(each) < loops.depth(row) for each in (taken, following)),
+            dominator != NONE and self._below.dominates(row, dominator),
+            post_dominator != NONE and self.above.dominates(row, post_dominator),
+        )
+
+
+def _callees(node: Node) -> list[int]:
+    if isinstance(node, Block):
+        return [each.fixup.target for each in node.pieces if each.kind == Kind.CALL and each.fixup]
+    return [node.origin] * isinstance(node, External)
+
+
+def _comparison(program: Program, instructions: Sequence[Decoded]) -> int:
+    setters = (each for each in reversed(instructions) if program.isa.flag_effects(each)[1])
+    return next(map(program.target.traits.comparison_facts, setters), 0)
+
+
+def _facts(program: Program, function: Function, node: Node) -> tuple[bool, ...]:
+    return (
+        node is function.entry,
+        node is function.entry and program.is_pointed_at(node.origin),
+        isinstance(node, Table),
+        isinstance(node, External),
+        isinstance(node, Block) and node.origin not in function.parts[0],
+        node.is_dead_end,
+        bool(node.successors) and node.successors[0].origin <= node.origin,
+        bool(node.successors) and node.successors[0].origin - node.site > _FAR_BYTES,
+    )
