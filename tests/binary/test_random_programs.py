@@ -30,7 +30,9 @@ def test_each_strategy_and_mode_keeps_behaviour(seed, tmp_path):
             split_eh=(seed + number) % 5 > 0,
             eh_trampolines=(seed + number) % 3 == 0,
             tune="skylake" if (seed + number) % 7 == 0 else "generic",
-            traceable=(seed + number) % 6 == 5,
         )
         assert result.executed_covered > 0.9
         assert (result.functions_split > 0) == (split != "none")
+    # Busy functions stay in place here, so its coverage is another.
+    _, traceable = trained.optimize(traceable=True, split=SPLITS[seed % len(SPLITS)], seed=seed)
+    assert traceable.functions_rewritten and not traceable.changes.get("calls_inlined")
