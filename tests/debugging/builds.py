@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 from itertools import pairwise
 from pathlib import Path
@@ -41,7 +42,7 @@ def run(*command, **options):
 def compiled(folder, compiler):
     """Its name is as long as its copy's, so that both runs have their stack at the same address."""
     sources = SHAPES if "++" in compiler else LEDGER
-    run(*compiler.split(), *(PROGRAMS / name for name in sources), "-o", "old", cwd=folder)
+    run(*shlex.split(compiler), *(PROGRAMS / name for name in sources), "-o", "old", cwd=folder)
     return folder / "old"
 
 

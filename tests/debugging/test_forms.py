@@ -1,6 +1,7 @@
 """The many forms in which debug data comes, intact and damaged."""
 
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -14,6 +15,7 @@ import hotfold
 from hotfold.binary.formats.elf.reader import ElfFile
 
 CRASH = f"ledger.c:{line_of('ledger.c', '/* crash */')}"
+SOURCES_ELSEWHERE = f"-fdebug-prefix-map={shlex.quote(str(builds.PROGRAMS))}=/sources"
 
 
 def check_crash(program, with_variables=True):
@@ -38,10 +40,12 @@ def complaints(path):
         "g++ -O2 -gdwarf-5 -fno-var-tracking",
         "clang-22 -O2 -gdwarf-4",
         "clang++-22 -O2 -gdwarf-5 -gpubnames -fdebug-types-section",
+        "clang-22 -O2 -gdwarf-5",
     ],
 )
 def test_the_verifier_of_dwarf_finds_nothing_new(tmp_path, compiler):
-    build = builds.optimized(builds.compiled(tmp_path, compiler), split="randomN")
+    # clang lists a source twice if its path starts as the build folder's does, which would hide that we do.
+    build = builds.optimized(builds.compiled(tmp_path, f"{compiler} {SOURCES_ELSEWHERE}"), split="randomN")
     units = [run("llvm-dwarfdump-22", "-r", 0, path).count("DW_TAG_compile_unit") for path in build[:2]]
     assert units[1] == 2 * units[0]
     assert complaints(build.optimized) <= complaints(build.original)

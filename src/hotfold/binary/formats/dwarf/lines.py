@@ -153,11 +153,11 @@ def _live_rows(rows: Sequence[Row]) -> Iterable[Row]:
             start = position + 1
 
 
-def encode_rows(rows: Iterable[Row], coding: Coding, first_file: int = 1) -> bytes:
-    """A sequence that starts in `first_file` does not say so."""
+def encode_rows(rows: Iterable[Row], coding: Coding, *, names_first_file: bool = False) -> bytes:
+    """Unless it `names_first_file`, a sequence that starts in file 1 does not say so."""
     is_statement, line_base, line_range, opcode_base = coding
     longest_step = (255 - opcode_base) // line_range
-    initial = Row(-1, first_file, 1, 0, min(is_statement, STATEMENT))
+    initial = Row(-1, -1 if names_first_file else 1, 1, 0, min(is_statement, STATEMENT))
     program, last = bytearray(), initial
     for row in rows:
         step, lines = row.address - last.address, row.line - last.line
@@ -227,6 +227,6 @@ def encode_table(version: int, unit: SourceFile, files: Iterable[SourceFile], ro
         data += b"".join(name + b"\0" + uleb(number) + bytes(2) for name, number in names) + b"\0"
     struct.pack_into("<I", data, header_start - 4, len(data) - header_start)
     # In version 5, binutils 2.40 starts each sequence in file 0, and others in file 1.
-    data += encode_rows(rows, Coding(), 0 if version >= 5 else 1)
+    data += encode_rows(rows, Coding(), names_first_file=version >= 5)
     struct.pack_into("<I", data, 0, len(data) - 4)
     return EncodedTable(bytes(data), bytes(strings), fields)

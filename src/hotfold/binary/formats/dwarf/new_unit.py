@@ -70,7 +70,10 @@ class NewUnit:
         self._files: dict[SourceFile, int] = {}
         self.rows: list[Row] = []
 
-    def file_number(self, file: SourceFile) -> int:
+    def file_number(self, file: SourceFile, old_number: int) -> int:
+        """clang refers to a unit's own file as number 0, and GCC lists it again. Each keeps its habit."""
+        if not old_number and file == SourceFile(b"", self._source.name):
+            return 0
         return self._files.setdefault(file, len(self._files) + 1)
 
     def extent(self, spans: list[tuple[int, int]], entry: int | None = None) -> list[Attribute]:

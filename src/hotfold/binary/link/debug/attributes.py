@@ -39,7 +39,7 @@ class Carrier:
             file = old.lines.files[old_number] if 0 <= old_number < len(old.lines.files) else SourceFile(b"", b"")
             if old.folder != self._own_unit.folder:
                 file = file._replace(folder=posixpath.join(old.folder, file.folder) if file.folder else old.folder)
-            self._files[key] = self._new.file_number(file)
+            self._files[key] = self._new.file_number(file, old_number)
         return self._files[key]
 
     def description(self, entry: Entry, old: OldUnit) -> list[Attribute]:
