@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from confinement import PERF, denying
 from fit import tools
 
 import hotfold
+from hotfold.jobs.elsewhere import time_elsewhere
+from hotfold.measure.sampling.shares import FileTime, TimeShares
 from hotfold.report import summary
 
 BUSY_SHELL = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done"
@@ -33,6 +36,12 @@ def test_time_spent_elsewhere_is_named_without_a_further_run(app, check, runs):
 def test_time_spent_in_the_file_needs_no_note(app, has_placeholder):
     Path("link").symlink_to(app)
     assert not hotfold.optimize("link", "out", ["{}" if has_placeholder else "./link", "3000000"]).notes
+
+
+@pytest.mark.parametrize(("seconds", "notes"), [(0.05, []), (0.4, []), (20, ["80% in the kernel"])])
+def test_the_kernel_is_not_blamed_for_starting_the_counting_copy(seconds, notes):
+    shares = TimeShares([FileTime("/copies/app", 0.2, Counter(), False)], 0.8, 0, seconds, 1000, "clock")
+    assert [note.split(": ")[1].split(".")[0] for note in time_elsewhere(shares, "app")] == notes
 
 
 def test_without_the_clock_the_command_is_not_traced(app, cli):
