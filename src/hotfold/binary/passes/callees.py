@@ -29,8 +29,8 @@ class Callees:
 
     def recovered(self, address: int) -> Function | None:
         """With its counts, if it is hot and callers may inline it."""
-        part = self.program.part_at(address)
-        if not part or part.start != address or part.end - address > _MAX_INLINED_BYTES or address in self.declined:
+        part = self.program.part_starting_at(address)
+        if not part or part.end - address > _MAX_INLINED_BYTES or address in self.declined:
             return None
         if not self.may_bypass_entry(address) or self.weights.entries[address] < self.weights.hot:
             return None

@@ -133,6 +133,10 @@ class CodeIndex:
         position = bisect_right(self._starts, address) - 1
         return self.parts[position] if position >= 0 and address < self.parts[position].end else None
 
+    def part_starting_at(self, address: int) -> Part | None:
+        part = self.part_at(address)
+        return part if part and part.start == address else None
+
     def parts_holding(self, addresses: Addresses) -> Addresses:
         """For each address, the start of its part, or 0."""
         starts, ends = np.array([0, *self._starts]), np.append(0, self.part_ends)
@@ -221,10 +225,10 @@ class CodeIndex:
 
     def _never_returns(self, address: int, depth: int = 0) -> bool:
         """A belief, not a proof: after such a call, moved code continues in the old code."""
-        slot, part = self.import_slot(address), self.part_at(address)
+        slot, part = self.import_slot(address), self.part_starting_at(address)
         if slot and _is_final(self.import_name(slot)):
             return True
-        if not part or part.start != address or part.end - address > _MAX_CALLEE_BYTES or depth > _MAX_CALLEE_DEPTH:
+        if not part or part.end - address > _MAX_CALLEE_BYTES or depth > _MAX_CALLEE_DEPTH:
             return False
         instructions = self.instructions_of(part)
         kinds = {self.isa.KIND[instruction.code] for instruction in instructions}

@@ -193,8 +193,7 @@ class PathCounters:
 
     def _is_own_function(self, address: int) -> bool:
         """Whether a call goes straight to its copy, if it has one."""
-        part = self._program.part_at(address)
-        return part is not None and part.start == address and address not in self._program.observers.hookable
+        return bool(self._program.part_starting_at(address)) and address not in self._program.observers.hookable
 
     def _stub_instructions(self, callee: int) -> int:
         """Those of a PLT entry count as its caller's."""

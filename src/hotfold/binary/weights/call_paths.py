@@ -40,4 +40,4 @@ def calls_by_caller(path: StrPath, program: Program) -> dict[tuple[int, int], fl
 
 
 def _fits(addresses: Collection[int], program: Program) -> bool:
-    return bool(addresses) and all((part := program.part_at(each)) and part.start == each for each in addresses)
+    return bool(addresses) and all(map(program.part_starting_at, addresses))

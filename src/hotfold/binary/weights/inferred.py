@@ -61,9 +61,8 @@ def edges_from_observations(program: Program, observed: Observed, progress: Prog
     entries: Counter[int] = Counter()
     for (source, target), count in observed.branches.items():
         share_of(source).branches[source, target] = count
-        part = program.part_at(target)
-        caller = program.part_at(source)
-        if part and part.start == target and caller is not part and program.is_function(part):
+        part, caller = program.part_starting_at(target), program.part_at(source)
+        if part and caller is not part and program.is_function(part):
             entries[target] += count * (caller is None or program.is_function(caller))
     for address in (entries := entries if observed.entries is None else observed.entries):
         share_of(address)
@@ -101,7 +100,7 @@ def _count_function(
         function = recover(program, part)
     except Declined:
         # An entry count makes the report name the function.
-        return _Result([(CALLED, part.start, max(entries.get(part.start, 0), 1))], [], dict([*own.branches.items()]))
+        return _Result([(CALLED, part.start, max(entries.get(part.start, 0), 1))], [], dict(own.branches.items()))
     observed = Observed(entries=None if entries_are_inferred else Counter())
     for share in (by_part[start] for start in (each.start for each in function.parts) if start in by_part):
         observed.branches += share.branches
@@ -146,12 +145,9 @@ class _FunctionCounts:
             [known.get(block.origin, 0) * isinstance(block, Block) for block in blocks],
             {index for index, block in enumerate(blocks) if block.is_dead_end},
         )
-        self._set_counts(blocks, graph, flow)
-        return entered or inferred
-
-    def _set_counts(self, blocks: list[Node], graph: list[list[int]], flow: dict[tuple[int, int], int]) -> None:
         for index, block in enumerate(blocks):
             block.counts = [flow.pop((index, successor), 0) for successor in graph[index]]
+        return entered or inferred
 
     def from_branches(self, observed: Observed, entered: int) -> int:
         """Branches may lack the edges that fall through: those get what is left of their block's count."""

@@ -105,9 +105,9 @@ class ReturnAddresses:
         code = self._code
         if slot := code.import_slot(callee):
             return self.reason_against_slot(slot)
-        part = code.part_at(callee)
+        part = code.part_starting_at(callee)
         # Without unwind rules, the return address is followed from the entry.
-        is_described = part and part.frame and part.start == callee
+        is_described = part and part.frame
         if callee in self._inspectors or (not is_described and self._looks_from_entry(callee)):
             return "it calls code that changes or compares its return address, or reads the code there"
         return None

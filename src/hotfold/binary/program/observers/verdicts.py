@@ -65,5 +65,4 @@ class Observers:
 
     def _reason_against_pointer(self, target: int) -> str | None:
         """Code that takes a function's address may well call it."""
-        part = self._code.part_at(target)
-        return self.return_addresses.reason_against_calling(target) if part and part.start == target else None
+        return self.return_addresses.reason_against_calling(target) if self._code.part_starting_at(target) else None

@@ -98,8 +98,9 @@ def _targets(program: Program, outcomes: Outcomes) -> Edges:
     """Only the shares of one call's targets mean anything."""
     rows = []
     for (site, target), count in outcomes.items():
-        part = program.part_at(target)
-        is_function = part is not None and part.start == target
-        if (is_function or not part) and program.isa.KIND[program.reader.at(site).code] != Kind.BRANCH:
+        is_function = program.part_starting_at(target)
+        if (is_function or not program.part_at(target)) and program.isa.KIND[
+            program.reader.at(site).code
+        ] != Kind.BRANCH:
             rows.append((site, target if is_function else UNKNOWN_TARGET, count))
     return edges_of(rows)

@@ -45,7 +45,6 @@ def _content(program: Program, address: int, size: int) -> tuple[int | None, boo
     file, relocations = program.file, program.relocations
     is_constant = file.is_constant(address, size)
     if size == _POINTER_BYTES and (pointer := relocations.pointer_at(address)):
-        part = program.part_at(pointer)
-        return pointer if is_constant or (part and part.start == pointer) else None, True
+        return pointer if is_constant or program.part_starting_at(pointer) else None, True
     is_known = is_constant and not relocations.touches(address, address + size)
     return int.from_bytes(file.read(address, size), "little") if is_known else None, False
