@@ -188,3 +188,10 @@ def test_damage_gives_an_error_that_names_the_file_or_a_profile(program, traces,
         assert tools.entries(tmp_path / "damaged", program)
     except hotfold.HotfoldError as error:
         assert str(tmp_path / "damaged") in str(error)
+
+
+def test_options_for_a_recording_keep_its_registers(machine, rounds, tmp_path):
+    data = tools.sampled(tmp_path / "perf.data", machine, rounds, flags=[tools.REGISTERS])
+    assert hotfold.optimize(machine, tmp_path / "expected", profiles=[data]).changes["calls_promoted"] == 1
+    tools.run("hotfold-bolt", machine, "-p", data, "-o", tmp_path / "fast", "-ba", "-ignore-build-id")
+    assert ElfFile.open(tmp_path / "fast").code_id == ElfFile.open(tmp_path / "expected").code_id

@@ -10,12 +10,12 @@ from typing import Any, get_args
 
 import hotfold
 from hotfold.binary.settings import Settings, TailDuplication
+from hotfold.binary.weights.foreign import Reading
 from hotfold.cli.bolt_flags import BOLT, MERGE
 from hotfold.cli.llvm_options import HELP, Flags, Given, UsageError
 from hotfold.cli.output import entry_point, warn
 from hotfold.cli.progress import terminal_progress
 from hotfold.jobs import stand_in
-from hotfold.profile.kinds import kind_of
 from hotfold.profile.merge import merged_file
 from hotfold.report import summary
 from hotfold.report.text import printable
@@ -90,9 +90,7 @@ def _run(given: Given, paths: list[str]) -> None:
 
 def _aggregate(binary: Path, profile: str, given: Given, outputs: list[str], progress: Progress) -> list[str]:
     is_yaml = given.choice("profile-format", ["fdata", "yaml"], "fdata") == "yaml"
-    fdata, notes = stand_in.aggregate(
-        binary, profile, given.is_on("basic-events"), given.is_on("ignore-build-id"), progress
-    )
+    fdata, notes = stand_in.aggregate(binary, profile, _reading(given), progress)
     if is_yaml or "w" in given:
         notes.append("The profile is written as .fdata, not as YAML. BOLT and hotfold tell that from its contents.")
     for note in notes:
@@ -119,17 +117,23 @@ def _rewrite(binary: Path, profile: str | None, given: Given, scratch: Path, pro
     if not profile:
         notes = stand_in.copy_unchanged(binary, output)
         return [f"No profile was given with -data, so {shown} is an unchanged copy.", *notes]
-    source = profile
-    if kind_of(profile) in stand_in.RAW_KINDS and (given.is_on("basic-events") or given.is_on("ignore-build-id")):
-        profile = str(scratch / f"{Path(source).name}.fdata")
-        _aggregate(binary, source, given, [profile], progress)
-    if (limit := given.number("stale-threshold", 100)) < 100:
-        stand_in.require_fit(binary, profile, limit, progress)
-    result = hotfold.optimize(
-        binary, output, profiles=[profile], settings=settings, skip=skip, only=only, progress=progress
+    result = stand_in.optimize(
+        binary,
+        output,
+        profile,
+        reading=_reading(given),
+        most_stale_percent=given.number("stale-threshold", 100),
+        settings=settings,
+        skip=skip,
+        only=only,
+        progress=progress,
     )
-    saved = _aggregate(binary, source, given, [given["w"]], progress) if "w" in given else []
+    saved = _aggregate(binary, profile, given, [given["w"]], progress) if "w" in given else []
     return saved + summary.optimized(result, binary, shown, [])
+
+
+def _reading(given: Given) -> Reading:
+    return Reading(given.is_on("ignore-build-id"), ignore_branches=given.is_on("basic-events"))
 
 
 def _settings(given: Given) -> Settings:

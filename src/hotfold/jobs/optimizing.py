@@ -1,6 +1,5 @@
 """`optimize`."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -8,25 +7,22 @@ from functools import partial
 from typing import IO, Any
 
 from hotfold.application.wheel import is_wheel
-from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Functions, Selection
-from hotfold.binary.rewrite import rewrite
 from hotfold.binary.settings import Settings
 from hotfold.binary.summary.results import Optimized
-from hotfold.binary.summary.totals import summarize
 from hotfold.binary.weights import MatchedProfile, match_profiles
 from hotfold.jobs.app.subjects import Options
 from hotfold.jobs.autotune import fastest
 from hotfold.jobs.checked import checker_for
 from hotfold.jobs.elsewhere import time_elsewhere
-from hotfold.jobs.outputs import debug_path_for, write_debug_file, write_program
+from hotfold.jobs.rewriting import Rewriting
 from hotfold.jobs.training import MAY_BE_OUR_FAULT, Training, train
 from hotfold.jobs.wheels import optimize_wheel, refuse_options
 from hotfold.measure.observer import Observer
 from hotfold.measure.placeholder import command_words
 from hotfold.measure.trials import ending, fatal_signal
 from hotfold.support.errors import HotfoldError
-from hotfold.support.files import Paths, StrPath, check_output, path_list
+from hotfold.support.files import Paths, StrPath, path_list
 from hotfold.support.progress import Progress, silent
 
 
@@ -67,16 +63,12 @@ def optimize(
         if not command:
             raise HotfoldError("A command to run is needed, unless there is a profile and no check or autotuning.")
         command = command_words(command)
-    inputs = [binary, *profiles, *([debug_file] if debug_file else [])]
-    check_output(output, inputs)
-    program = Program.open(binary, debug_file)
-    is_debug_file_found = not debug_file and program.debug_file is not program.file
-    if debug_path := debug_path_for(output) if is_debug_file_found else None:
-        check_output(debug_path, [*inputs, program.debug_file.path])
+    job = Rewriting(binary, output, profiles, debug_file, progress)
+    program = job.program
     selection, notes = Selection.named(program, skip, only), []
     matching = match_profiles(profiles, program, progress) if profiles else None
     observer = Observer()
-    checking = checker_for(program, selection, command, check_files, [*inputs, output], progress)
+    checking = checker_for(program, selection, command, check_files, [*job.inputs, output], progress)
     with checking if check else nullcontext() as checker:
         if checker:
             launch = checker.trials.launch
@@ -89,8 +81,7 @@ def optimize(
             training = train(program, command, selection, exact, stdout, progress, observer)
             notes += _judge(training, ignore_failure, output)
             matching = MatchedProfile(training.profile, 1.0)
-        debug_link = debug_path and os.path.basename(debug_path)
-        build = partial(rewrite, program, matching.profile, progress=progress, debug_link=debug_link)
+        build = partial(job.build, matching)
         build_given = partial(build, settings or Settings())
         rewritten = build_given(selection)
         if checker:
@@ -102,13 +93,9 @@ def optimize(
             build_other = partial(build, selection=selection)
             rewritten, verdict = fastest(program, rewritten, build_other, command, checker, ignore_failure, progress)
             notes = [verdict, *notes]
-    result = replace(summarize(program, matching, rewritten), check=checker.report() if checker else None)
-    if debug_path:
-        write_debug_file(debug_path, rewritten.debug_file, program.debug_file.path)
-        notes = [*notes, f"Its debug data and symbols, from {program.debug_file.path}, are in {debug_path}."]
-    notes = [*notes, *result.notes, *write_program(output, rewritten.data, binary)]
-    notes += time_elsewhere(observer.shares, binary) if observer.shares else []
-    return replace(result, notes=notes, saw_server=observer.saw_server)
+    result = job.write(matching, rewritten)
+    notes = [*notes, *result.notes, *(time_elsewhere(observer.shares, binary) if observer.shares else [])]
+    return replace(result, notes=notes, check=checker.report() if checker else None, saw_server=observer.saw_server)
 
 
 def _judge(training: Training, ignore_failure: bool, output: StrPath) -> list[str]:

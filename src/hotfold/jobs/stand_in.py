@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.program import Program, parse_address
+from hotfold.binary.program.selection import Functions, Selection
+from hotfold.binary.settings import Settings
+from hotfold.binary.summary.results import Optimized
 from hotfold.binary.weights import match_profiles
 from hotfold.binary.weights.aggregation import aggregated
 from hotfold.binary.weights.bolt import as_fdata, bolt_names, locator
-from hotfold.binary.weights.foreign import read_foreign
-from hotfold.binary.weights.inferred import Observed
+from hotfold.binary.weights.foreign import Reading, read_foreign
 from hotfold.jobs.outputs import write_program
+from hotfold.jobs.rewriting import Rewriting
 from hotfold.profile.fdata import Fdata, read_fdata, starts_as_fdata
 from hotfold.profile.kinds import kind_of
 from hotfold.profile.merge import unnamed_siblings
@@ -24,7 +27,7 @@ from hotfold.support.errors import HotfoldError
 from hotfold.support.files import check_output, read_input, read_start, write_output
 from hotfold.support.progress import Progress
 
-RAW_KINDS = ("perf", "pre-aggregated")
+_RAW_KINDS = ("perf", "pre-aggregated")
 _MAX_LIST_BYTES = 64 << 20
 _START_BYTES = 1 << 16
 
@@ -92,30 +95,39 @@ def _is_profile(path: str) -> bool:
     return bool(fdata.branches or fdata.samples)
 
 
-def aggregate(
-    binary: Path, profile: str, only_samples: bool, ignore_build_id: bool, progress: Progress
-) -> tuple[Fdata, list[str]]:
+def aggregate(binary: Path, profile: str, reading: Reading, progress: Progress) -> tuple[Fdata, list[str]]:
     """A profile of any kind as `.fdata`, and notes. Samples stay samples."""
     program, kind = Program.open(binary), kind_of(profile)
     location = locator(program, program.file)
-    if kind not in RAW_KINDS:
+    if kind not in _RAW_KINDS:
         matching = match_profiles([profile], program, progress)
         fdata = read_fdata(profile) if kind == "fdata" else as_fdata(matching.profile, program, location, progress)
         return fdata, list(matching.notes)
-    observed = read_foreign(profile, program, ignore_build_id=ignore_build_id).observed
-    if only_samples and observed.samples:
-        observed = Observed(samples=observed.samples)
+    observed = read_foreign(profile, program, reading).observed
     if not (fdata := aggregated(observed, program, location, progress)).total:
         raise HotfoldError(f"{profile} has no counts in any function of {binary}; record it for longer.")
     return fdata, []
 
 
-def require_fit(binary: Path, profile: str, most_stale_percent: int, progress: Progress) -> None:
-    stale = 1 - match_profiles([profile], Program.open(binary), progress).matched
-    if 100 * stale > most_stale_percent:
+def optimize(
+    binary: Path,
+    output: Path,
+    profile: str,
+    *,
+    reading: Reading,
+    most_stale_percent: int,
+    settings: Settings,
+    skip: Functions,
+    only: Functions,
+    progress: Progress,
+) -> Optimized:
+    job = Rewriting(binary, output, [profile], None, progress)
+    matching = match_profiles([profile], job.program, progress, reading)
+    if 100 * (stale := 1 - matching.matched) > most_stale_percent:
         raise HotfoldError(
             f"{stale:.1%} of the counts in {profile} do not fit {binary}, which is more than -stale-threshold allows."
         )
+    return job.write(matching, job.build(matching, settings, Selection.named(job.program, skip, only)))
 
 
 def profiles_among(paths: Sequence[str], output: str) -> tuple[list[str], list[str]]:

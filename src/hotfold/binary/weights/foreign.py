@@ -28,11 +28,24 @@ class Foreign(NamedTuple):
     is_stale: bool = False
 
 
-def read_foreign(path: StrPath, program: Program, *, ignore_build_id: bool = False) -> Foreign:
+class Reading(NamedTuple):
+    """How to take a recording of perf, or a pre-aggregated profile."""
+
+    ignore_build_id: bool = False
+    ignore_branches: bool = False
+    """Unless it has nothing else."""
+
+
+AS_RECORDED = Reading()
+
+
+def read_foreign(path: StrPath, program: Program, reading: Reading = AS_RECORDED) -> Foreign:
     kind = kind_of(path)
     if kind == "fdata":
         return _from_fdata(path, program)
-    observed = (_from_perf if kind == "perf" else _from_pre_aggregated)(path, program, ignore_build_id)
+    observed = (_from_perf if kind == "perf" else _from_pre_aggregated)(path, program, reading.ignore_build_id)
+    if reading.ignore_branches and observed.samples:
+        observed = Observed(samples=observed.samples, snapshots=observed.snapshots)
     total = observed.branches.total() or sum(
         count for address, count in observed.samples.items() if program.part_at(address)
     )
@@ -51,11 +64,10 @@ def _from_perf(path: StrPath, program: Program, ignore_build_id: bool) -> Observ
 
 
 def _from_pre_aggregated(path: StrPath, program: Program, ignore_build_id: bool) -> Observed:
-    own_id, start, end = program.file.build_id_bytes.hex(), program.file.loads[0].address, program.file.image_end
+    start, end = program.file.loads[0].address, program.file.image_end
 
     def is_inside(build_id: str, address: int) -> bool:
-        """perf pads or cuts an ID to 20 bytes."""
-        is_own = not build_id or ignore_build_id or build_id[:40].ljust(40, "0") == own_id[:40].ljust(40, "0")
+        is_own = not build_id or ignore_build_id or perf.is_same_id(build_id, program.file)
         return is_own and start <= address < end
 
     branches, runs, samples = read_pre_aggregated(path, is_inside)

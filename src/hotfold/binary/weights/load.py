@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hotfold.binary.program import Program
 from hotfold.binary.weights import stale
 from hotfold.binary.weights.call_paths import calls_by_caller, has_call_paths
-from hotfold.binary.weights.foreign import read_foreign
+from hotfold.binary.weights.foreign import AS_RECORDED, Reading, read_foreign
 from hotfold.binary.weights.inferred import Observed, edges_from_observations
 from hotfold.binary.weights.samples import COUNT_PER_SAMPLE
 from hotfold.profile.bundle import read_bundle
@@ -47,11 +47,13 @@ class _Fit(NamedTuple):
         return self.profile.total > 0 and self.fitting >= _LEAST_MATCH * self.given
 
 
-def match_profiles(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
+def match_profiles(
+    paths: Sequence[StrPath], program: Program, progress: Progress, reading: Reading = AS_RECORDED
+) -> MatchedProfile:
     """Call paths only add to another profile. Without one, `kind_of` refuses them."""
     counts = [path for path in paths if not has_call_paths(path)] or paths
     with _naming_spares(counts, program) as notes:
-        found = _match([_own_file(path, program) for path in counts], program, progress)
+        found = _match([_own_file(path, program) for path in counts], program, progress, reading)
     ratios = [each for path in paths if path not in counts for each in calls_by_caller(path, program).items()]
     return found._replace(profile=replace(found.profile, calls_by_caller=dict(ratios)), notes=[*found.notes, *notes])
 
@@ -81,12 +83,12 @@ def _own_file(path: StrPath, program: Program) -> StrPath:
     return path
 
 
-def _match(paths: Sequence[StrPath], program: Program, progress: Progress) -> MatchedProfile:
+def _match(paths: Sequence[StrPath], program: Program, progress: Progress, reading: Reading) -> MatchedProfile:
     shapes = cache(lambda: stale.shapes_of(program, progress))
     fits: list[_Fit] = []
     notes = []
     for path in paths:
-        found = _fits(path, program, shapes, progress, room=MAX_TOTAL - sum(fit.given for fit in fits))
+        found = _fits(path, program, shapes, progress, reading, room=MAX_TOTAL - sum(fit.given for fit in fits))
         if not (usable := [fit for fit in found if fit.is_usable]):
             advice = "; it names functions, so give the unstripped file or --debug-file" * (
                 kind_of(path) == "fdata" and not program.has_symbols
@@ -116,12 +118,17 @@ def _match(paths: Sequence[StrPath], program: Program, progress: Progress) -> Ma
 
 
 def _fits(
-    path: StrPath, program: Program, shapes: Callable[[], list[FunctionShape]], progress: Progress, room: int
+    path: StrPath,
+    program: Program,
+    shapes: Callable[[], list[FunctionShape]],
+    progress: Progress,
+    reading: Reading,
+    room: int,
 ) -> list[_Fit]:
     """One for each build that the file has counts of. They may add up to `room`."""
     kind = kind_of(path)
     if kind not in ("hotfold", "bundle"):
-        observed, total, is_stale = read_foreign(path, program)
+        observed, total, is_stale = read_foreign(path, program, reading)
         _check_room(path, total * (100 * COUNT_PER_SAMPLE if observed.samples else 1), room)
         profile, fitting = edges_from_observations(program, observed, progress)
         profile = replace(profile, has_jump_erratum=program.target.padding.has_jump_erratum())

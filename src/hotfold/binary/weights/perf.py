@@ -85,20 +85,20 @@ def _by_build(recording: Recording) -> Iterator[tuple[str, MappedFile]]:
 
 def _file_that_ran(path: str, build_id: bytes, program: ElfFile) -> ElfFile | None:
     """The path may hold another file by now, or none. perf keeps copies under the build ID."""
-    if build_id and _is_same_id(build_id, program):
+    if build_id and is_same_id(build_id.hex(), program):
         return program
     cached = Path(os.path.expanduser("~/.debug/.build-id"), build_id[:1].hex(), build_id[1:].hex(), "elf")
     for candidate in (Path(path), cached):
         with suppress(HotfoldError):
             file = ElfFile.open(candidate)
-            if not build_id or _is_same_id(build_id, file):
+            if not build_id or is_same_id(build_id.hex(), file):
                 return file
     return program if not build_id and Path(path).name == Path(program.path).name else None
 
 
-def _is_same_id(recorded: bytes, file: ElfFile) -> bool:
+def is_same_id(digits: str, file: ElfFile) -> bool:
     """perf pads or cuts an ID to 20 bytes."""
-    return recorded.ljust(20, b"\0") == file.build_id_bytes[:20].ljust(20, b"\0")
+    return digits[:40].ljust(40, "0") == file.build_id_bytes[:20].hex().ljust(40, "0")
 
 
 def _address(file: ElfFile, offset: int) -> int:
