@@ -80,6 +80,11 @@ def test_what_a_folder_does_not_know(user, unknown):
     assert [each for found in imports.values() for each in found if re.match(rf"hotfold\.({unknown})\b", each)] == []
 
 
+def test_the_parser_loads_without_the_optimizer():
+    loaded = tool(sys.executable, "-c", "import sys, hotfold.cli.commands; print(*sys.modules)").split()
+    assert "typer" in loaded and not {"numpy", "iced_x86"}.intersection(loaded)
+
+
 def test_only_the_target_knows_x86():
     folder = PACKAGE / "binary" / "arch" / "x86"
     users = {name for name, found in imports_by_module().items() if any(".arch.x86" in each for each in found)}

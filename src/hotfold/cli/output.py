@@ -1,5 +1,7 @@
 """What all commands share when they print."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -44,6 +46,7 @@ def exit_on_error() -> Iterator[None]:
 @contextmanager
 def entry_point() -> Iterator[None]:
     """What each executable runs in."""
+    atexit.register(gc.freeze)  # The last collection would take a fifth of a short job's time, and free nothing of use.
     guard_standard_streams()
     with exit_when_terminated(), exit_on_error():
         try:

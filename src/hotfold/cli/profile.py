@@ -10,8 +10,6 @@ import hotfold
 from hotfold.cli.binary import DebugFile, Output, show
 from hotfold.cli.output import JsonFlag, print_json, warn
 from hotfold.cli.progress import terminal_progress
-from hotfold.jobs import profiles as jobs
-from hotfold.profile.merge import unnamed_siblings
 from hotfold.report import summary
 
 app = typer.Typer(no_args_is_help=True, help="Look at, add up, reset and convert profiles.", rich_markup_mode=None)
@@ -44,6 +42,8 @@ def merge(
     json: JsonFlag = False,
 ) -> None:
     """Add up profiles of one build."""
+    from hotfold.profile.merge import unnamed_siblings
+
     problems = hotfold.merge_profiles(profiles, output, ignore_bad=ignore_bad)
     for problem in problems:
         warn(f"Left out: {problem}")
@@ -66,6 +66,8 @@ def convert(
     profile: ProfilePath, binary: Binary, output: Output, debug_file: DebugFile = None, json: JsonFlag = False
 ) -> None:
     """Write a profile of any kind as BOLT's if the output ends in .fdata, or else as ours."""
+    from hotfold.jobs import profiles as jobs
+
     with terminal_progress() as progress:
         matching = jobs.convert(profile, binary, output, debug_file, progress)
     for note in matching.notes:
