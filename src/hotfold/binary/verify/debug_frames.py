@@ -1,4 +1,4 @@
-"""Walk a function a second time if its copy has rules in `.debug_frame` alone, now with those rules.
+"""Walk a function a second time if it or its copy has rules in `.debug_frame` alone, now with those rules.
 
 The first walk ignores them, so what it proves holds with or without debug data.
 """
@@ -16,7 +16,10 @@ from hotfold.binary.verify.frames import Frames
 
 
 def as_debuggers_unwind(files: Files) -> Files:
-    """If the original's rules were in a separate file, the output's copy of them stands in."""
+    """If the original's rules were in a separate file, the output's copy of them stands in.
+
+    An output may lack the section, as after `strip`. If it has one, that must describe the moved code.
+    """
     if not (new_holder := _holder(files.new)):
         return files
     try:
@@ -27,7 +30,7 @@ def as_debuggers_unwind(files: Files) -> Files:
         new = read_debug_frames(new_holder, files.new_frames.eh_frame)
     except DwarfError as error:
         raise Mismatch(f"its .debug_frame is damaged ({error})") from error
-    if not new:
+    if not (old or new):
         return files
     other = copy(files)
     other.old_frames = Frames(files.old, [frame for frame in old if frame.start < files.old_end])
@@ -36,8 +39,12 @@ def as_debuggers_unwind(files: Files) -> Files:
 
 
 def check_debug_frames(files: Files, for_debuggers: Files, function: int, entries: list[tuple[int, int]]) -> str | None:
-    """Returns what is wrong, if anything. A copy may lack such rules altogether, as after `strip`."""
-    if all(files.new_frames.range_at(new) == for_debuggers.new_frames.range_at(new) for new, _ in entries):
+    """Returns what is wrong, if anything."""
+    if all(
+        files.new_frames.range_at(new) == for_debuggers.new_frames.range_at(new)
+        and files.old_frames.range_at(old) == for_debuggers.old_frames.range_at(old)
+        for new, old in entries
+    ):
         return None
     cause = check_function(for_debuggers, function, entries)
     return cause and f"{cause} by .debug_frame"
