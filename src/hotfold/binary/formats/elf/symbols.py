@@ -13,6 +13,7 @@ from hotfold.binary.formats.elf.reader import ElfFile
 _FUNCTION_TYPES = (elf.STT_FUNC, elf.STT_GNU_IFUNC)
 _NEEDED_LIBRARY, _NEEDED_VERSION = struct.Struct("<HHIII"), struct.Struct("<IHHII")
 _MAX_VERSIONS = 256
+_GLOBAL = 1 << 4
 
 
 class Symbol(NamedTuple):
@@ -75,7 +76,8 @@ def with_local_functions(
 ) -> tuple[NDArray[Any], bytes]:
     """The table and its strings, with local symbols added: each with the index of its section.
 
-    gdb ends a backtrace at the global `main`, so an added `main` changes places with that one.
+    gdb ends a backtrace at the global `main`, so an added `main` changes places with that one. Where there is
+    none, as mold makes it local, it becomes that one.
     """
     strings = bytearray(names)
     offsets = {elf.c_string(names, offset): offset for offset in table["name"].tolist()}
@@ -95,4 +97,7 @@ def with_local_functions(
         if len(copies) == len(originals) == 1 and others["shndx"][originals]:
             for field in ("shndx", "value", "size"):
                 new[field][copies], others[field][originals] = others[field][originals], new[field][copies]
+        elif len(copies) == 1 and not len(originals):
+            new["info"][copies] |= _GLOBAL
+            new, others = np.delete(new, copies), np.append(others, new[copies])
     return np.concatenate([table[is_local], new, others]), bytes(strings)
