@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 
 from hotfold.binary.compiling import Compiled, Compiler
 from hotfold.binary.formats.elf.reader import ElfFile
@@ -63,10 +64,12 @@ def rewrite(
     progress: Progress,
     with_debug_data: bool = True,
     debug_link: str | None = None,
+    folder: Path | None = None,
 ) -> Rewritten:
     """A function whose copy does not pass the verifier is declined, and the rest are linked again without it.
 
     With `debug_link`, what comes from a separate debug file goes to one of that name, and not into the output.
+    `folder` is the output's, unless that will take its original's place.
     """
     compiler = compiler_for(program, profile, settings, selection)
     parts = worth_a_look(program, profile, selection)
@@ -81,7 +84,7 @@ def rewrite(
         compilation.decline(slowed_by_jump(units, compiler.callees.weights))
     left = [Compiled(start, None, "it ran too little to be worth its size", count) for start, count in rare.items()]
     for _ in range(_MAX_ATTEMPTS):
-        rewritten = _link(_in_order(compilation) + left, compilation.compiler, with_debug_data, progress)
+        rewritten = _link(_in_order(compilation) + left, compilation.compiler, with_debug_data, folder, progress)
         if debug_link and program.debug_file is not program.file:
             data, debug_file = split_debug(ElfFile("The output", rewritten.data), debug_link, program.file)
             rewritten = replace(rewritten, data=data, debug_file=debug_file)
@@ -140,7 +143,9 @@ def _surroundings(functions: list[Compiled]) -> dict[int, Surroundings]:
     }
 
 
-def _link(functions: list[Compiled], compiler: Compiler, with_debug_data: bool, progress: Progress) -> Rewritten:
+def _link(
+    functions: list[Compiled], compiler: Compiler, with_debug_data: bool, folder: Path | None, progress: Progress
+) -> Rewritten:
     progress("Linking", 0, 1)
     units = [result.unit for result in functions if result.unit]
     redirected = compiler.callees.redirectable.intersection(unit.address for unit in units)
@@ -151,6 +156,6 @@ def _link(functions: list[Compiled], compiler: Compiler, with_debug_data: bool, 
     stats: Counter[str] = Counter(pointers_redirected=len(redirected))
     for unit in units:
         stats.update(unit.stats)
-    notes = add_debug_data(compiler.callees.program, units, linker, progress) if with_debug_data else []
+    notes = add_debug_data(compiler.callees.program, units, linker, progress, folder) if with_debug_data else []
     data = linker.finish()
     return Rewritten(data, functions, compiler, linker, stats, [*linker.notes, *notes])

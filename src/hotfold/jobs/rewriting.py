@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hotfold.binary.program import Program
 from hotfold.binary.program.selection import Selection
@@ -37,7 +38,10 @@ class Rewriting:
 
     def build(self, matching: MatchedProfile, settings: Settings, selection: Selection) -> Rewritten:
         link = self._debug_path and os.path.basename(self._debug_path)
-        return rewrite(self.program, matching.profile, settings, selection, progress=self._progress, debug_link=link)
+        folder = Path(self._output).parent
+        return rewrite(
+            self.program, matching.profile, settings, selection, self._progress, debug_link=link, folder=folder
+        )
 
     def write(self, matching: MatchedProfile, rewritten: Rewritten) -> Optimized:
         result, notes = summarize(self.program, matching, rewritten), []

@@ -29,6 +29,7 @@ FORM_strx1, FORM_strx2, FORM_strx3, FORM_strx4, FORM_addrx1, FORM_addrx2, FORM_a
 FORM_GNU_addr_index, FORM_GNU_str_index, FORM_GNU_ref_alt, FORM_GNU_strp_alt = 0x1F01, 0x1F02, 0x1F20, 0x1F21
 
 STRING_INDEXES = (FORM_strx, FORM_strx1, FORM_strx2, FORM_strx3, FORM_strx4)
+SHARED_STRINGS = (FORM_GNU_strp_alt, FORM_strp_sup)
 ADDRESS_INDEXES = (FORM_addrx, FORM_addrx1, FORM_addrx2, FORM_addrx3, FORM_addrx4, FORM_GNU_addr_index)
 UNIT_REFERENCES = (FORM_ref1, FORM_ref2, FORM_ref4, FORM_ref8, FORM_ref_udata)
 BLOCKS = (FORM_block, FORM_block1, FORM_block2, FORM_block4, FORM_exprloc)

@@ -182,3 +182,12 @@ def unit_for_table(offset: int) -> Contribution:
     return Contribution(
         {INFO: bytearray(info), _ABBREVIATIONS: bytearray(abbreviations)}, [(INFO, 8, _ABBREVIATIONS)], []
     )
+
+
+def empty_units(count: int) -> Contribution:
+    info = struct.pack("<IHIBB", 8, 4, 0, 8, 1)
+    return Contribution(
+        {INFO: bytearray(info * count), _ABBREVIATIONS: bytearray([1, dw.TAG_compile_unit, 0, 0, 0, 0])},
+        [(INFO, number * len(info) + 6, _ABBREVIATIONS) for number in range(count)],
+        [],
+    )

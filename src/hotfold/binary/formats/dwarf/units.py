@@ -19,8 +19,9 @@ _SIZES = {
     **dict.fromkeys((dw.FORM_data2, dw.FORM_ref2, dw.FORM_strx2, dw.FORM_addrx2), 2),
     **dict.fromkeys((dw.FORM_strx3, dw.FORM_addrx3), 3),
     **dict.fromkeys((dw.FORM_data4, dw.FORM_ref4, dw.FORM_strx4, dw.FORM_addrx4, dw.FORM_strp, dw.FORM_line_strp), 4),
-    **dict.fromkeys((dw.FORM_ref_addr, dw.FORM_sec_offset, dw.FORM_GNU_ref_alt, dw.FORM_GNU_strp_alt), 4),
-    **dict.fromkeys((dw.FORM_addr, dw.FORM_data8, dw.FORM_ref8, dw.FORM_ref_sig8), 8),
+    **dict.fromkeys((dw.FORM_ref_addr, dw.FORM_sec_offset, dw.FORM_GNU_ref_alt, dw.FORM_ref_sup4), 4),
+    **dict.fromkeys(dw.SHARED_STRINGS, 4),
+    **dict.fromkeys((dw.FORM_addr, dw.FORM_data8, dw.FORM_ref8, dw.FORM_ref_sig8, dw.FORM_ref_sup8), 8),
     dw.FORM_data16: 16,
     FORM_WIDE_REFERENCE: 8,
 }
@@ -168,7 +169,7 @@ class Unit:
 
     def string(self, value: Value | None) -> bytes:
         """Nothing for a string in another file."""
-        if value is None or value.form in (dw.FORM_string, dw.FORM_GNU_strp_alt):
+        if value is None or value.form in (dw.FORM_string, *dw.SHARED_STRINGS):
             return value.data if value else b""
         section = ".debug_line_str" if value.form == dw.FORM_line_strp else ".debug_str"
         return self.word(section, self.string_offset(value), dw.FORM_string).data
@@ -192,6 +193,14 @@ class Unit:
             has_addresses = any(attribute in (dw.AT_low_pc, dw.AT_ranges, dw.AT_location) for attribute, _, _ in forms)
             table[code] = _Abbreviation(tag, has_children, forms, size, has_addresses)
         return table
+
+
+def count_type_units(sections: Sections) -> int:
+    """Those of version 4, which have a section of their own."""
+    types, offset, count = sections.get(".debug_types", b""), 0, 0
+    while offset < len(types):
+        offset, count = offset + 4 + struct.unpack_from("<I", types, offset)[0], count + 1
+    return count
 
 
 def read_units(sections: Sections) -> Iterator[Unit]:

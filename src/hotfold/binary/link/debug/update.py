@@ -4,12 +4,13 @@ import struct
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.frames import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
-from hotfold.binary.formats.dwarf.new_unit import Contribution, unit_for_table
+from hotfold.binary.formats.dwarf.new_unit import Contribution, empty_units, unit_for_table
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
 from hotfold.binary.formats.dwarf.sections import (
     MAX_SECTION_BYTES,
@@ -19,7 +20,8 @@ from hotfold.binary.formats.dwarf.sections import (
     read_section,
     read_sections,
 )
-from hotfold.binary.formats.dwarf.units import INFO, read_units
+from hotfold.binary.formats.dwarf.shared_file import relink_shared_file
+from hotfold.binary.formats.dwarf.units import INFO, count_type_units, read_units
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.unwind.encoding import UnwindError
@@ -39,12 +41,16 @@ _STRINGS = (".debug_str", ".debug_line_str")
 _DAMAGE = (DwarfError, UnwindError, struct.error, LookupError, OverflowError, RecursionError)
 
 
-def add_debug_data(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
-    """Returns notes on what was lost."""
-    return [*_add_units(program, units, linker, progress), *_add_frames(program, units, linker)]
+def add_debug_data(
+    program: Program, units: Sequence[Unit], linker: Linker, progress: Progress, folder: Path | None = None
+) -> list[str]:
+    """Returns notes on what was lost. `folder` is the output's, unless that will take its original's place."""
+    return [*_add_units(program, units, linker, progress, folder), *_add_frames(program, units, linker)]
 
 
-def _add_units(program: Program, units: Sequence[Unit], linker: Linker, progress: Progress) -> list[str]:
+def _add_units(
+    program: Program, units: Sequence[Unit], linker: Linker, progress: Progress, folder: Path | None
+) -> list[str]:
     source = program.dwarf_file
     if not program.has_debug_data:
         link = program.debug_file.section(".gnu_debuglink")
@@ -58,10 +64,12 @@ def _add_units(program: Program, units: Sequence[Unit], linker: Linker, progress
         sections = update.run(progress)
     except _DAMAGE as error:
         return [f"The debug data of {source.path} could not be read ({error}), so the copy has none."]
+    notes = []
+    if folder and (shared := relink_shared_file(sections, Path(source.path).resolve().parent, folder)):
+        notes.append(f"Its link to {shared}, which holds part of its debug data, was relative and is now absolute.")
     for name, data in sections.items():
         if data and name != FRAME:
             _set_section(linker, name, bytes(data), source)
-    notes = []
     if program.file.mentions(".text"):
         notes.append("valgrind will have no lines for moved code: the program may look up its .text section by name.")
     else:
@@ -136,6 +144,11 @@ class _Update:
                 sections[name][offset : offset + len(data)] = data
             if contribution:
                 _append(sections, contribution)
+        if type_units := count_type_units(self._sections):
+            # gdb 13 follows a reference between units by a binary search, in a list that ends with the type units
+            # although their offsets start anew. With this many more, its first step falls after all old units, and
+            # before those.
+            _append(sections, empty_units(type_units + len(self._old)))
         if any(len(data) > MAX_SECTION_BYTES for data in sections.values()):
             raise DwarfError("it would outgrow 4 GiB")
         return sections
@@ -179,6 +192,6 @@ def _append(sections: dict[str, bytearray], contribution: Contribution) -> None:
         struct.pack_into("<I", data, field, struct.unpack_from("<I", data, field)[0] + starts[name])
     for name, data in contribution.sections.items():
         sections[name] += data
-    if sections.get(_ADDRESS_INDEX):
+    if sections.get(_ADDRESS_INDEX) and contribution.spans:
         pairs = b"".join(struct.pack("<QQ", start, end - start) for start, end in [*contribution.spans, (0, 0)])
         sections[_ADDRESS_INDEX] += struct.pack("<IHIBB4x", 12 + len(pairs), 2, starts[INFO], 8, 0) + pairs
