@@ -23,6 +23,7 @@ from hotfold.support.files import check_output, scratch_folder, write_output
 from hotfold.support.progress import Progress
 
 _STRATEGIES = {"profile2": "cold", "cdsplit": "warm", "random2": "random2", "randomN": "randomN", "all": "all"}
+_OPTIONAL_FILES = ("w", "log-file", "instrumentation-file")
 _SWITCHES = {
     "reorder-blocks": "reorder_blocks",
     "reorder-functions": "reorder_functions",
@@ -68,6 +69,8 @@ def _run(given: Given, paths: list[str]) -> None:
         raise UsageError("Give one input file, and the output after -o.")
     if given.get("data") and given.get("perfdata"):
         raise UsageError("Give a profile after either -data or -p.")
+    # A script whose variable is unset passes an empty name, which BOLT takes as none.
+    given = Given({flag: value for flag, value in given.items() if value or flag not in _OPTIONAL_FILES})
     binary, profile = Path(paths[0]), given.get("data") or given.get("perfdata")
     if not profile and (given.is_on("aggregate-only") or "w" in given):
         raise UsageError("There is no profile to write; give one after -p.")
@@ -183,15 +186,15 @@ def _note_unmatched(binary: Path, unmatched: list[str], flag: str) -> None:
 
 def merge_fdata() -> None:
     with _command_line(MERGE, "hotfold-merge-fdata PROFILE|FOLDER... [-o OUT]") as (given, paths):
-        output = None if given.get("o", "-") == "-" else given["o"]
+        output = None if given.get("o", "") in ("", "-") else given["o"]
         files, passed_over = stand_in.profiles_among(paths, output or "/dev/stdout")
-        if output:
+        if output and output != os.devnull:
             check_output(output, files)
         data, problems, builds = merged_file(files, given.is_on("ignore-bad"), keep_builds=True)
-        if output:
-            write_output(output, data)
-        else:
+        if not output:
             stand_in.write_to_stdout(data)
+        elif output != os.devnull:
+            write_output(output, data)
         for problem in problems + passed_over:
             warn(f"Left out: {problem}")
         if builds > 1:

@@ -30,6 +30,14 @@ from hotfold.support.progress import Progress
 _RAW_KINDS = ("perf", "pre-aggregated")
 _MAX_LIST_BYTES = 64 << 20
 _START_BYTES = 1 << 16
+_POSIX_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
 
 
 class Matches(NamedTuple):
@@ -65,9 +73,20 @@ def functions_matching(binary: Path, patterns: str | None, list_file: str | None
 
 def _matching(pattern: str, names: Iterable[str]) -> list[str]:
     try:
-        return [] if re.fullmatch(r"[\w/]+", pattern) else list(filter(re.compile(pattern).fullmatch, names))
+        return [] if re.fullmatch(r"[\w/]+", pattern) else list(filter(_compiled(pattern).fullmatch, names))
     except re.error as error:
         raise HotfoldError(f"The function pattern {pattern!r} is no regular expression: {error}.") from error
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """BOLT's patterns are those of POSIX, whose classes Python would take for plain characters."""
+
+    def ranges(found: re.Match[str]) -> str:
+        if found[1] not in _POSIX_CLASSES:
+            raise re.error(f"{found[0]} is not among {', '.join(_POSIX_CLASSES)}")
+        return _POSIX_CLASSES[found[1]]
+
+    return re.compile(re.sub(r"\[:(\w+):\]", ranges, pattern))
 
 
 def counts_path(binary: Path, wanted: str, append_pid: bool) -> str:
