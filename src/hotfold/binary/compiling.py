@@ -38,6 +38,8 @@ class Compiled:
     inlined: dict[int, Inlining] = field(default_factory=dict)
     heat: int = 0
     """The instructions that the new code is expected to run."""
+    detoured: int = 0
+    """Those that run in the old code in any case, and are not among the `executed`."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,14 @@ class Compiler:
             function = recover(self.callees.program, part)
         except Declined as declined:
             return Compiled(part.start, reason=reason or str(declined))
+        reason = reason or function.reason_to_stay
         if self.settings.traceable:
             reason = reason or reason_against_tracing(function, self.callees.program, weights, self._is_for_gprof)
         rows = weights.attach(function)
         executed, departures = estimates.executed_instructions(function), estimates.departures(function, weights)
+        detoured = estimates.detoured_instructions(function, weights)
         if reason or not executed:
-            return Compiled(part.start, None, reason, executed, rows, departures)
+            return Compiled(part.start, None, reason, executed, rows, departures, detoured=detoured)
         function.stats["taken_branches_before"] = estimates.taken_branches(function)
         for _ in self.steps(function):
             pass
@@ -91,4 +95,4 @@ class Compiler:
         unit, calls = emit(function, avoids_boundaries=self.avoids_boundaries), estimates.departures(function, weights)
         heat = estimates.executed_instructions(function)
         function.dissolve()
-        return Compiled(part.start, unit, None, executed, rows, departures, calls, function.inlined, heat)
+        return Compiled(part.start, unit, None, executed, rows, departures, calls, function.inlined, heat, detoured)

@@ -22,6 +22,7 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
     return [
         f"Wrote and verified {output} ({result.size_after / result.size_before:.2f} times the size).",
         f"  Moved:    {_functions(result.functions_rewritten)}, {result.executed_covered:.1%} of executed instructions",
+        *_guessed(result.functions_uncounted),
         f"  Changed:  {changed or 'only the order'}",
         f"  Profile:  {result.profile_matched:.1%} of its counts matched{_age(result.profile_is_stale)}",
         f"  Estimate: {before:,} taken branches become {after:,}. That is a count, not a timing.",
@@ -31,6 +32,11 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
         "Time it, best on input that it was not trained on:",
         *_bench_lines(binary, output, command, result),
     ]
+
+
+def _guessed(uncounted: int) -> list[str]:
+    line = f"            That may be too high: the part of {_functions(uncounted)} without counters is a guess."
+    return [line] if uncounted else []
 
 
 def _age(is_stale: bool) -> str:

@@ -233,6 +233,8 @@ class Entries:
     """No further one may lie there: what is known of a jump table depends on the paths to it."""
     has_labels: bool = False
     """Whether an indirect jump that we could not follow may stay inside the function."""
+    detours: dict[int, float] = field(default_factory=dict)
+    """For a patch: about how many old instructions run between such a jump and it."""
 
 
 @dataclass(eq=False)
@@ -255,6 +257,8 @@ class Function:
     """Those that may not hold what they did where nothing reads them, which a debugger must not show."""
     traps_after_transfers: bool = False
     """Whether a trap follows each return and indirect jump, which keeps the CPU from running on past them."""
+    reason_to_stay: str | None = None
+    """Why it may only be counted: the verifier could not prove a copy."""
     align: int = 1
     stats: Counter[str] = field(default_factory=Counter)
     inlined: dict[int, Inlining] = field(default_factory=dict)

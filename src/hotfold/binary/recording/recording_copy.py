@@ -96,6 +96,8 @@ def _add_counters(program: Program, other: OtherCode, file_base: int, part: Part
     try:
         recovered = recover_with_listing(program, part)
         function, listing = recovered.function, recovered.body.listing
+        if function.reason_to_stay:
+            return function.reason_to_stay
         if code.uses_reserved_register(listing.instructions):
             return _USES_RESERVED_REGISTER
         counters = PathCounters(recovered, code, file_base)

@@ -26,6 +26,7 @@ from hotfold.binary.recover.labels import check_unmarked
 from hotfold.binary.recover.patches import PatchPlanner
 from hotfold.binary.recover.tables import Resolved, TableFinder
 
+_JUMPS_THROUGH_THUNK = "it jumps to its own labels through a thunk against speculation"
 _OWN_PIECES = frozenset((Kind.CALL, Kind.INDIRECT_CALL, Kind.SYSTEM_CALL, Kind.RETURN, Kind.INDIRECT_JUMP, Kind.THUNK))
 _PIECE_KINDS = tuple(kind if kind in _OWN_PIECES else Kind.PLAIN for kind in Kind)
 
@@ -43,7 +44,7 @@ def recover(program: Program, part: Part) -> Function:
 
 
 def recover_with_listing(program: Program, part: Part) -> Recovered:
-    """Raises `Declined` unless the function can be moved."""
+    """Raises `Declined` unless the function can at least be counted."""
     try:
         body = decode_body(program, part)
         tables = TableFinder(body)
@@ -57,7 +58,10 @@ def recover_with_listing(program: Program, part: Part) -> Recovered:
     check_unmarked(body, tables)
     if body.keeps_parts and planner.has_labels:
         raise Declined("its runtime may tell exception tables apart, and some of its old code would still run")
+    if tables.through_thunks and program.observers.flags.reach_labels(part.start):
+        raise Declined(_JUMPS_THROUGH_THUNK)
     recovered = _GraphBuilder(body, tables).build(patches, planner.has_labels)
+    recovered.function.entries.detours = planner.detours(patches)
     _check_returns_to_callers(recovered.function, program)
     return recovered
 
@@ -94,6 +98,7 @@ class _GraphBuilder:
             ),
         )
         function.traps_after_transfers = Kind.TRAP in listing.kinds and self._has_trap_after_transfer()
+        function.reason_to_stay = _JUMPS_THROUGH_THUNK if self._tables.through_thunks else None
         function.drop_unreachable()
         return Recovered(function, body, self._spans)
 

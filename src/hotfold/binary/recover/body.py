@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 
-from hotfold.binary.arch.kinds import Kind
+from hotfold.binary.arch.kinds import DIRECT_JUMPS, Kind
 from hotfold.binary.arch.listing import Listing
+from hotfold.binary.arch.operations import Decoded
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
@@ -117,6 +118,19 @@ class Body:
                 raise Declined(self._why_invalid(instructions[index].ip))
             elif kind == Kind.UNMOVABLE:
                 raise Declined(f"it uses `{self.program.isa.as_text(instructions[index]).split()[0]}`")
+
+    def jumps_through_thunks(self) -> dict[int, Decoded]:
+        """By index: the indirect jump that a thunk there, or a jump to one, stands for."""
+        listing, isa = self.listing, self.program.isa
+        targets = {index: listing.instructions[index].near_branch_target for index in listing.special}
+        called = {target for index, target in targets.items() if listing.kinds[index] == Kind.CALL}
+        thunks = {index: thunk for index, thunk in listing.thunks.items() if thunk.start not in called}
+        for index, target in targets.items():
+            leaves = listing.kinds[index] in DIRECT_JUMPS and not self.holds(target)
+            if leaves and (thunk := self.program.reader.thunk_at(target)):
+                thunks[index] = thunk
+        plain = {index: isa.decode(thunk.instead_of)[0] for index, thunk in thunks.items()}
+        return {index: each for index, each in plain.items() if isa.KIND[each.code] == Kind.INDIRECT_JUMP}
 
     def _is_called_thunk(self, address: int) -> bool:
         """GCC writes an indirect call so, if told to inline its thunks. The copy calls the old one."""

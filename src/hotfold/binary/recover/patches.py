@@ -6,6 +6,7 @@ Where a place cannot take one, the old code runs on, and the places that it lead
 """
 
 from itertools import pairwise, product, takewhile
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from hotfold.support.sorted_addresses import holds
 
 _MAX_GUESSED_ENTRIES, _MAX_RARE_ENTRIES = 4096, 512
 _MAX_ANCHORS = 8
+_MAX_DETOUR = 64
 
 
 class PatchPlanner:
@@ -28,6 +30,8 @@ class PatchPlanner:
         self._distant: set[int] = set()
         """The addresses that it names as the large code model does."""
         self._labels: set[int] = set()
+        self._starts: list[int] = []
+        """The labels that a jump may reach in the old code, by index."""
         self._label_states: set[cfi.State] = set()
         """Any instruction in one of these unwind states may be a label that we do not know of."""
 
@@ -39,11 +43,7 @@ class PatchPlanner:
             self._distant = set(map(self._program.references.distant_operand, listing.instructions)) - {0}
         # Whole addresses of labels can be found in data. Their distances cannot: they come in any width and scale.
         has_anchor = bool(unfollowed and self._taken_labels())
-        self._label_states = {
-            self._state_at(jump)
-            for jump in unfollowed
-            if has_anchor or self._program.target.tables.is_sum(listing, jump)
-        }
+        self._label_states = {self._state_at(jump) for jump in unfollowed if has_anchor or self._is_sum(jump)}
         self._labels = self._pointed_at | tables.seen_targets | (self._guessed_labels() if unfollowed else set())
         wanted = set()
         if not all(map(self._is_distant_tail_call, unfollowed)):
@@ -54,11 +54,27 @@ class PatchPlanner:
             if any(self._state_at(jump).offset > cfi.ENTRY.offset for jump in unfollowed):
                 wanted = self._labels
         starts = [listing.index_at[label] for label in sorted(wanted) if label in listing.index_at]
-        self.has_labels = bool(starts)
+        self.has_labels, self._starts = bool(starts or tables.through_thunks), starts
         return self._frontier([*starts, 0] if self._is_surely_entered() else starts)
+
+    def detours(self, patches: dict[int, int]) -> dict[int, float]:
+        """For a patch, the mean number of old instructions from its labels to it, if no branch is taken."""
+        lengths: dict[int, list[int]] = {}
+        for index in self._starts:
+            for length in range(_MAX_DETOUR):
+                if (address := self._listing.addresses[index]) in patches:
+                    lengths.setdefault(address, []).append(length)
+                if address in patches or not (places := self._next_places(index)):
+                    break
+                index = places[-1]
+        return {address: fmean(each) for address, each in lengths.items()}
 
     def _is_inside(self, address: int) -> bool:
         return self._body.holds(address) and address != self._body.parts[0].start
+
+    def _is_sum(self, jump: int) -> bool:
+        instruction = self._tables.through_thunks.get(jump, self._listing.instructions[jump])
+        return self._program.target.tables.is_sum(self._listing, jump, instruction)
 
     def _is_import_jump(self, jump: int) -> bool:
         instruction = self._listing.instructions[jump]
@@ -83,7 +99,8 @@ class PatchPlanner:
     def _is_surely_entered(self) -> bool:
         """A cold part that only looks like a function may have cases of its parent's switch in its first bytes."""
         start = self._body.parts[0].start
-        return (start % 16 == 0 and self._listing.kinds[0] != Kind.TRAP) or self._program.is_known_entry(start)
+        is_aligned = start % 16 == 0 and self._listing.kinds[0] != Kind.TRAP
+        return is_aligned or 0 in self._listing.thunks or self._program.is_known_entry(start)
 
     def _stored_labels(self) -> set[int]:
         pointers = self._program.relocations.code_pointers

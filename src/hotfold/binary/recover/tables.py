@@ -41,13 +41,16 @@ class TableFinder:
         self.seen_targets: set[int] = set()
         """Those of every table that was met, followed or not."""
         self.crossed: set[int] = set()
+        is_marked = any(self._program.observers.marks.within(start, end) for start, end, _ in body.parts)
+        self.through_thunks = body.jumps_through_thunks() if is_marked else {}
+        """The jumps through thunks, unless they are tail calls for want of labels. None is followed."""
         self._numbers: dict[tuple[int, int | None, int], int] = {}
         """Those by which the listing knows the tables."""
         self._entries: dict[tuple[int, int, int | None, int | None], tuple[tuple[int | None, ...], bool]] = {}
 
     def jumps(self) -> list[int]:
         kinds = self._listing.kinds
-        return [index for index in self._listing.special if kinds[index] == Kind.INDIRECT_JUMP]
+        return [index for index in self._listing.special if kinds[index] == Kind.INDIRECT_JUMP] + [*self.through_thunks]
 
     def discover(self) -> None:
         """Trust what the paths known so far show. Each table adds paths, so `confirm` has the last word."""
@@ -106,7 +109,8 @@ class TableFinder:
                 listing.arrivals.setdefault(listing.index_at[target], []).append(number)
 
     def _resolve(self, jump: int, paths: Paths) -> Resolved | None:
-        dispatch = self._program.target.tables.match_dispatch(self._listing, jump)
+        tables = self._program.target.tables
+        dispatch = None if jump in self.through_thunks else tables.match_dispatch(self._listing, jump)
         if dispatch is None:
             return None
         base_value = 0 if dispatch.base == NO_REGISTER else paths.constant(dispatch.base, dispatch.load)

@@ -78,6 +78,8 @@ class Optimized:
     """Whether the command at some point did nothing but wait for connections."""
     profile_is_stale: bool = False
     """Whether any counts are known to come from another build."""
+    functions_uncounted: int = 0
+    """Those that stay and may have run without counters. If there are any, `executed_covered` can be far too high."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ def summarize(program: Program, matching: MatchedProfile, rewritten: Rewritten) 
         profile_matched=matching.matched * coverage.matched,
         profile_is_stale=matching.is_stale,
         executed_covered=coverage.share,
+        functions_uncounted=coverage.uncounted,
         changes={name: count for name, count in sorted(stats.items()) if name not in _NAMED_COUNTS},
         size_before=len(program.file.data),
         size_after=len(rewritten.data),

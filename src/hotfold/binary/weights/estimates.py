@@ -19,6 +19,11 @@ def executed_instructions(function: Function) -> int:
     return sum(block.count * block.instructions for block in function.blocks if block.count)
 
 
+def detoured_instructions(function: Function, weights: Weights) -> int:
+    """Those that run in its old code, from a jump that we could not follow up to a patch."""
+    return round(sum(weights.resumed.get(patch, 0) * length for patch, length in function.entries.detours.items()))
+
+
 def taken_branches(function: Function) -> int:
     """Jumps that were taken, with the blocks in their present order. Calls and returns are not counted."""
     total = 0

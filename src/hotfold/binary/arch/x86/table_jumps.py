@@ -43,9 +43,9 @@ def match_dispatch(listing: Listing, jump: int) -> Dispatch | None:
     return None
 
 
-def is_sum(listing: Listing, jump: int) -> bool:
-    """Whether an indirect jump goes to an address that was just computed, rather than loaded."""
-    register = x86.register_operand(listing.instructions[jump], 0)
+def is_sum(listing: Listing, jump: int, instruction: Instruction) -> bool:
+    """Whether an indirect jump at that index goes to an address that was just computed, rather than loaded."""
+    register = x86.register_operand(instruction, 0)
     before = (listing.instructions[index] for index in listing.run_before(jump)) if register else ()
     writer = next((each for each in before if x86.effects(each).writes >> NUMBER[register] & 1), None)
     return (
