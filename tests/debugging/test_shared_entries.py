@@ -13,6 +13,8 @@ from hotfold.binary.formats.elf.reader import ElfFile
 def test_gdb_reads_an_output_with_more_type_units_than_others(tmp_path):
     build = builds.optimized(builds.compiled(tmp_path, "g++ -O2 -gdwarf-4 -fdebug-types-section"))
     assert run("readelf", "--debug-dump=info", "--dwarf-depth=1", build.original).count("DW_TAG_type_unit") > 9
+    run("debugedit", "-b", tmp_path, "-d", "/usr/src/debug", build.optimized)
+    assert bytes(tmp_path) + b"\0" not in build.optimized.read_bytes()
     before, after = (gdb(each, [9], "tbreak work", "run", "bt", "info symbol $pc") for each in build[:2])
     assert ".hotfold.hot" in after
     for text in (before, after):

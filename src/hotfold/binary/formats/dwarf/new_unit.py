@@ -177,17 +177,19 @@ class NewUnit:
 
 def unit_for_table(offset: int) -> Contribution:
     """An empty unit for a line table of version 5: `debugedit` leaves stale paths in a table that no unit names."""
-    info = struct.pack("<IHBBIBI", 13, 5, _FULL_UNIT, 8, 0, 1, offset)
-    abbreviations = [1, dw.TAG_compile_unit, 0, dw.AT_stmt_list, dw.FORM_sec_offset, 0, 0, 0]
-    return Contribution(
-        {INFO: bytearray(info), _ABBREVIATIONS: bytearray(abbreviations)}, [(INFO, 8, _ABBREVIATIONS)], []
-    )
+    header = struct.pack("<HBBI", 5, _FULL_UNIT, 8, 0)
+    return _empty_units(header, 8, [(dw.AT_stmt_list, dw.FORM_sec_offset, struct.pack("<I", offset))], 1)
 
 
-def empty_units(count: int) -> Contribution:
-    info = struct.pack("<IHIBB", 8, 4, 0, 8, 1)
-    return Contribution(
-        {INFO: bytearray(info * count), _ABBREVIATIONS: bytearray([1, dw.TAG_compile_unit, 0, 0, 0, 0])},
-        [(INFO, number * len(info) + 6, _ABBREVIATIONS) for number in range(count)],
-        [],
-    )
+def filler_units(count: int) -> Contribution:
+    return _empty_units(struct.pack("<HIB", 4, 0, 8), 6, [], count)
+
+
+def _empty_units(header: bytes, abbreviations_field: int, attributes: list[Attribute], count: int) -> Contribution:
+    """Each names its producer, as `debugedit` rejects a section whose last unit is under 23 bytes."""
+    attributes = [*attributes, (dw.AT_producer, dw.FORM_string, b"hotfold: no code\0")]
+    body = header + b"\1" + b"".join(data for _, _, data in attributes)
+    info = struct.pack("<I", len(body)) + body
+    shape = [1, dw.TAG_compile_unit, 0, *(byte for code, form, _ in attributes for byte in (code, form)), 0, 0, 0]
+    fields = [(INFO, number * len(info) + abbreviations_field, _ABBREVIATIONS) for number in range(count)]
+    return Contribution({INFO: bytearray(info * count), _ABBREVIATIONS: bytearray(shape)}, fields, [])

@@ -10,7 +10,7 @@ from hotfold.binary.emit import Unit
 from hotfold.binary.formats.dwarf import names as dw
 from hotfold.binary.formats.dwarf.frames import FRAME
 from hotfold.binary.formats.dwarf.lists import spans_of
-from hotfold.binary.formats.dwarf.new_unit import Contribution, empty_units, unit_for_table
+from hotfold.binary.formats.dwarf.new_unit import Contribution, filler_units, unit_for_table
 from hotfold.binary.formats.dwarf.old_unit import Edit, OldUnit
 from hotfold.binary.formats.dwarf.sections import (
     MAX_SECTION_BYTES,
@@ -148,7 +148,7 @@ class _Update:
             # gdb 13 follows a reference between units by a binary search, in a list that ends with the type units
             # although their offsets start anew. With this many more, its first step falls after all old units, and
             # before those.
-            _append(sections, empty_units(type_units + len(self._old)))
+            _append(sections, filler_units(type_units + len(self._old)))
         if any(len(data) > MAX_SECTION_BYTES for data in sections.values()):
             raise DwarfError("it would outgrow 4 GiB")
         return sections
