@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hotfold.binary.arch.fixups import Refers
 from hotfold.binary.emit.unit import FIXUP_COLUMNS, FROM_FIELD_END, Place, Unit
 from hotfold.binary.formats.address_map import FILLER, MAP_SECTION, AddressMap
+from hotfold.binary.formats.dwarf.sections import plain_name
 from hotfold.binary.formats.elf import format as elf
 from hotfold.binary.formats.elf import mini_debug, probes
 from hotfold.binary.formats.elf.aliases import DynamicNames
@@ -106,7 +107,7 @@ class Linker:
         if not self._mini_debug:
             return data
         moved = [symbol for symbol, _ in self.writer.symbols]
-        is_only_source = not any(each.name.startswith((".debug", ".zdebug")) for each in program.debug_file.sections)
+        is_only_source = not any(plain_name(each).startswith(".debug") for each in program.debug_file.sections)
         return with_mini_debug(ElfFile("The output", data), self._mini_debug, moved, is_only_source)
 
     def chunk_addresses(self, position: int) -> list[int]:

@@ -3,6 +3,8 @@
 import lzma
 from collections.abc import Sequence
 
+from hotfold.binary.formats.dwarf.sections import plain_name
+from hotfold.binary.formats.dwarf.units import INFO
 from hotfold.binary.formats.elf.mini_debug import SECTION, MiniDebugFile, indexes_in
 from hotfold.binary.formats.elf.reader import ElfFile
 from hotfold.binary.formats.elf.split_debug import debug_part, program_part, unloaded_contents
@@ -22,9 +24,9 @@ def with_mini_debug(output: ElfFile, old: MiniDebugFile, moved: Sequence[Symbol]
     holders = [next(index for index, each in reversed(code) if each.address <= symbol.address) for symbol in moved]
     table, names = with_local_functions(table, names, list(zip(moved, holders, strict=True)))
     contents = unloaded_contents(output)
-    had = {section.name.replace(".zdebug", ".debug") for section in old.sections if section.file_size}
+    old_names = {plain_name(section) for section in old.sections if section.file_size}
     debug_data = {section.name for section in output.sections if describes_old_code(section)}
-    inner = {name: contents[name] for name in debug_data if name in had or ".debug_info" in had}
+    inner = {name: contents[name] for name in debug_data if name in old_names or INFO in old_names}
     packed = lzma.compress(debug_part(output, {**inner, ".symtab": table.tobytes(), ".strtab": names}))
     outer = {name: data for name, data in contents.items() if not (is_only_source and name in inner)}
     return program_part(output, {**outer, SECTION: packed})

@@ -24,10 +24,15 @@ class DwarfError(Exception):
 def read_sections(file: ElfFile) -> Sections:
     sections: Sections = defaultdict(bytes)
     for section in file.sections:
-        name = section.name.replace(".zdebug_", ".debug_")
+        name = plain_name(section)
         if name.startswith((".debug_", ".gnu_debugaltlink")) and name not in _INDEXES and not section.is_loaded:
             sections[name] = _contents(file, section)
     return sections
+
+
+def plain_name(section: elf.Section) -> str:
+    """An older way to compress a section changes its name."""
+    return section.name.replace(".zdebug_", ".debug_")
 
 
 def find_section(file: ElfFile, name: str) -> elf.Section | None:
