@@ -63,8 +63,8 @@ class _Emitter:
 
     def _start_of_work(self, block: Block) -> Place:
         """Past any padding."""
-        (chunk, offset), nops = self._places[block], self._target.isa.nops
-        padding = takewhile(lambda piece: piece.data == nops(len(piece.data)), block.pieces)
+        (chunk, offset), isa = self._places[block], self._target.isa
+        padding = takewhile(lambda piece: piece.data in (isa.nops(len(piece.data)), isa.HOOK_GUARD), block.pieces)
         return chunk, offset + sum(len(piece.data) for piece in padding)
 
     def _place(self, blocks: list[Block]) -> Placement:

@@ -19,7 +19,7 @@ from hotfold.binary.passes.resumes import open_resumes
 from hotfold.binary.passes.split import split_function
 from hotfold.binary.passes.stale import mark_stale_registers
 from hotfold.binary.passes.tails import copy_dispatch, duplicate_tails
-from hotfold.binary.passes.tracing import hide_new_entry, pass_old_entries
+from hotfold.binary.passes.tracing import guard_symbols, hide_new_entry, pass_old_entries
 from hotfold.binary.settings import Settings
 from hotfold.layout.splits import Surroundings
 
@@ -84,6 +84,7 @@ def pipeline(
         ("split", True, partial(split_function, settings=settings, entries=weights.entries, surroundings=surroundings)),
         ("align", settings.align, partial(align_code, entries=weights.entries, hot=hot)),
         ("keep-pointer-alignment", True, partial(keep_pointer_alignment, redirectable=callees.redirectable)),
+        ("guard-symbols", True, partial(guard_symbols, is_traced=settings.traceable)),
         ("hide-new-entry", settings.traceable, hide_new_entry),
         ("mark-indirect-targets", True, partial(mark_indirect_targets, was_marked=program.reader.has_landing_mark)),
     ]

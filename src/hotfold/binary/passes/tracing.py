@@ -1,8 +1,11 @@
-"""For `--traceable`: a probe on a function's old entry fires as often as it did."""
+"""Passes for tracers. With `--traceable`, a probe on a function's old entry fires as often as it did."""
 
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 from hotfold.binary.mir.cfg import Block, External, Function
+from hotfold.binary.mir.pieces import single_instructions
 from hotfold.binary.program import Program
 
 
@@ -37,3 +40,17 @@ def hide_new_entry(function: Function) -> None:
         place = replace(entry.start, origin=function.address)
         function.entry = entry.lead_in([place.standing_for(function.target.isa.nops(1))], 0, place)
         function.blocks.insert(function.blocks.index(entry), function.entry)
+
+
+def guard_symbols(function: Function, is_traced: bool) -> None:
+    """Keep uftrace from hooking a fragment in which it may not get to the fence: it stops at what it cannot decode."""
+    isa = function.target.isa
+    for fragment, group in groupby(function.blocks, attrgetter("fragment")):
+        blocks = list(group)
+        if isa.has_recent_instruction(b"".join([piece.data for block in blocks for piece in block.pieces])):
+            # A traceable function's symbol starts where its patch leads.
+            patched = [block for block in function.entries.patches.values() if is_traced and block.fragment == fragment]
+            for block in patched or blocks[:1]:
+                if is_marked := block.start.data.startswith(isa.LANDING_MARK) and bool(block.pieces):
+                    block.pieces[:1] = single_instructions(block.pieces[0], isa)
+                block.pieces.insert(is_marked, block.start.standing_for(isa.HOOK_GUARD))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from iced_x86 import (
     Code,
+    CpuidFeature,
     Decoder,
     FlowControl,
     Formatter,
@@ -35,6 +36,7 @@ LONGEST_BYTES = 15
 LONGEST_THUNK_BYTES = 48
 TRAP_BYTE = b"\xcc"
 LANDING_MARK = b"\xf3\x0f\x1e\xfa"  # endbr64
+HOOK_GUARD = b"\x0f\x1f\x05\0\0\0\0"  # nop dword [rip]
 RED_ZONE_BYTES = 128
 # It stands before an abort handler. Code that only registers it moves it into a register.
 RESTARTABLE_SEQUENCE = re.compile(rb"\x53\x30\x05\x53(?<![\xb8-\xbf]....)", re.DOTALL)
@@ -292,6 +294,20 @@ def is_landing_mark(instruction: Instruction) -> bool:
 def is_filler(instruction: Instruction) -> bool:
     """What linkers put between functions."""
     return instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3)
+
+
+# What every disassembler knows. That of uftrace, Capstone 4, lacks an instruction of AVX2, and much of what came later.
+_SETTLED_FEATURES = frozenset(
+    value
+    for name, value in vars(CpuidFeature).items()
+    if re.fullmatch(r"INTEL\d+|FPU\d*|S+E\d.*|SSE|BMI\d|X64|CMOV|MULTIBYTENOP|CET_IBT|POPCNT|LZCNT|PAUSE|AVX|FMA", name)
+)
+
+
+def has_recent_instruction(data: bytes) -> bool:
+    """Whether an old disassembler may stop in this code."""
+    kinds = {instruction.code: instruction for instruction in decode(data)}
+    return any(not _SETTLED_FEATURES.issuperset(each.cpuid_features()) for each in kinds.values())
 
 
 class Memory(NamedTuple):

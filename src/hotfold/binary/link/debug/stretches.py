@@ -89,7 +89,9 @@ def instructions_of(target: Target, chunk: Chunk, address: int) -> Iterator[Stre
                 role = STAND_IN if may_have_grown else COPY
                 yield Stretch(origin + each.ip - address - row_start, each.ip, each.next_ip, role, site)
             else:
-                role = GLUE if kind in (Kind.JUMP, Kind.NOP) else CALL if kind in CALLS else STAND_IN
+                # A breakpoint on a function stops at its guard, and must find the arguments there.
+                is_padding = kind == Kind.NOP and not chunk.data.startswith(target.isa.HOOK_GUARD, each.ip - address)
+                role = GLUE if is_padding or kind == Kind.JUMP else CALL if kind in CALLS else STAND_IN
                 yield Stretch(origin, each.ip, each.next_ip, role, site)
 
 
