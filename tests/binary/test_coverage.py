@@ -7,6 +7,8 @@ from rewriting import Trained, build_text, reasons, sections, symbols, tool
 
 import hotfold
 from hotfold.binary.formats.elf.reader import ElfFile
+from hotfold.binary.program import Program
+from hotfold.binary.weights.estimates import instructions_per_visit
 from hotfold.report import summary
 
 INTERPRETER = """
@@ -104,4 +106,14 @@ def test_a_share_that_rests_on_a_guess_says_so(tmp_path):
     build = trained(tmp_path, GOTOS, "clang-22 -O2 -mspeculative-load-hardening")
     output, result = build.optimize()
     assert "program counter" in reasons(result)["run"] and result.functions_uncounted
-    assert "may be too high" in "".join(summary.optimized(result, build.program, output, []))
+    assert "may be far off" in "".join(summary.optimized(result, build.program, output, []))
+
+
+def test_a_loop_that_is_left_from_a_callee_is_not_guessed_to_run_for_ever(tmp_path):
+    source = """
+        __attribute__((noinline)) void step(void) { static int count; if (++count == 20) exit(0); }
+        void spin(void) { for (;;) step(); }
+        int main(void) {}
+    """
+    program = Program.open(build_text(tmp_path / "app", source, "gcc -O1 -include stdlib.h"))
+    assert instructions_per_visit(program, *program.find(["spin"])) < 50

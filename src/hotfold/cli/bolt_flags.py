@@ -84,7 +84,7 @@ BOLT = Flags(
         "hotfold adds no retpolines; build with the compiler's": "insert-retpolines",
         "hotfold keeps the symbols; run `strip` on its output": "remove-symtab",
         "moved code loses its padding; leave functions that need it to -skip-funcs": "keep-nops",
-        "hotfold reserves no space at functions; use -fpatchable-function-entry": "pad-funcs, pad-funcs-before,",
+        "hotfold adds no padding; use -fpatchable-function-entry and -skip-funcs": "pad-funcs, pad-funcs-before,",
         "hotfold puts no traps into functions": "trap-avx512 break-funcs,",
         "hotfold chooses the address of the new code itself": "custom-allocation-vma=",
         "hotfold writes no such file, which a later step would miss": """

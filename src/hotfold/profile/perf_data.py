@@ -33,9 +33,8 @@ _SAMPLE_ID_ALL = 1 << 18  # Of an event's flags.
 _FEATURE_BUILD_ID = 1 << 2  # Of the file header's features.
 _PIPE_HEADER_BYTES = 16
 _ABI_64 = 2
-_EXACT_BITS = (
-    3  # Of an offset's first samples, all keep their registers; then four each time that their number doubles.
-)
+# Of an offset's first samples, all keep their registers; then four each time that their number doubles.
+_EXACT_BITS = 3
 
 
 class Snapshot(NamedTuple):

@@ -188,6 +188,16 @@ class CodeIndex:
         nearby = self.file.read(target, min(part.end - target, _MAX_PROLOGUE_BYTES))
         return any((table - target).to_bytes(8, "little", signed=True) in nearby for table in self.offset_tables)
 
+    def reads_offset_table(self, instruction: Instruction) -> bool:
+        slot = instruction.memory_displacement
+        return instruction.is_ip_rel_memory_operand and any(
+            each.address <= slot < each.end for each in self._offset_sections
+        )
+
+    def import_in(self, instruction: Instruction) -> str:
+        """The name of the import whose slot it reads, or nothing."""
+        return self.import_name(instruction.memory_displacement) if instruction.is_ip_rel_memory_operand else ""
+
     def callee_name(self, address: int) -> str:
         slot = self.import_slot(address)
         return self.names.get(address, "") if slot is None else self.import_name(slot)
@@ -195,11 +205,9 @@ class CodeIndex:
     def may_return_from(self, call: Instruction) -> bool:
         """Like `never_returns`, a belief. The call may go through the GOT, or be one of the large code model."""
         call = self.references.plain_forms(call.ip).get(call.ip, call)
-        if call.is_ip_rel_memory_operand:
-            slot = call.memory_displacement
-            is_in_got = any(each.address <= slot < each.end for each in self._offset_sections)  # Else it may change.
-            callee = self.relocations.binding_at(slot) or 0
-            return not (is_in_got and (_is_final(self.import_name(slot)) or self.never_returns(callee)))
+        if self.reads_offset_table(call):  # Any other word may change.
+            callee = self.relocations.binding_at(call.memory_displacement) or 0
+            return not (_is_final(self.import_in(call)) or self.never_returns(callee))
         return not self.never_returns(call.near_branch_target)
 
     def instructions_of(self, part: Part) -> Sequence[Instruction]:

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 from hotfold.binary.arch.fixups import Fixup, Refers
 from hotfold.binary.arch.kinds import DIRECT_JUMPS, ENDS_BLOCK, Kind
-from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.encoding import UnwindError
 from hotfold.binary.mir.cfg import (
     Block,
@@ -232,14 +231,14 @@ class _GraphBuilder:
 
 
 def _check_returns_to_callers(function: Function, program: Program) -> None:
-    """`call; ret` before any frame exists is how split stacks grow: the callee returns past the `ret`.
+    """`call; ret` with more code after it is how split stacks grow: the callee returns past the `ret`.
 
     The stack is misaligned there, so a compiler does that otherwise only for a callee that it can see.
     """
+    ends = {part.stop for part in function.parts}
     for block in function.blocks:
-        if len(block.pieces) > 1 and block.pieces[-1].kind == Kind.RETURN:
+        if len(block.pieces) > 1 and (last := block.pieces[-1]).kind == Kind.RETURN:
             call = block.pieces[-2]
             is_import = call.kind == Kind.CALL and call.fixup and program.import_slot(call.fixup.target)
-            has_no_frame = call.state is cfi.ENTRY or call.state is cfi.UNDESCRIBED
-            if has_no_frame and (is_import or call.kind == Kind.INDIRECT_CALL):
+            if (is_import or call.kind == Kind.INDIRECT_CALL) and last.origin + len(last.data) not in ends:
                 raise Declined("it calls code that may return past the next instruction, as for split stacks")

@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 
-from hotfold.binary.arch.kinds import DIRECT_JUMPS, Kind
+from hotfold.binary.arch.kinds import CALLS, DIRECT_JUMPS, Kind
 from hotfold.binary.arch.listing import Listing
-from hotfold.binary.arch.operations import Decoded
+from hotfold.binary.arch.operations import Decoded, Instruction
 from hotfold.binary.formats.unwind import cfi
 from hotfold.binary.formats.unwind.eh_frame import Personality
 from hotfold.binary.formats.unwind.exceptions import PASS_THROUGH, Actions, Handler, read_table
@@ -91,7 +91,7 @@ class Body:
         self.parts.append(part)
         self.data.append(data)
         self._vet_control(part, self.listing.special[special:])
-        self._vet_distant_calls(part)
+        self._vet_hidden_calls(part, self.listing.relative[relative:])
         self._vet_operands(part, self.listing.relative[relative:])
         self._vet_references(part, indices)
         if reason := self.program.observers.reason_to_stay(part, data):
@@ -100,20 +100,14 @@ class Body:
 
     def _vet_control(self, part: Part, special: list[int]) -> None:
         instructions, kinds = self.listing.instructions, self.listing.kinds
-        return_addresses = self.program.observers.return_addresses
         for index in special:
             kind = kinds[index]
             if kind == Kind.BRANCH or kind == Kind.JUMP:
                 self._jumps.append(index)
-            elif kind == Kind.CALL:
-                callee = instructions[index].near_branch_target
-                if part.start < callee < part.end and not self._is_called_thunk(callee):
-                    raise Declined("it calls into itself, as code that reads the program counter does")
-                if reason := return_addresses.reason_against_calling(callee):
-                    raise Declined(reason)
-            elif kind == Kind.INDIRECT_CALL and instructions[index].is_ip_rel_memory_operand:
-                if reason := return_addresses.reason_against_slot(instructions[index].memory_displacement):
-                    raise Declined(reason)
+            elif kind in CALLS:
+                if part.start < (callee := instructions[index].near_branch_target) < part.end:
+                    self._vet_own_call(callee)
+                self._vet_callee(instructions[index])
             elif kind == Kind.INVALID:
                 raise Declined(self._why_invalid(instructions[index].ip))
             elif kind == Kind.UNMOVABLE:
@@ -132,27 +126,49 @@ class Body:
         plain = {index: isa.decode(thunk.instead_of)[0] for index, thunk in thunks.items()}
         return {index: each for index, each in plain.items() if isa.KIND[each.code] == Kind.INDIRECT_JUMP}
 
-    def _is_called_thunk(self, address: int) -> bool:
-        """GCC writes an indirect call so, if told to inline its thunks. The copy calls the old one."""
-        index = self.listing.index_at.get(address, -1)
-        return index in self.listing.thunks and not self.listing.follows(index)
+    def _vet_own_call(self, callee: int) -> None:
+        """GCC writes an indirect call so: to a thunk, or to a push from the GOT that a thunk then returns to.
+
+        The copy calls the old one.
+        """
+        program, listing = self.program, self.listing
+        index = listing.index_at.get(callee, -1)
+        first = program.reader.at(callee)
+        following = program.reader.at(first.next_ip)
+        is_push = program.reads_offset_table(first)
+        onwards = following.near_branch_target if program.isa.KIND[following.code] == Kind.JUMP else following.ip
+        is_thunk = index in listing.thunks or (is_push and program.reader.thunk_at(onwards))
+        if index < 0 or listing.follows(index) or not is_thunk:
+            raise Declined("it calls into itself, as code that reads the program counter does")
+        if is_push:
+            self._vet_callee(first)
+
+    def _vet_hidden_calls(self, part: Part, relative: list[int]) -> None:
+        """Those of the large code model, and those of gprof's hook through a register or a thunk."""
+        program, forms = self.program, self.program.references.plain_forms(part.start).values()
+        for each in forms:
+            if program.isa.KIND[each.code] in CALLS:
+                self._vet_callee(each)
+        if program.observers.return_addresses.has_profiling_hook:
+            for each in filter(program.import_in, [*forms, *(self.listing.instructions[index] for index in relative)]):
+                self._vet_callee(each)
+
+    def _vet_callee(self, naming: Instruction) -> None:
+        """The instruction names the callee, or the word that holds it."""
+        return_addresses = self.program.observers.return_addresses
+        if naming.is_ip_rel_memory_operand:
+            reason = return_addresses.reason_against_slot(naming.memory_displacement)
+        else:
+            is_direct = self.program.isa.KIND[naming.code] == Kind.CALL
+            reason = return_addresses.reason_against_calling(naming.near_branch_target) if is_direct else None
+        if reason:
+            raise Declined(reason)
 
     def _why_invalid(self, address: int) -> str:
         program = self.program
         if extension := program.target.extension_of(program.file.read(address, program.isa.LONGEST_BYTES)):
             return f"it uses instructions of {extension}, which the decoder does not know"
         return "it has data among its instructions"
-
-    def _vet_distant_calls(self, part: Part) -> None:
-        return_addresses = self.program.observers.return_addresses
-        for call in self.program.references.plain_forms(part.start).values():
-            kind = self.program.isa.KIND[call.code]
-            if kind == Kind.CALL and (reason := return_addresses.reason_against_calling(call.near_branch_target)):
-                raise Declined(reason)
-            if kind == Kind.INDIRECT_CALL and (
-                reason := return_addresses.reason_against_slot(call.memory_displacement)
-            ):
-                raise Declined(reason)
 
     def _vet_operands(self, part: Part, relative: list[int]) -> None:
         reader, low, high = self.program.reader, self.program.parts[0].start, self.program.parts[-1].end

@@ -77,9 +77,7 @@ class PatchPlanner:
         return self._program.target.tables.is_sum(self._listing, jump, instruction)
 
     def _is_import_jump(self, jump: int) -> bool:
-        instruction = self._listing.instructions[jump]
-        slot = instruction.memory_displacement
-        return instruction.is_ip_rel_memory_operand and bool(self._program.relocations.symbol_at(slot))
+        return bool(self._program.import_in(self._listing.instructions[jump]))
 
     def _is_distant_tail_call(self, jump: int) -> bool:
         """Evidence will do: no patch covers a label in any case, and one without a patch leads on in the old code."""

@@ -69,7 +69,7 @@ def _unreturned_jumps(function: Function, weights: Weights) -> Counter[int]:
 
 
 def instructions_per_visit(program: Program, address: int) -> int:
-    """A guess for code without counts: a branch goes forwards half of the time, and back nine times in ten."""
+    """A guess for code without counts: a branch goes forwards half of the time, and any jump back nine in ten."""
     part = program.part_at(address)
     instructions = {each.ip: each for each in program.instructions_of(part)} if part else {}
     total, pending = 0.0, {address: 1.0}
@@ -84,7 +84,7 @@ def instructions_per_visit(program: Program, address: int) -> int:
                 address = thunk.target
             if kind in DIRECT_JUMPS:
                 target = instruction.near_branch_target
-                taken = share * (1 if kind == Kind.JUMP else _LOOP_SHARE if target < address else 0.5)
+                taken = share * (_LOOP_SHARE if target < address else 1 if kind == Kind.JUMP else 0.5)
                 pending[target] = pending.get(target, 0) + taken
                 pending[address] = pending.get(address, 0) + share - taken
             if kind in ENDS_BLOCK:

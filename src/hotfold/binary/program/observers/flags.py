@@ -37,9 +37,7 @@ class Flags:
             return True
         if kind == Kind.CALL:
             return transfer.near_branch_target in self._readers or transfer.near_branch_target in self._returners
-        if kind != Kind.INDIRECT_JUMP or (
-            transfer.is_ip_rel_memory_operand and self._code.import_name(transfer.memory_displacement)
-        ):
+        if kind != Kind.INDIRECT_JUMP or self._code.import_in(transfer):
             return False
         return part is None or self.reach_labels(part.start)
 
@@ -80,8 +78,7 @@ class Flags:
                         pending.append(each.near_branch_target)
 
     def _is_tail_call(self, part: Part, jump: Instruction) -> bool:
-        is_import = jump.is_ip_rel_memory_operand and self._code.import_name(jump.memory_displacement)
-        return not is_import and not self._marks.within(part.start, part.end)
+        return not self._code.import_in(jump) and not self._marks.within(part.start, part.end)
 
     def _reach_labels(self, start: int) -> bool:
         """Whether flags are read at any place that an indirect jump of this part could lead to.

@@ -33,6 +33,7 @@ class ReturnAddresses:
         self._is_static = not any(imports)
         """Then nothing shows which of the C library's functions it uses."""
         self.may_handle_signals = self._is_static or any(name.startswith(_HANDLER_INSTALLERS) for name in imports)
+        self.has_profiling_hook = not imports.isdisjoint(_PROFILING_HOOKS)
         self.finds_function_starts = "_Unwind_FindEnclosingFunction" in imports
         """As Rust does, to drop the frames up to a function that passes its own address."""
         self._readers = {part.start for site, _ in scan.return_address_reads if (part := code.part_at(site))}

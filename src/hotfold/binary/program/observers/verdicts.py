@@ -65,4 +65,6 @@ class Observers:
 
     def _reason_against_pointer(self, target: int) -> str | None:
         """Code that takes a function's address may well call it."""
-        return self.return_addresses.reason_against_calling(target) if self._code.part_starting_at(target) else None
+        may_be_hook = self.return_addresses.has_profiling_hook and self._code.import_slot(target)
+        is_callable = may_be_hook or self._code.part_starting_at(target)
+        return self.return_addresses.reason_against_calling(target) if is_callable else None
