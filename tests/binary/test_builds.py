@@ -3,7 +3,19 @@
 import shutil
 
 import pytest
-from rewriting import Trained, behaviour, build, build_text, entries, reasons, sections, stripped, symbols, tool
+from rewriting import (
+    Trained,
+    behaviour,
+    build,
+    build_text,
+    entries,
+    moved_code,
+    reasons,
+    sections,
+    stripped,
+    symbols,
+    tool,
+)
 
 import hotfold
 
@@ -83,14 +95,23 @@ def test_cold_parts_move_with_their_function(has_symbols, tour):
     assert start in origins and len(origins.intersection(range(cold, cold + cold_size))) > cold_size / 2
 
 
-@pytest.mark.parametrize(
-    "command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie", "clang-22 -O2", "clang-22 -O2 -no-pie -fno-pie", "gcc -O0"]
-)
+@pytest.mark.parametrize("command", ["gcc -O2", "clang-22 -O2"])
 def test_interpreters_keep_their_labels_and_stay_in_moved_code(command, tmp_path):
     trained = Trained(stripped(build(tmp_path / "interpreters", "interpreters.c", command)), (), (("rare",),))
     for split in ("cold", "all"):
         _, result = trained.optimize(split=split)
         assert result.executed_covered > 0.95, result.declined
+
+
+@pytest.mark.parametrize("command", ["gcc -O2 -no-pie -fno-pie", "clang-22 -O2 -no-pie -fno-pie", "gcc -O0"])
+def test_interpreters_whose_handlers_start_in_the_old_code_all_move(command, tmp_path):
+    """test_coverage.py compares the share that this costs with the instructions that run."""
+    program = build(tmp_path / "interpreters", "interpreters.c", command)
+    trained, addresses = Trained(stripped(program), (), (("rare",),)), symbols(program)
+    for split in ("cold", "all"):
+        output, _ = trained.optimize(split=split)
+        for name in ("main", "by_address", "by_offset", "threaded", "by_switch"):
+            assert moved_code(output, f"func_{addresses[name][0]:x}")
 
 
 @pytest.mark.parametrize("command", ["gcc -O2", "gcc -O2 -no-pie -fno-pie"])

@@ -95,10 +95,11 @@ def test_a_function_that_jumps_through_a_thunk_is_counted_and_stays(dispatch, fl
     assert "through a thunk" in reasons(recorded)["run"]
 
 
-def test_cases_that_start_in_the_old_code_are_pointed_out(tmp_path):
+def test_cases_that_start_in_the_old_code_lower_the_share(tmp_path):
     build = trained(tmp_path, SWITCH, "gcc -O0")
     output, result = build.optimize()
-    assert share_in_moved_code(build.program, output) < 0.9 and result.functions_uncounted == 1
+    true = share_in_moved_code(build.program, output)
+    assert true < 0.9 and result.executed_covered == pytest.approx(true, abs=0.05)
 
 
 def test_a_share_that_rests_on_a_guess_says_so(tmp_path):

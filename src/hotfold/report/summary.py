@@ -35,7 +35,7 @@ def optimized(result: "results.Optimized", binary: Path, output: Path, command: 
 
 
 def _guessed(uncounted: int) -> list[str]:
-    line = f"            That may be far off: old code without counters may have run in {_functions(uncounted)}."
+    line = f"            That may be far off: the part of {_functions(uncounted)} without counters is a guess."
     return [line] if uncounted else []
 
 

@@ -26,12 +26,8 @@ class Coverage:
         left = (_left_by_samples if is_sampled else _left_in_old_code)(program, profile, functions)
         moved = sum(function.executed for function in functions if function.unit)
         self.share = moved / (moved + left.total())
-        self.uncounted = sum(
-            bool(each.detoured if each.unit else not each.executed and left[each.address])
-            for each in functions
-            if not is_sampled
-        )
-        """How many functions ran old code that has no counters."""
+        self.uncounted = sum(bool(left[each.address]) for each in functions if not each.executed and not is_sampled)
+        """How many functions have only an estimate for their part of the share."""
         reasons = dict.fromkeys(+left, "the profile has no counts for it, or execution falls back into its old code")
         reasons |= {function.address: function.reason for function in functions if function.reason}
         moved_functions = {function.address for function in functions if function.unit}
@@ -57,7 +53,7 @@ def _left_by_samples(program: Program, profile: Profile, functions: Sequence[Com
 
 def _left_in_old_code(program: Program, profile: Profile, functions: Sequence[Compiled]) -> Counter[int]:
     """Executed instructions, by the function that they belong to."""
-    left = Counter({each.address: each.detoured + each.executed for each in functions if not each.unit})
+    left = Counter({each.address: each.detoured + (0 if each.unit else each.executed) for each in functions})
     visits: Counter[int] = Counter()
     for function in functions:
         visits.update(function.departures)

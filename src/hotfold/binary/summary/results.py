@@ -79,7 +79,7 @@ class Optimized:
     profile_is_stale: bool = False
     """Whether any counts are known to come from another build."""
     functions_uncounted: int = 0
-    """Those that may have run old code without counters. If there are any, `executed_covered` can be far off."""
+    """Those that stay and may have run without counters. If there are any, `executed_covered` can be far off."""
 
 
 @dataclass(frozen=True)
