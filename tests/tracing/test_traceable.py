@@ -114,14 +114,16 @@ def test_gprof(flags, tmp_path, monkeypatch):
         int main(void) { int sum = 0; for (int i = 0; i < 300; i++) sum += between(i) + counted(i); return !sum; }
     """
     trained = Trained(build_text(tmp_path / "program", source, f"gcc -O2 {flags}"))
-    output, result = trained.optimize(traceable=True)
-    assert "leaf" in moved(output) and "gprof would drop" in reasons(result)["between"]
 
     def arcs(program):
         tool(program)
         return sorted(re.findall(r"(\d+)/\d+ +(\w+) \[", tool("gprof", "-bq", program)))
 
-    assert arcs(output) == arcs(trained.program) and ("300", "between") in arcs(output)
+    for traceable in (False, True):
+        output, result = trained.optimize(traceable=traceable)
+        assert "gprof would drop" in reasons(result)["between"] and result.functions_rewritten
+        assert arcs(output) == arcs(trained.program) and ("300", "between") in arcs(output)
+    assert "leaf" in moved(output)
     if "static" not in flags:
         assert uftrace_calls(output) == uftrace_calls(trained.program) == {**uftrace_calls(output), "counted": 600}
 

@@ -16,7 +16,7 @@ from hotfold.binary.passes.pipeline import Pass, pipeline
 from hotfold.binary.program import Part
 from hotfold.binary.recover import recover
 from hotfold.binary.settings import Settings
-from hotfold.binary.tracers import reason_against_tracing, starts_gprof
+from hotfold.binary.tracers import reason_against_gprof, reason_against_tracing, starts_gprof
 from hotfold.binary.weights import estimates
 from hotfold.layout.splits import Surroundings
 
@@ -82,7 +82,9 @@ class Compiler:
             return Compiled(part.start, reason=reason or str(declined))
         reason = reason or function.reason_to_stay
         if self.settings.traceable:
-            reason = reason or reason_against_tracing(function, self.callees.program, weights, self._is_for_gprof)
+            reason = reason or reason_against_tracing(function, self.callees.program, weights)
+        if self._is_for_gprof:
+            reason = reason or reason_against_gprof(function, self.callees.program)
         rows = weights.attach(function)
         executed, departures = estimates.executed_instructions(function), estimates.departures(function, weights)
         detoured = estimates.detoured_instructions(function, weights)

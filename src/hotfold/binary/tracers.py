@@ -1,4 +1,4 @@
-"""What `--traceable` asks of a rewrite: that each call passes the old entry of its function, where tracers wait."""
+"""What tracers ask of a rewrite. With `--traceable`, each call passes its function's old entry, where they wait."""
 
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -25,14 +25,18 @@ def as_traced(program: Program) -> Program:
     return traced
 
 
-def reason_against_tracing(function: Function, program: Program, weights: Weights, is_for_gprof: bool) -> str | None:
+def reason_against_tracing(function: Function, program: Program, weights: Weights) -> str | None:
     kept = entry_patch(function, program)
     if not kept:
         return "it has no room for a jump, and with --traceable every call goes to its old entry"
     if any(weights.resumed.get(address) for address in function.entries.patches.keys() - kept):
         return "a jump that we cannot follow leads into its old code, and with --traceable none leads back"
-    pieces = (piece for block in function.blocks for piece in block.pieces)
-    if is_for_gprof and any(_may_call_own_code(piece, program) for piece in pieces):
+    return None
+
+
+def reason_against_gprof(function: Function, program: Program) -> str | None:
+    """For a program that `starts_gprof`, with or without the flag: the file that it writes is one of its results."""
+    if any(_may_call_own_code(piece, program) for block in function.blocks for piece in block.pieces):
         return "gprof would drop its calls, as it counts only those from the old code"
     return None
 
@@ -40,7 +44,7 @@ def reason_against_tracing(function: Function, program: Program, weights: Weight
 def starts_gprof(program: Program) -> bool:
     """A static program holds the code that writes the file."""
     imports = program.relocations.imports
-    return not imports.isdisjoint(_GPROF_STARTERS) if any(imports) else program.file.mentions("gmon.out")
+    return not imports.isdisjoint(_GPROF_STARTERS) if any(imports) else program.file.mentions("GMON_OUT_PREFIX")
 
 
 def _may_call_own_code(piece: Piece, program: Program) -> bool:
