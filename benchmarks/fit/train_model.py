@@ -15,7 +15,7 @@ from hotfold.binary.weights.attached import Weights
 from hotfold.binary.weights.foreign import read_foreign
 from hotfold.binary.weights.samples import model
 from hotfold.binary.weights.samples.features import Evidence, features_of
-from hotfold.binary.weights.samples.inference import evidence_of
+from hotfold.binary.weights.samples.inference import evidence_of, samples_by_part
 from hotfold.binary.weights.samples.outcomes import outcomes_of
 from hotfold.binary.weights.samples.sketch import NONE, Sketch, joined, sketch_of
 from hotfold.profile.storage import read_profile
@@ -23,7 +23,10 @@ from hotfold.support.progress import silent
 
 WIDTH, BATCH_BLOCKS, LEARNING_RATE, WEIGHT_DECAY, DROPOUT = 32, 1500, 3e-3, 0.2, 0.05
 SAMPLES_PER_BLOCK = 0.3, 30  # The range to which a recording is thinned, if it has that many.
-SIMULATED_SHARE, PLAIN_SHARE = 0.25, 0.5
+SIMULATED_SHARE, PLAIN_SHARE, HINTED_SHARE = 0.3, 0.5, 0.7
+EVEN_SHARE = (
+    0.3  # Of the simulated recordings. All their samples follow the counts, as those of retired instructions do.
+)
 # Colder functions are mostly left out of a pass, since their loss is small.
 LEAST_HEAT = 0.15
 
@@ -46,7 +49,7 @@ class Rows(torch.Tensor):
 def lesson_from(file, counts, samples):
     program, weights = Program.open(file), Weights(read_profile(counts))
     observed = read_foreign(samples, program).observed
-    sampled = set(program.parts_holding(np.fromiter(observed.samples, np.int64)).tolist())
+    sampled = samples_by_part(program, observed.samples)
     sketches, runs, taken = [], [], []
     for part in (part for part in program.functions() if part.start in sampled):
         try:
@@ -82,7 +85,8 @@ def simulated(lesson, share, random):
     is_entry = np.isin(owners, sketch.entries) & is_first
     means = np.select([is_entry, is_first, is_waiting, is_branch], [3.0, 1.2, 2.4, 0.0], 0.5)
     # In one function in four, time is spread more evenly, as where all of it stays in the caches.
-    noise = np.minimum(4 * random.random(len(runs)) + 0.05, 1)[sketch.blocks["entry"]]
+    spread = 0.3 if random.random() < EVEN_SHARE else 4
+    noise = np.minimum(spread * random.random(len(runs)) + 0.05, 1)[sketch.blocks["entry"]]
     shapes = np.select([is_first, is_waiting], [1.0, 0.6], 0.45) / noise[owners] ** 2
     of_block, of_function = random.lognormal(0, 0.4 * noise), random.lognormal(0, 0.4, len(runs))
     coldness = (1 + runs / np.median(runs[runs > 0]) / 100) ** (-0.25 * noise)
@@ -108,9 +112,17 @@ def varied(lesson, random):
     )
 
 
-def batches(lesson, random):
-    """Of whole functions."""
+def as_arrays(weights, dtype=np.float32):
+    return {name: each.detach().numpy().astype(dtype) for name, each in weights.items()}
+
+
+def batches(lesson, weights, random):
+    """Of whole functions. Their hints come from the `weights` so far, if any."""
     features, entries = features_of(lesson.sketch, lesson.evidence), lesson.sketch.entries
+    if weights and random.random() < HINTED_SHARE:
+        features = model.with_hints(as_arrays(weights), lesson.sketch, features, lesson.evidence.outcomes)
+    else:
+        features = model.without_hints(features)
     wanted, sizes = lesson.runs**model.POWER, np.diff(entries, append=len(lesson.runs))
     heat, samples = (np.add.reduceat(each, entries) for each in (wanted, features.samples))
     chosen = random.permutation(np.flatnonzero((samples > 0) & (LEAST_HEAT * random.random(len(sizes)) < heat / sizes)))
@@ -146,10 +158,10 @@ def loss_of(weights, values, heard, wanted, taken, is_branch):
 def trained(lessons, passes):
     random = np.random.default_rng(0)
     torch.manual_seed(0)
-    weights = first_weights(*next(batches(lessons[0], random))[:2])
+    weights = first_weights(*next(batches(lessons[0], None, random))[:2])
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=WEIGHT_DECAY, fused=True)
     for number in range(passes):
-        steps = [batch for lesson in lessons for batch in batches(varied(lesson, random), random)]
+        steps = [batch for lesson in lessons for batch in batches(varied(lesson, random), weights, random)]
         total = 0
         for step, position in enumerate(random.permutation(len(steps))):
             done = (number + step / len(steps)) / passes
@@ -160,7 +172,7 @@ def trained(lessons, passes):
             optimizer.step()
             total += loss.item()
         print(f"Pass {number + 1} of {passes}: {len(steps)} steps, mean loss {total / len(steps):.2f}", flush=True)
-    return {name: each.detach().numpy().astype(np.float16) for name, each in weights.items()}
+    return as_arrays(weights, np.float16)
 
 
 def main():

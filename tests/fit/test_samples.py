@@ -192,7 +192,7 @@ def test_every_sampled_block_of_any_graph_gets_a_count(generator):
     samples = np.array([generator.choice([0, 0, 1, 10**9]) for _ in sketch.blocks])
     outcomes = generator.choice([None, np.array([samples, samples[::-1]])])
     features = features_of(sketch, Evidence(sketch.blocks["origin"], samples, outcomes))
-    flow = flow_of(sketch, estimates_for(features, sketch.entries), features.samples, outcomes)
+    flow = flow_of(sketch, estimates_for(sketch, features, outcomes), features.samples, outcomes)
     assert (np.bincount(sketch.edges["target"], flow.edges, len(samples)) + flow.arrivals)[samples > 0].all()
     assert all(0 <= amount * COUNT_PER_SAMPLE < 1 << 56 for amount in (*flow.edges, *flow.arrivals))
 

@@ -87,6 +87,13 @@ class Traits(Protocol):
     def comparison_facts(self, setter: Decoded) -> int: ...
 
 
+class Idioms(Protocol):
+    """Numbers by which copies of one piece of source are known."""
+
+    def value_idiom(self, instructions: Sequence[Decoded], position: int, depth: int) -> int: ...
+    def block_idiom(self, instructions: Sequence[Decoded]) -> int: ...
+
+
 class Replay(Protocol):
     """Running on from a sample's registers."""
 
@@ -145,6 +152,7 @@ class Target:
     tables: Tables
     paths: Callable[[Listing, set[int], bool, Callable[[int], bool], Mapping[int, int]], Paths]
     traits: Traits
+    idioms: Idioms
     replay: Callable[[CodeReader, Memory], Replay]
     # Changing it.
     data_flow: DataFlow

@@ -4,19 +4,20 @@ A change here needs `make sample-model`.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hotfold.binary.arch.kinds import Trait
-from hotfold.binary.weights.samples.sketch import FACTS, LINKS, NONE, Sketch
-
-Amounts = NDArray[Any]
+from hotfold.binary.weights.samples.sketch import FACTS, LINKS, NONE, Amounts, Sketch, heaviest
 
 _CONDITIONS = _COMPARISON_FACTS = 16
 _ENTRY_BYTES = 32  # About as much of a function runs once for each call.
 _DENSITY_SCALE = 8
+_LINE_BITS, _PAGE_BITS = 6, 12
+_MOST_FALL_BYTES = 15
 
 
 class Evidence(NamedTuple):
@@ -50,22 +51,56 @@ def features_of(sketch: Sketch, evidence: Evidence) -> Features:
     density = _DENSITY_SCALE * samples / np.maximum(lengths, 1)
     sources, targets, entries = sketch.edges["source"], sketch.edges["target"], blocks["entry"]
     outcomes = np.zeros((2, size)) if evidence.outcomes is None else evidence.outcomes
+    ways_in = _WaysIn(sketch, density)
     amounts = [
         (density, samples, lengths, blocks["loop_depth"], *outcomes),
         _about_instructions(sketch, hits),
+        _about_fetching(sketch, hits),
         (
             np.bincount(one, each, size)
             for one, other in ((sources, targets), (targets, sources))
             for each in (None, density[other])
         ),
         (np.bincount(entries, each, size)[entries] for each in (lengths, samples, samples > 0)),
+        ways_in.amounts,
         _about_calls(sketch, evidence, density),
     ]
     columns = [(np.log1p(each) / 2).astype(np.float16) for group in amounts for each in group]
-    columns += [each.astype(np.float16) for each in (samples > 0, *_about_code(sketch))]
+    columns += [each.astype(np.float16) for each in (samples > 0, *_about_code(sketch), *ways_in.facts())]
     columns += [np.full(size, each, np.float16) for each in (evidence.outcomes is not None, *_about_cpu(sketch, hits))]
-    links = [*(blocks[link] for link in LINKS), *_heaviest(targets, sources, density, 2, size)]
+    links = [*(blocks[link] for link in LINKS), *ways_in.links()]
     return Features(np.array(columns).T, np.stack(links, axis=1, dtype=np.int32), samples)
+
+
+class _WaysIn:
+    """A block that is reached by a taken branch waits for its code, and so gets more samples for each run."""
+
+    def __init__(self, sketch: Sketch, density: Amounts) -> None:
+        self._blocks = blocks = sketch.blocks
+        sources, targets = sketch.edges["source"], sketch.edges["target"]
+        gaps, size = blocks["origin"][targets] - blocks["site"][sources], len(blocks)
+        falls = (blocks["next"][sources] == targets) & (gaps > 0) & (gaps <= _MOST_FALL_BYTES)
+        self._busiest, self._second = heaviest(targets, sources, density, 2, size)
+        (self._falling,), (self._jumping,) = (
+            heaviest(targets[each], sources[each], density, 1, size) for each in (falls, ~falls)
+        )
+        self._is_taken = (self._busiest != NONE) & (blocks["taken"][self._busiest] == np.arange(size))
+        weights = ~falls, density[sources] * ~falls, density[sources] * falls
+        self.amounts = [np.bincount(targets, each, size) for each in weights]
+
+    def links(self) -> list[Amounts]:
+        """The last is the way that its busiest predecessor takes otherwise."""
+        ways = (self._blocks[way][self._busiest] for way in ("next", "taken"))
+        sibling = np.where(self._busiest == NONE, NONE, np.where(self._is_taken, *ways))
+        return [self._busiest, self._second, self._falling, sibling]
+
+    def facts(self) -> Iterator[Amounts]:
+        blocks, busiest = self._blocks, self._busiest
+        yield from (self._falling != NONE, busiest == self._falling, self._is_taken)
+        yield (busiest != NONE) & (blocks["taken"][busiest] != NONE)
+        for source, bits in product((busiest, self._jumping), (_LINE_BITS, _PAGE_BITS)):
+            yield (source != NONE) & (blocks["site"][source] >> bits == blocks["origin"] >> bits)
+        yield blocks["origin"] / (1 << _LINE_BITS) % 1
 
 
 def _about_code(sketch: Sketch) -> Iterator[Amounts]:
@@ -89,6 +124,18 @@ def _about_instructions(sketch: Sketch, hits: Amounts) -> Iterator[Amounts]:
     yield from map(sketch.by_block, (hits > 0, np.log1p(hits), np.sqrt(hits)))
 
 
+def _about_fetching(sketch: Sketch, hits: Amounts) -> Iterator[Amounts]:
+    """The samples after a new cache line begins, those after a return, and those that had nothing to wait for."""
+    addresses, traits = sketch.instructions["address"], sketch.instructions["trait"]
+    from_start, _ = sketch.positions()
+    lines = (addresses - 1) >> _LINE_BITS  # Inside a block, that in which the instruction before ends.
+    is_fetched = lines != np.roll(lines, 1)
+    is_returned = np.isin(np.roll(traits, 2), (Trait.CALL, Trait.INDIRECT_CALL))
+    is_smooth = ~is_fetched & ~is_returned & (np.roll(traits, 1) != Trait.LOAD)
+    for place, amount in product((is_fetched, is_returned, is_smooth), (1, hits, np.sqrt(hits))):
+        yield sketch.by_block(amount * (place & (from_start > 1)))
+
+
 def _about_cpu(sketch: Sketch, hits: Amounts) -> list[float]:
     """Intel's put many samples on the first instruction of a block and few on a branch; AMD's do the opposite."""
     is_hit, is_branch = hits > 0, sketch.instructions["trait"] == Trait.BRANCH
@@ -100,23 +147,11 @@ def _about_cpu(sketch: Sketch, hits: Amounts) -> list[float]:
 
 def _about_calls(sketch: Sketch, evidence: Evidence, density: Amounts) -> Iterator[Amounts]:
     """Of the callee with the fewest samples, which bounds a block's count; and for an entry, of its callers."""
-    calls, size = sketch.calls[sketch.calls["callee_end"] > sketch.calls["callee"]], len(sketch.blocks)
+    (calls, callee, own, functions), size = sketch.numbered_calls(), len(sketch.blocks)
     starts, ends = calls["callee"], calls["callee_end"]
-    called, which = np.unique(np.append(starts, sketch.blocks["origin"][sketch.entries]), return_inverse=True)
-    callee, own = which[: len(calls)], which[len(calls) :]
-    of_callers = [np.bincount(callee, each, len(called)) for each in (None, density[calls["block"]])]
+    of_callers = [np.bincount(callee, each, functions) for each in (None, density[calls["block"]])]
     inside, at_entry = (evidence.between(starts, each) for each in (ends, np.minimum(starts + _ENTRY_BYTES, ends)))
-    (rarest,) = _heaviest(calls["block"], np.arange(len(calls)), -inside, 1, size)
+    (rarest,) = heaviest(calls["block"], np.arange(len(calls)), -inside, 1, size)
     for each in (ends - starts, inside, at_entry, *(each[callee] for each in of_callers)):
         yield np.append(each, 0)[rarest]
     yield from (np.bincount(sketch.entries, each[own], size) for each in of_callers)
-
-
-def _heaviest(groups: Amounts, members: Amounts, weights: Amounts, count: int, size: int) -> Amounts:
-    """For each of `size` groups, its `count` members of the highest weight, or `NONE`."""
-    order = np.lexsort((-weights[members], groups))
-    groups, members = groups[order], members[order]
-    ranks = np.arange(len(groups)) - groups.searchsorted(groups)
-    chosen = np.full((count, size), NONE)
-    chosen[ranks[ranks < count], groups[ranks < count]] = members[ranks < count]
-    return chosen

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.weights.samples.model import Estimates
+from hotfold.binary.weights.samples.hints import Estimates
 from hotfold.binary.weights.samples.sketch import NONE, Sketch
 
 Amounts = NDArray[np.float64]
 
 _ROUNDS = 30
-_ESTIMATE_WEIGHT = 3  # In outcomes.
 _SHARPNESS = 1.75  # Most branches nearly always go one way, which the mean that the model estimates does not show.
 _LEAST_RUNS = 0.001  # A block without samples that is estimated to run less is taken for cold.
 _TINY = 1e-30
@@ -42,8 +41,7 @@ def _divided(sketch: Sketch, estimates: Estimates, outcomes: Amounts | None) -> 
     """A table's runs go to its cases in proportion to their own."""
     sources, targets = sketch.edges["source"], sketch.edges["target"]
     is_first = np.append(True, np.diff(sources) > 0)[: len(sources)]
-    ways = _ESTIMATE_WEIGHT * np.array([estimates.taken, 1 - estimates.taken]) + (0 if outcomes is None else outcomes)
-    of_branch = ways[np.where(is_first, 0, 1), sources] ** _SHARPNESS
+    of_branch = estimates.ways(outcomes)[np.where(is_first, 0, 1), sources] ** _SHARPNESS
     weights = np.where(sketch.blocks["taken"][sources] != NONE, of_branch, estimates.runs[targets]) + _TINY
     return np.asarray((estimates.runs[sources] + _TINY) * weights / np.bincount(sources, weights)[sources])
 

@@ -38,12 +38,8 @@ def edges_from_samples(
 ) -> tuple[Profile, int]:
     """Also returns how many samples fit."""
     program.prepare_for_workers()
-    outcomes, by_part = outcomes_of(program, snapshots, progress), Counter[int]()
-    for start, count in zip(
-        program.parts_holding(np.fromiter(samples, np.int64)).tolist(), samples.values(), strict=True
-    ):
-        by_part[start] += count
-    parts = [part for part in program.parts if part.start in by_part and program.is_function(part)]
+    outcomes, by_part = outcomes_of(program, snapshots, progress), samples_by_part(program, samples)
+    parts = [part for part in program.functions() if part.start in by_part]
     results = map_in_parallel(partial(_sketched, program), parts, "Reading the profile", progress)
     # An entry count makes the report name a function that is declined.
     tables = [
@@ -56,10 +52,17 @@ def edges_from_samples(
     if sketches := [result.sketch for result in results if result.sketch]:
         sketch = joined(sketches)
         features = features_of(sketch, evidence := evidence_of(sketch, samples, outcomes))
-        estimates = estimates_for(features, sketch.entries)
+        estimates = estimates_for(sketch, features, evidence.outcomes)
         tables += _tables(sketch, flow_of(sketch, estimates, features.samples, evidence.outcomes))
     fitting = sum(by_part[start] for start in {start for result in results for start in result.parts})
     return Profile(program.file.code_id, summed(tables), _targets(program, outcomes)), fitting
+
+
+def samples_by_part(program: Program, samples: Mapping[int, int]) -> Counter[int]:
+    by_part, starts = Counter[int](), program.parts_holding(np.fromiter(samples, np.int64)).tolist()
+    for start, count in zip(starts, samples.values(), strict=True):
+        by_part[start] += count
+    return by_part
 
 
 def evidence_of(sketch: Sketch, samples: Mapping[int, int], outcomes: Outcomes) -> Evidence:

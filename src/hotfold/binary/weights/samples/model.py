@@ -2,20 +2,22 @@
 
 Each block starts from its own features. For some rounds it then hears the state of its neighbours: its successors, its
 busiest predecessors, its dominator and post-dominator, and its function's entry. Where samples are thin, what remains
-is what the network has learnt about code in general. `make sample-model` trains it, on programs that were both counted
-and sampled, through the very function below.
+is what the network has learnt about code in general. It runs twice, the second time with hints from the first.
+`make sample-model` trains it, on programs that were both counted and sampled, through the very functions below.
 """
 
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.weights.samples.features import Features
+from hotfold.binary.weights.samples.hints import HINTS, Estimates, hints_for
+from hotfold.binary.weights.samples.sketch import Amounts, Sketch
 
 WEIGHTS = files(__package__) / "model.npz"
 LAYERS, ROUNDS = 2, 8
@@ -25,13 +27,7 @@ _CHUNK_BLOCKS = 2048
 _MOST_LOGARITHM = 12
 
 Array = TypeVar("Array", bound=Any)
-
-
-class Estimates(NamedTuple):
-    runs: NDArray[np.float64]
-    """Of each block, in the samples that one instruction of average cost would then get."""
-    taken: NDArray[np.float64]
-    """The share of those that take its branch."""
+Weights = Mapping[str, NDArray[np.float32]]
 
 
 def outputs(weights: Mapping[str, Array], values: Array, heard: Array) -> tuple[Array, Array]:
@@ -58,10 +54,24 @@ def inputs_for(values: NDArray[np.float16], neighbours: NDArray[np.int32]) -> tu
     return np.pad(values.astype(np.float32), ((0, 1), (0, 0))), np.append(heard, np.full(heard.shape[1], size))
 
 
-def estimates_for(features: Features, entries: NDArray[np.int64]) -> Estimates:
+def estimates_for(sketch: Sketch, features: Features, outcomes: Amounts | None) -> Estimates:
+    return _estimates(_weights(), with_hints(_weights(), sketch, features, outcomes), sketch.entries)
+
+
+def without_hints(features: Features) -> Features:
+    return features._replace(values=np.pad(features.values, ((0, 0), (0, HINTS))))
+
+
+def with_hints(weights: Weights, sketch: Sketch, features: Features, outcomes: Amounts | None) -> Features:
+    features = without_hints(features)
+    features.values[:, -HINTS:] = hints_for(sketch, _estimates(weights, features, sketch.entries), outcomes)
+    return features
+
+
+def _estimates(weights: Weights, features: Features, entries: NDArray[np.int64]) -> Estimates:
     cuts = entries[np.unique(entries // _CHUNK_BLOCKS, return_index=True)[1]]
     chunks = [
-        outputs(_weights(), *inputs_for(features.values[start:end], features.neighbours[start:end] - start))
+        outputs(weights, *inputs_for(features.values[start:end], features.neighbours[start:end] - start))
         for start, end in pairwise([*cuts.tolist(), len(features.values)])
     ]
     logarithms, odds = (
@@ -71,6 +81,6 @@ def estimates_for(features: Features, entries: NDArray[np.int64]) -> Estimates:
 
 
 @cache
-def _weights() -> dict[str, NDArray[np.float32]]:
+def _weights() -> Weights:
     with WEIGHTS.open("rb") as stream:
         return {name: array.astype(np.float32) for name, array in np.load(stream).items()}

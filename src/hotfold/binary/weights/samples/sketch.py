@@ -14,6 +14,8 @@ from hotfold.binary.recover import Recovered
 from hotfold.graph.dominators import dominators, post_dominators
 from hotfold.graph.loops import natural_loops
 
+Amounts = NDArray[Any]
+
 NONE = -1
 LINKS = ("taken", "next", "dominator", "post_dominator", "entry")
 BLOCK = np.dtype(
@@ -21,6 +23,9 @@ BLOCK = np.dtype(
         ("origin", "i8"),
         ("site", "i8"),
         *((link, "i4") for link in LINKS),  # Other rows, or `NONE`.
+        ("idiom", "i8"),  # This and the next two are the same for copies of one piece of source, or 0.
+        ("test", "i8"),
+        ("whole_test", "i8"),
         ("comparison", "u2"),
         ("condition", "i1"),  # Or `NONE`.
         ("facts", "u2"),
@@ -33,7 +38,19 @@ CALL = np.dtype([("block", "i4"), ("callee", "i8"), ("callee_end", "i8")])
 FACTS = 13
 _IS_TABLE = 1 << 2
 _FAR_BYTES = 128
+_TEST_DEPTHS = 1, 4
+_NO_TEST: tuple[int, ...] = 0, 0, 0
 _ROWS = {*LINKS, "source", "target", "block"}
+
+
+class Calls(NamedTuple):
+    """The calls of functions of the file, with a number for each function that is sketched or called."""
+
+    rows: NDArray[Any]
+    callees: NDArray[np.int64]
+    sketched: NDArray[np.int64]
+    """In the order of `Sketch.entries`."""
+    functions: int
 
 
 class Sketch(NamedTuple):
@@ -59,11 +76,26 @@ class Sketch(NamedTuple):
         """Adds up what is given for each instruction. None counts them."""
         return np.bincount(self.instructions["block"], amounts, len(self.blocks))
 
+    def numbered_calls(self) -> Calls:
+        calls = self.calls[self.calls["callee_end"] > self.calls["callee"]]
+        called, which = np.unique(np.append(calls["callee"], self.blocks["origin"][self.entries]), return_inverse=True)
+        return Calls(calls, which[: len(calls)], which[len(calls) :], len(called))
+
     def positions(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each instruction, how many of its block come before it, and how many after."""
         owners, lengths = self.instructions["block"], self.by_block(None)
         after = lengths.cumsum()[owners] - 1 - np.arange(len(owners))
         return lengths[owners] - 1 - after, after
+
+
+def heaviest(groups: Amounts, members: Amounts, weights: Amounts, count: int, size: int) -> Amounts:
+    """For each of `size` groups, its `count` members of the highest weight, or `NONE`."""
+    order = np.lexsort((-weights[members], groups))
+    groups, members = groups[order], members[order]
+    ranks = np.arange(len(groups)) - groups.searchsorted(groups)
+    chosen = np.full((count, size), NONE)
+    chosen[ranks[ranks < count], groups[ranks < count]] = members[ranks < count]
+    return chosen
 
 
 def joined(sketches: Sequence[Sketch]) -> Sketch:
@@ -83,20 +115,21 @@ def sketch_of(program: Program, recovered: Recovered) -> Sketch:
     structure, traits = _Structure(graph), program.target.traits.traits_of(listing.instructions)
     blocks, instructions, calls = [], [], []
     for row, (node, successors) in enumerate(zip(nodes, graph, strict=True)):
-        comparison, condition, taken, following = 0, NONE, NONE, NONE
+        idiom, test, condition, taken, following = 0, _NO_TEST, NONE, NONE, NONE
         if isinstance(node, Block):
             indices = recovered.spans[node]
             instructions += [(listing.addresses[index], row, traits[index]) for index in indices]
+            own = listing.instructions[indices.start : indices.stop]
+            idiom = program.target.idioms.block_idiom(own)
             following = successors[-1] if successors else NONE
             if node.exit is Exit.BRANCH:
-                comparison = _comparison(program, listing.instructions[indices.start : indices.stop - 1])
-                condition, taken = node.condition, successors[0]
+                test, condition, taken = _test(program, own), node.condition, successors[0]
         for callee in _callees(node):
             calls.append((row, callee, part.end if (part := program.part_at(callee)) else callee))
         facts = *_facts(program, function, node), *structure.facts(row, taken, following)
         mask = sum([fact << position for position, fact in enumerate(facts)])
         links = taken, following, structure.above.parent[row], structure.post_dominator(row), 0
-        blocks.append((node.origin, node.site, *links, comparison, condition, mask, structure.loops.depth(row)))
+        blocks.append((node.origin, node.site, *links, idiom, *test, condition, mask, structure.loops.depth(row)))
     edges = [(row, target) for row, targets in enumerate(graph) for target in targets]
     return Sketch(*map(np.array, (blocks, edges, instructions, calls), (BLOCK, EDGE, INSTRUCTION, CALL)))
 
@@ -127,9 +160,13 @@ def _callees(node: Node) -> list[int]:
     return [node.origin] * isinstance(node, External)
 
 
-def _comparison(program: Program, instructions: Sequence[Decoded]) -> int:
-    setters = (each for each in reversed(instructions) if program.isa.flag_effects(each)[1])
-    return next(map(program.target.traits.comparison_facts, setters), 0)
+def _test(program: Program, instructions: Sequence[Decoded]) -> tuple[int, ...]:
+    """Of what sets the flags for the branch that ends a block: two idioms, and the facts."""
+    for position in reversed(range(len(instructions) - 1)):
+        if program.isa.flag_effects(instructions[position])[1]:
+            idioms = (program.target.idioms.value_idiom(instructions, position, depth) for depth in _TEST_DEPTHS)
+            return *idioms, program.target.traits.comparison_facts(instructions[position])
+    return _NO_TEST
 
 
 def _facts(program: Program, function: Function, node: Node) -> tuple[bool, ...]:
