@@ -32,7 +32,9 @@ OLD_VERSIONS = [
 def build(request, tmp_path_factory):
     original = builds.compiled(tmp_path_factory.mktemp("build"), request.param)
     build = builds.optimized(original, **BUILDS.get(request.param, {}))
-    assert build.result.notes == [] and build.result.executed_covered > 0.99
+    assert build.result.notes == []
+    # At -O0, each case of a switch starts in the old code although its function moves.
+    assert build.result.declined == [] if "-O0" in request.param else build.result.executed_covered > 0.99
     return build
 
 
