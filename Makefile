@@ -3,9 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: test lint
-# One worker more than there are cores, since many tests wait for a server or a timeout.
 test: lint packages-test
-	$(BIN)/pytest -q -n $$(($$(nproc) + 1))
+	$(BIN)/pytest -q -n auto
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import hotfold
+from hotfold.measure.demand import CpuDemand
 from hotfold.measure.timing import on_one_core
 from hotfold.report.comparison import compared
 
@@ -27,6 +28,11 @@ def test_every_run_gets_the_input(readers, how, cli):
         stream.seek(0)
         words = "--rounds", 2, *["--stdin", "input"] * (how == "named"), "--json", "--", "{}"
         assert json.loads(cli("bench", *readers, *words, status=1, **options).stdout)["outputs"] == "differ"
+
+
+@pytest.mark.parametrize(("awake", "wanted", "several"), [(0.03, 0.04, False), (0.03, 0.06, True), (3, 4, True)])
+def test_a_parent_that_queues_behind_its_child_is_no_second_core(awake, wanted, several):
+    assert CpuDemand(0, awake, wanted, samples=20).uses_several_cores(awake, awake) == several
 
 
 def test_a_missing_input_is_named(readers):

@@ -13,6 +13,7 @@ _MOST_CORES = 1.2
 _IDLE_CPU_SHARE = 0.02
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 _FEW_SAMPLES = 3  # A process that is being started or reaped may be caught asleep, or beside its parent.
+_HANDOVER_SECONDS = 0.01  # On a busy machine, a parent queues this long behind the child that it is about to wait for.
 
 
 @dataclass
@@ -42,7 +43,8 @@ class CpuDemand:
         return self.samples > _FEW_SAMPLES and cpu_seconds < _LEAST_AWAKE * (cpu_seconds + self.asleep_seconds)
 
     def uses_several_cores(self, cpu_seconds: float, seconds: float) -> bool:
-        wants_several = self.samples > _FEW_SAMPLES and self.thread_seconds > _MOST_CORES * self.awake_seconds
+        wanted = self.thread_seconds - _HANDOVER_SECONDS
+        wants_several = self.samples > _FEW_SAMPLES and wanted > _MOST_CORES * self.awake_seconds
         return wants_several or cpu_seconds > _MOST_CORES * seconds
 
 
