@@ -198,8 +198,7 @@ class TableFinder:
         target = program.relocations.pointer_at(slot)
         if not program.file.is_constant(slot, 8) or (target is None and program.relocations.touches(slot, slot + 8)):
             return False
-        part = program.part_at(target or 0)
-        return not program.reader.is_code(target or 0) or (part is not None and part.start == target)
+        return not program.reader.is_code(target or 0) or bool(target and program.part_starting_at(target))
 
     def _spare_entry(self, slot: int) -> int | None:
         target = self._program.relocations.pointer_at(slot)

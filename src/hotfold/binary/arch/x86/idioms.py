@@ -51,14 +51,10 @@ def _source_idiom(instructions: Sequence[Instruction], position: int, register: 
 
 def block_idiom(instructions: Sequence[Instruction]) -> int:
     """Their order, and the copies between registers, are left to the compiler. 0 if nothing else is there."""
-    terms = [
-        (
-            mnemonic,
-            each.immediate32,
-            each.near_branch_target or (each.memory_base not in _FRAME) * each.memory_displacement,
-        )
-        for each in instructions
-        if KIND[each.code] not in _LEFT_OUT
-        and not ((mnemonic := each.mnemonic) == Mnemonic.MOV and each.op0_kind == each.op1_kind == OpKind.REGISTER)
-    ]
+    terms = []
+    for each in instructions:
+        is_copy = each.mnemonic == Mnemonic.MOV and each.op0_kind == each.op1_kind == OpKind.REGISTER
+        if not is_copy and KIND[each.code] not in _LEFT_OUT:
+            displacement = 0 if each.memory_base in _FRAME else each.memory_displacement
+            terms.append((each.mnemonic, each.immediate32, each.near_branch_target or displacement))
     return hash(tuple(sorted(terms))) if terms else 0

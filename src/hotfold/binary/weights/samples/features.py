@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hotfold.binary.arch.kinds import Trait
-from hotfold.binary.weights.samples.sketch import FACTS, LINKS, NONE, Amounts, Sketch, heaviest
+from hotfold.binary.weights.samples.sketch import FACTS, LINKS, NONE, Amounts, Sketch, heaviest, of_rarest_call
 
 _CONDITIONS = _COMPARISON_FACTS = 16
 _ENTRY_BYTES = 32  # About as much of a function runs once for each call.
@@ -151,7 +151,6 @@ def _about_calls(sketch: Sketch, evidence: Evidence, density: Amounts) -> Iterat
     starts, ends = calls["callee"], calls["callee_end"]
     of_callers = [np.bincount(callee, each, functions) for each in (None, density[calls["block"]])]
     inside, at_entry = (evidence.between(starts, each) for each in (ends, np.minimum(starts + _ENTRY_BYTES, ends)))
-    (rarest,) = heaviest(calls["block"], np.arange(len(calls)), -inside, 1, size)
-    for each in (ends - starts, inside, at_entry, *(each[callee] for each in of_callers)):
-        yield np.append(each, 0)[rarest]
+    of_callee = ends - starts, inside, at_entry, *(each[callee] for each in of_callers)
+    yield from of_rarest_call(calls, inside, of_callee, size)
     yield from (np.bincount(sketch.entries, each[own], size) for each in of_callers)

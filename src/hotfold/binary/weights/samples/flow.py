@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotfold.binary.weights.samples.hints import Estimates
-from hotfold.binary.weights.samples.sketch import NONE, Sketch
-
-Amounts = NDArray[np.float64]
+from hotfold.binary.weights.samples.sketch import NONE, Amounts, Sketch
 
 _ROUNDS = 30
 _SHARPNESS = 1.75  # Most branches nearly always go one way, which the mean that the model estimates does not show.

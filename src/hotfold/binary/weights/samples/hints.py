@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotfold.binary.weights.samples.sketch import NONE, Amounts, Sketch, heaviest
+from hotfold.binary.weights.samples.sketch import NONE, Amounts, Sketch, of_rarest_call
 
 HINTS = 22
 _ESTIMATE_WEIGHT = 3  # In outcomes.
@@ -71,9 +71,9 @@ def _about_calls(sketch: Sketch, runs: Amounts) -> tuple[Amounts, list[Amounts]]
     (calls, callee, own, functions), entries, size = sketch.numbered_calls(), sketch.entries, len(runs)
     entered, called = np.bincount(own, runs[entries], functions), np.bincount(callee, runs[calls["block"]], functions)
     by_others = np.maximum(called[callee] - runs[calls["block"]], 0)
-    (rarest,) = heaviest(calls["block"], np.arange(len(calls)), -entered[callee] - by_others, 1, size)
-    addresses, callee_entered, callee_called, by_others = (
-        np.append(each, 0)[rarest] for each in (calls["callee"], entered[callee], called[callee], by_others)
+    of_callee = calls["callee"], entered[callee], called[callee], by_others
+    addresses, callee_entered, callee_called, by_others = of_rarest_call(
+        calls, entered[callee] + by_others, of_callee, size
     )
     own_called = np.repeat(called[own], np.diff(entries, append=size))
     amounts = callee_entered, by_others, np.maximum(callee_entered - by_others, 0), own_called

@@ -39,7 +39,7 @@ def edges_from_samples(
     """Also returns how many samples fit."""
     program.prepare_for_workers()
     outcomes, by_part = outcomes_of(program, snapshots, progress), samples_by_part(program, samples)
-    parts = [part for part in program.functions() if part.start in by_part]
+    parts = [part for part in program.parts if part.start in by_part and program.is_function(part)]
     results = map_in_parallel(partial(_sketched, program), parts, "Reading the profile", progress)
     # An entry count makes the report name a function that is declined.
     tables = [
@@ -101,9 +101,10 @@ def _targets(program: Program, outcomes: Outcomes) -> Edges:
     """Only the shares of one call's targets mean anything."""
     rows = []
     for (site, target), count in outcomes.items():
-        is_function = program.part_starting_at(target)
-        if (is_function or not program.part_at(target)) and program.isa.KIND[
-            program.reader.at(site).code
-        ] != Kind.BRANCH:
-            rows.append((site, target if is_function else UNKNOWN_TARGET, count))
+        if program.isa.KIND[program.reader.at(site).code] == Kind.BRANCH:
+            continue
+        if program.part_starting_at(target):
+            rows.append((site, target, count))
+        elif not program.part_at(target):
+            rows.append((site, UNKNOWN_TARGET, count))
     return edges_of(rows)

@@ -1,6 +1,6 @@
 """The blocks of many functions as arrays, with all that the model may know of them before it sees a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +96,12 @@ def heaviest(groups: Amounts, members: Amounts, weights: Amounts, count: int, si
     chosen = np.full((count, size), NONE)
     chosen[ranks[ranks < count], groups[ranks < count]] = members[ranks < count]
     return chosen
+
+
+def of_rarest_call(calls: NDArray[Any], amounts: Amounts, columns: Iterable[Amounts], size: int) -> list[Amounts]:
+    """For each of `size` blocks, the values in `columns` of its call with the least amount. 0 if it makes none."""
+    (rarest,) = heaviest(calls["block"], np.arange(len(calls)), -amounts, 1, size)
+    return [np.append(column, 0)[rarest] for column in columns]
 
 
 def joined(sketches: Sequence[Sketch]) -> Sketch:
